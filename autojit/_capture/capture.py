@@ -1,0 +1,209 @@
+"""Trace one call, starting again with better notes until it works or is refused."""
+
+import collections
+import contextvars
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from autojit._capture import writes
+from autojit._capture.arguments import ROOT, Arguments
+from autojit._context import ownership
+from autojit._context.decorated import Options
+from autojit._context.signals import Refuse, Restart, Unreachable
+from autojit._flow import calls, faults
+from autojit._ir import costs, fold, jaxprs
+from autojit._report.decisions import Decision
+from autojit._report.errors import refusal
+from autojit._state import export, kinds, numbers
+from autojit._state.exprs import Expr
+from autojit._state.forms import Form
+from autojit._state.trace import VOID, Notes, Trace, is_tracer, running
+
+RESTARTS = 200
+
+
+@dataclasses.dataclass
+class Capture:
+    """All that one trace found. It holds the user's objects, so it is not what is cached."""
+
+    trace: Trace
+    arguments: Arguments
+    jaxpr: Any = None
+    inputs: list[Expr] = dataclasses.field(default_factory=list)
+    outputs: list[Any] = dataclasses.field(default_factory=list)
+    leaving: export.Export = dataclasses.field(default_factory=export.Export)
+    sources: list[export.Source] = dataclasses.field(default_factory=list)
+    result: Any = None
+    forms: list[Form] = dataclasses.field(default_factory=list)  # of the result, then each write
+    builders: list[Callable[..., Any]] = dataclasses.field(default_factory=list)
+    writes: list["writes.Write"] = dataclasses.field(default_factory=list)
+    fault: Form | None = None  # of the code of the exception to raise, if there can be one
+    errors: dict[int, Any] = dataclasses.field(default_factory=dict)  # a builder and a place
+    warnings: list[str] = dataclasses.field(default_factory=list)
+
+
+def _run(captured: Capture, notes: Notes, options: Options, abstract: bool) -> list[Any]:
+    own = ownership.package(
+        ownership.module_of(kinds.innermost_function(captured.arguments.fn.value))
+    )
+    captured.trace = trace = Trace(notes, options, own)
+    trace.abstract = abstract
+    with running(trace):
+        try:
+            fn, args, kwargs = captured.arguments.shadows()
+            try:
+                captured.result = calls.callee(fn)(*args, **kwargs)
+                trace.check()
+                known = set(notes.changing)
+                captured.writes = writes.collect()
+                if notes.changing != known:
+                    trace.restart()
+            except Unreachable:
+                captured.result = VOID
+            except RecursionError:
+                trace.check()
+                trace.refuse(
+                    "limit", "The calls, or the objects, are nested deeper than can be traced."
+                )
+            except Exception as error:
+                faults.screen(error)
+                if not trace.payloads and trace.ticket is None:
+                    raise
+                faults.defer(error)  # An earlier exception, or a `print`, has to come first.
+            return _export(captured)
+        except RecursionError:
+            trace.refuse("limit", "An object is nested deeper than can be traced.")
+        finally:
+            _disarm(trace)
+
+
+def _export(captured: Capture) -> list[Any]:
+    trace, leaving = captured.trace, captured.leaving
+    captured.forms = [
+        leaving(value) for value in (captured.result, *(w.value for w in captured.writes))
+    ]
+    errors = {code: (leaving(error), place) for code, (error, place) in trace.payloads.items()}
+    if errors:
+        captured.fault = leaving(numbers.to_device(trace.faults["code"]))
+    captured.builders = [*map(leaving.builder, captured.forms)]
+    captured.errors = {
+        code: (leaving.builder(form), place) for code, (form, place) in errors.items()
+    }
+    captured.sources = leaving.sources
+    captured.outputs = [
+        *{id(s.value): s.value for s in captured.sources if is_tracer(s.value)}.values()
+    ]
+    return captured.outputs
+
+
+class _Husk:
+    """What a shadow becomes if its class has a finalizer, which is for the real object alone."""
+
+
+def _disarm(trace: Trace) -> None:
+    for record in trace.records.values():
+        cls = type(record.shadow)
+        if hasattr(cls, "__del__"):
+            try:
+                object.__setattr__(record.shadow, "__class__", _Husk)
+            except TypeError:  # Its layout is not a plain object's.
+                quiet = type(cls)(
+                    cls.__name__, (cls,), {"__del__": lambda _: None, "__slots__": ()}
+                )
+                object.__setattr__(record.shadow, "__class__", quiet)
+
+
+def _attempt(captured: Capture, notes: Notes, options: Options, abstract: bool) -> None:
+    fold.tally.set(tally := collections.Counter[Any]())
+    closed = jaxprs.trace(lambda: _run(captured, notes, options, abstract))
+    trace, outputs = captured.trace, closed.jaxpr.outvars
+    eqns = jaxprs.needed(closed.jaxpr.eqns, outputs)
+    found = sorted((e.params["index"], e.outvars[0]) for e in eqns if e.primitive is jaxprs.input_p)
+    eqns, exprs = [eqn for eqn in eqns if eqn.primitive is not jaxprs.input_p], list(trace.inputs)
+    captured.inputs = [exprs[index] for index, _ in found]
+
+    def program(*args: Any) -> list[Any]:
+        env = jaxprs.environment(closed) | {
+            var: arg for (_, var), arg in zip(found, args, strict=True)
+        }
+        return fold.run(eqns, env, outputs)
+
+    captured.jaxpr = jaxprs.trace(program, [var.aval for _, var in found])
+    _review_loops(captured, tally)
+
+
+def _review_loops(captured: Capture, tally: collections.Counter[Any]) -> None:
+    """Say what became of the loops that ran as Python, now that folding is done."""
+    trace, sizes = captured.trace, collections.Counter[Any]()
+    for number, loop in enumerate(trace.python_loops):
+        insists = loop.wishes.get("rung") == "roll"
+        name = f"{number}{'!' * insists}"
+        folded = tally[name, "folded"]
+        if not loop.reason or loop.place is None:
+            continue
+        tuned = loop.wishes.get("checkpoint") or loop.wishes.get("unroll", 1) > 1
+        if insists and (
+            tuned
+            or (loop.done - folded > costs.PEELED_TRIPS and tally[name, "operations"])
+            or (not folded and loop.done > 1 and tally[name, "operations"])
+        ):
+            raise Refuse(
+                refusal("cannot-roll", f"This loop does not roll: {loop.reason}.", loop.place)
+            )
+        rung = "fold" if folded > loop.done / 2 else "unroll"
+        why = (
+            tally.get((name, "why"), "its iterations differ")
+            if rung == "unroll" and loop.done > costs.UNROLLED_TRIPS
+            else ""
+        )
+        reason = loop.reason + (f", and {why}" if why and loop.folds else "")
+        if rung == "fold" or (loop.place, "loop") not in trace.decisions:
+            trace.decisions[loop.place, "loop"] = Decision(loop.place, "loop", rung, reason)
+        sizes[loop.place, reason] += tally[name, "operations"] if loop.folds else 0
+    for (place, reason), size in sizes.most_common(1):
+        if size >= costs.WARNING_OPERATIONS:
+            captured.warnings.append(
+                f"This loop is unrolled into {size:,} operations, because {reason}.\n{place}"
+            )
+
+
+def _more_constants(trace: Trace) -> set[str]:
+    """Captured arrays that the code may need the values of, as `jax.jit` would let it have."""
+    spare = [path for path in trace.arrays if not is_tracer(path.value)]
+    small = {
+        path.key for path in spare
+        if (not path.key.startswith(ROOT) or "/." in path.key) and path.value.size <= 1024
+        and not jax.dtypes.issubdtype(path.value.dtype, jax.dtypes.extended) and np.dtype(path.value.dtype).kind in "biu"
+    }  # fmt: skip
+    return small or {path.key for path in spare if not path.key.startswith(ROOT)}
+
+
+def capture(
+    fn: Any,
+    values: Sequence[Any],
+    notes: Notes,
+    options: Options,
+    jit: dict[str, Any],
+    abstract: bool = False,
+) -> Capture:
+    refused: Refuse | None = None
+    constants = set(notes.constant)
+    for _ in range(RESTARTS):
+        captured = Capture(None, Arguments(fn, values, jit))  # type: ignore[arg-type]
+        try:
+            contextvars.copy_context().run(_attempt, captured, notes, options, abstract)
+        except Restart:
+            continue
+        except Refuse as signal:
+            refused = refused or signal
+            if more := _more_constants(captured.trace) - notes.constant:
+                notes.constant |= more
+                continue
+            notes.constant = constants
+            raise refused.error.with_traceback(refused.__traceback__) from refused.error.__cause__
+        return captured
+    raise refusal("limit", f"Tracing started again {RESTARTS} times.", None)

@@ -1,0 +1,139 @@
+"""What the call did to the caller's objects: the difference between each shadow and its start."""
+
+import collections
+from typing import Any, NamedTuple
+
+from autojit._state import heap, kinds, numbers, runs
+from autojit._state.exprs import fields
+from autojit._state.forms import Unread
+from autojit._state.shadows import Record
+from autojit._state.trace import UNBOUND, current
+
+
+class Write(NamedTuple):
+    """One statement of generated code. Its last field is the value, and its first the object."""
+
+    template: str
+    args: tuple[Any, ...]
+    value: Any
+    label: str
+    replaces: Any = None  # what the code saw in that slot before
+
+
+def _store(record: Record, key: Any, value: Any) -> Write:
+    kind, path, old = record.kind, record.path, heap.settled(record.initial.get(key))
+    label = f"{record.owner.__name__}.{key}" if record.owner else kind.label(path.label, key)
+    if record.owner:
+        statement = "{2}({0}, {1})" if value is UNBOUND else "{2}({0}, {1}, {3})"
+        return Write(
+            statement,
+            (record.owner, key, type.__delattr__ if value is UNBOUND else type.__setattr__),
+            value,
+            label,
+        )
+    if isinstance(kind, kinds.Object) and key in kind.members:
+        member = kind.members[key]
+        return Write(
+            "{1}({0})" if value is UNBOUND else "{1}({0}, {2})",
+            (path, member.__delete__ if value is UNBOUND else member.__set__),
+            value,
+            label,
+            old,
+        )
+    holder = record.holder() if isinstance(kind, kinds.Object) else path
+    template = "{0}.pop({1}, None)" if value is UNBOUND else "{0}[{1}] = {2}"
+    return Write(template, (holder, record.keys.get(id(key), key)), value, label, old)
+
+
+def _of(record: Record) -> list[Write]:
+    kind, path, before = record.kind, record.path, record.initial
+    assert isinstance(kind, kinds.Mutable)
+    after = heap.contents(record.shadow, kind)
+    if heap.same_items(before, after):
+        return []
+    changed = {
+        key: v for key, v in after.items() if key not in before or not heap.same(before[key], v)
+    }
+    _note_changing_numbers(record, changed)
+    if kind is kinds.CELL:
+        template = "{0}.cell_contents = {1}" if after else "del {0}.cell_contents"
+        return [
+            Write(template, (path,), after.get(0, UNBOUND), path.label, heap.settled(before.get(0)))
+        ]
+    exact = type(record.shadow) in (list, dict, collections.defaultdict) or isinstance(
+        kind, kinds.Object
+    )
+    if kind is kinds.LIST and exact:
+        if len(after) > len(before) and min(changed) == len(before):
+            return [
+                Write(
+                    "{0} += {1}",
+                    (path,),
+                    _entries(record, changed.values()),
+                    f"{path.label} (appended to)",
+                )
+            ]
+        record.count()
+        if len(after) != len(before) or runs.has_runs(record.shadow):
+            return [Write("{0}[:] = {1}", (path,), _entries(record, after.values()), path.label)]
+    kept = [key for key in before if key in after]
+    in_order = all(a is b or a == b for a, b in zip(kept, after, strict=False))
+    plain_keys = all(
+        key in before or kinds.kind_of(key) is None or type(key) is tuple for key in after
+    )
+    if exact and plain_keys and (in_order or isinstance(kind, kinds.Object)):
+        gone = dict.fromkeys((key for key in before if key not in after), UNBOUND)
+        return [_store(record, key, value) for key, value in (gone | changed).items()]
+    record.count()
+    return [Write("{1}({0}, {2})", (path, kind.fill), after, path.label)]
+
+
+def _entries(record: Record, entries: Any) -> list[Any]:
+    items = list(entries)
+    if runs.has_runs(record.shadow):
+        current().with_runs[id(items)] = items
+    return items
+
+
+def _note_changing_numbers(record: Record, changed: dict[Any, Any]) -> None:
+    """A number that the call reads and then changes will differ in the next call."""
+    for key, value in changed.items():
+        old = record.initial.get(key)
+        if type(old) is Unread and type(old.loaded) in (int, float) and numbers.is_number(value):
+            current().notes.changing.add(record.path_to(key, old.value).key)
+
+
+def collect() -> list[Write]:
+    trace = current()
+    records = [record for record in trace.records.values() if record.kind.mutable]
+    found = {record: _of(record) for record in records}
+    for record, writes in found.items():
+        for write in writes:
+            key = write.args[1] if len(write.args) > 1 and isinstance(write.args[1], str) else 0
+            if (id(record.owner or record.real), key) in trace.watched:
+                trace.refuse(
+                    "cannot-leave",
+                    f"`{write.label}` is changed here, and read by code that autojit does not rewrite.",
+                )
+    _guard_distinct(
+        records,
+        {type(record.real) for record, writes in found.items() if writes and not record.private},
+    )
+    return [write for writes in found.values() for write in writes]
+
+
+def _guard_distinct(records: list[Record], written: set[type]) -> None:
+    """Objects that were different must stay so, if a write or a library could tell."""
+    groups = collections.defaultdict(list)
+    for record in records:
+        if not record.private and (
+            type(record.real) in written or isinstance(record.kind, kinds.Object)
+        ):
+            groups[type(record.real)].append(record.path)
+    for paths in groups.values():
+        if len(paths) == 2:
+            current().guard("{0} is not {1}", *paths)
+        elif len(paths) > 2:
+            current().guard(
+                f"len({{{{*map(id, ({fields(len(paths))}))}}}}) == {len(paths)}", *paths
+            )

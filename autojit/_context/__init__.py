@@ -1,0 +1,1 @@
+"""What every room must recognise: markers, signals, decorated callables, and whose code it is."""

@@ -1,0 +1,22 @@
+"""What the tracing rooms know of a decorated callable: its original, and its options."""
+
+from typing import Any, NamedTuple
+
+# The threads that are tracing now. Empty on the warm path, where testing it must be cheap.
+tracing: dict[int, Any] = {}
+
+
+class Options(NamedTuple):
+    loops: bool = True
+    branches: bool = True
+    donate: bool = False
+
+
+class Decorated:
+    """Calling one from traced code inlines its original."""
+
+    def __init__(self, original: Any, options: Options) -> None:
+        self._original, self._options = original, options
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._original(*args, **kwargs)

@@ -1,0 +1,90 @@
+"""The opt-outs and requests that users write. None changes a result in undecorated code."""
+
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import Annotated, Any, Generic, TypeAlias, TypeVar
+
+from typing_extensions import ParamSpec
+
+T = TypeVar("T")
+P = ParamSpec("P")
+STATIC, TRACED = "autojit.Static", "autojit.Traced"
+
+Static: TypeAlias = Annotated[T, STATIC]
+Traced: TypeAlias = Annotated[T, TRACED]
+
+_skipped: "weakref.WeakSet[Any]" = weakref.WeakSet()
+
+
+def skip(fn: T) -> T:
+    """Leave a function alone: as a helper it runs as it would under `jax.jit`.
+
+    In a class under `@autojit.method`, the method is not compiled.
+    """
+    _skipped.add(_unwrapped(fn))
+    return fn
+
+
+def is_skipped(fn: Any) -> bool:
+    return _unwrapped(fn) in _skipped
+
+
+def _unwrapped(fn: Any) -> Any:
+    return fn.fget if isinstance(fn, property) else getattr(fn, "__func__", fn)
+
+
+class Marked(Generic[T]):
+    """An iterable, and what the user asked of the loop over it."""
+
+    def __init__(self, iterable: Iterable[T], **wishes: Any) -> None:
+        self.iterable, self.wishes = iterable, wishes
+
+    def __iter__(self) -> Iterator[T]:
+        if self.wishes.get("progress"):
+            from tqdm.auto import tqdm
+
+            return iter(tqdm(self.iterable))
+        return iter(self.iterable)
+
+    def __len__(self) -> int:
+        return len(self.iterable)  # type: ignore[arg-type]
+
+
+def unroll(iterable: Iterable[T]) -> Iterable[T]:
+    """Keep the loop over `iterable` unrolled, as `jax.jit` would."""
+    return Marked(iterable, rung="unroll")
+
+
+def roll(iterable: Iterable[T], *, unroll: int = 1, checkpoint: bool = False) -> Iterable[T]:
+    """Make the loop over `iterable` one compiled loop, or refuse and say why.
+
+    `unroll` iterations share one step of the compiled loop. With `checkpoint`, a gradient
+    stores only the carry of each iteration and computes the rest again.
+    """
+    if unroll < 1:
+        raise ValueError(f"unroll must be at least 1, not {unroll}")
+    return Marked(iterable, rung="roll", unroll=unroll, checkpoint=checkpoint)
+
+
+def progress(iterable: Iterable[T]) -> Iterable[T]:
+    """Show a progress bar for the loop over `iterable`, live from inside the compiled loop."""
+    return Marked(iterable, progress=True)
+
+
+class OnHost(Generic[P]):
+    """A function that decorated code calls with real values, each time that it runs."""
+
+    def __init__(self, fn: Callable[P, Any]) -> None:
+        self.fn = fn
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> None:
+        self.fn(*args, **kwargs)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> "OnHost[...]":
+        bind = getattr(type(self.fn), "__get__", None)
+        return OnHost(bind(self.fn, instance, owner)) if bind else self
+
+
+def on_host(fn: Callable[P, Any]) -> Callable[P, None]:
+    """Call `fn` with real values at every call, for its effect. Its result is dropped."""
+    return OnHost(fn)

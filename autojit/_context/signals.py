@@ -1,0 +1,29 @@
+"""How the compiler abandons an attempt. Rewritten code never lets a user's handler catch these."""
+
+from autojit._report.errors import AutojitError
+
+
+class Signal(BaseException):
+    """Not an `Exception`, so that a library's broad handler lets it through."""
+
+
+class Restart(Signal):
+    """A note was taken: drop the shadows and trace the whole call again."""
+
+
+class Decline(Signal):
+    """This loop cannot be rolled: undo its body and take the next rung."""
+
+    def __init__(self, loop: object, reason: str) -> None:
+        self.loop, self.reason = loop, reason
+
+
+class Refuse(Signal):
+    """Carries an `AutojitError` out to the caller."""
+
+    def __init__(self, error: AutojitError) -> None:
+        self.error = error
+
+
+class Unreachable(Signal):
+    """Every path to this point has raised, so there is nothing left to trace."""

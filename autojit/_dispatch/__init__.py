@@ -1,0 +1,1 @@
+"""Warm calls: check the guards, gather the inputs, run, and write back. The cache."""

@@ -1,0 +1,349 @@
+"""Reading and writing attributes and items."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import operator
+import types
+from typing import Any
+
+import numpy as np
+
+from autojit._context.decorated import Decorated
+from autojit._flow import (
+    arithmetic,
+    branches,
+    calls,
+    containers,
+    indexing,
+    iterables,
+    library,
+    text,
+    values,
+)
+from autojit._state import escape, heap, hooks, host, kinds, numbers, shadows
+from autojit._state.exprs import Expr
+from autojit._state.forms import Later, Union
+from autojit._state.host import Host
+from autojit._state.numbers import Number
+from autojit._state.trace import UNBOUND, current, is_array
+
+_target = object.__getattribute__
+_LAYOUT = {"shape", "ndim", "size", "dtype", "itemsize", "nbytes"}  # guarded with the array
+
+
+class At:
+    """`@at(x).a` and `@at(x)[k]` stand for `x.a` and `x[k]`, in Python's own order of evaluation."""
+
+    __slots__ = ("target",)
+
+    def __init__(self, target: Any) -> None:
+        object.__setattr__(self, "target", target)
+
+    def __getattribute__(self, name: str) -> Any:
+        return attribute(_target(self, "target"), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        set_attribute(_target(self, "target"), name, value)
+
+    def __delattr__(self, name: str) -> None:
+        set_attribute(_target(self, "target"), name, UNBOUND)
+
+    def __getitem__(self, key: Any) -> Any:
+        return item(_target(self, "target"), key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        set_item(_target(self, "target"), key, value)
+
+    def __delitem__(self, key: Any) -> None:
+        set_item(_target(self, "target"), key, UNBOUND)
+
+
+class Key:
+    """`@key[a:b, c]` is the key itself."""
+
+    def __getitem__(self, key: Any) -> Any:
+        return key
+
+
+class Method:
+    """A method of a stand-in. Calling it needs no more conversion."""
+
+    def __init__(self, run: Any, *args: Any) -> None:
+        self.run = functools.partial(run, *args)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.run(*args, **kwargs)
+
+
+def attribute(obj: Any, name: str) -> Any:
+    trace, cls = current(), type(obj)
+    if is_array(obj):
+        return indexing.Updater(obj) if name == "at" else getattr(obj, name)
+    if issubclass(cls, (types.ModuleType, type)):
+        return _namespace_attribute(obj, name)
+    if cls in _STAND_INS:
+        return _STAND_INS[cls](obj, name)
+    if cls in (list, dict, tuple, str, np.ndarray) or (cls, name) in containers.METHODS:
+        return getattr(obj, name)
+    kind = kinds.kind_of(obj)
+    hooks.install(cls)
+    if kind is None:
+        return _opaque_attribute(obj, name)
+    if kind is kinds.FUNCTION and not hasattr(cls, name):
+        value = hooks.instance_attribute(obj, name)
+        return getattr(obj, name) if value is UNBOUND else value
+    if trace.is_users(cls) and not calls.is_rewritten(
+        hooks.class_attribute(cls, "__getattribute__")
+    ):
+        try:
+            return hooks.attribute(obj, name)
+        except AttributeError:
+            if hooks.class_attribute(cls, "__getattr__") is UNBOUND:
+                raise
+        return calls.special(obj, "__getattr__", name)
+    if (
+        isinstance(kind, kinds.Object)
+        and not trace.is_users(cls)
+        and not hooks.is_data_descriptor(cls, name)
+    ):
+        value = hooks.instance_attribute(obj, name)
+        if value is not UNBOUND:
+            return value
+    if (
+        isinstance(kind, kinds.Tuple | kinds.Fields)
+        and hasattr(cls, name)
+        and not issubclass(cls, Decorated)
+    ):
+        return getattr(obj, name)
+    return library.call(getattr, (obj, name), {})
+
+
+def _namespace_attribute(owner: Any, name: str) -> Any:
+    if not shadows.is_users_namespace(owner) or (name[:2] == "__" and not _is_method(owner, name)):
+        return getattr(owner, name)
+    if not isinstance(owner, type):
+        value = shadows.entry(shadows.namespace(owner), name)
+        return getattr(owner, name) if value is UNBOUND else value
+    hooks.install(owner)
+    found = hooks.class_attribute(owner, name)
+    return getattr(owner, name) if found is UNBOUND else hooks.bind(found, None, owner, name)
+
+
+def _is_method(owner: Any, name: str) -> bool:
+    return isinstance(owner, type) and type(getattr(owner, name, None)) is types.FunctionType
+
+
+def _opaque_attribute(obj: Any, name: str) -> Any:
+    trace, cls = current(), type(obj)
+    if trace.is_users(cls) and type(found := hooks.class_attribute(cls, name)) in (
+        types.FunctionType,
+        property,
+    ):
+        return hooks.bind(found, obj, cls, name)
+    value, path = getattr(obj, name), trace.outside.get(id(obj))
+    if path is None or callable(value):
+        return value
+    read = Expr("getattr({0}, {1})", (path, name), value, f"{path.label}.{name}")
+    return shadows.shadow(read)
+
+
+def _super_attribute(parent: Any, name: str) -> Any:
+    obj, cls = parent.__self__, parent.__self_class__
+    found = hooks.class_attribute(cls, name, after=parent.__thisclass__)
+    return (
+        getattr(parent, name)
+        if found is UNBOUND
+        else hooks.bind(found, None if obj is cls else obj, cls, name)
+    )
+
+
+def _host_attribute(value: Host, name: str) -> Any:
+    sample = value.expr.value
+    if name in _LAYOUT or name == "__class__":
+        return getattr(sample, name)
+    if type(sample) is np.ndarray and not hasattr(sample, name):
+        return attribute(host.to_device(value), name)  # As under `jax.jit`: `x.at`, for one.
+    if callable(getattr(sample, name)):
+        return Method(call_method, value, name)
+    return host.compute("getattr({0}, {1})", value, name)
+
+
+def call_method(value: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """A method of a `Host` or of a `Later`."""
+    if type(host.sample(value)) in (str, Later):
+        if type(value) is Later or name in ("format", "join"):
+            args = tuple(iterables.as_list(arg) for arg in args) if name == "join" else args
+            return text.render(text.call_method, value, name, args, tuple(kwargs.items()))
+    elif name in library.NUMPY_MUTATORS:
+        library.will_change(value)
+    elif (
+        arithmetic.is_held_exactly(value)
+        and hasattr(host.to_device(value), name)
+        and name not in _LEAVE_JAX
+    ):
+        return library.call(getattr(host.to_device(value), name), args, kwargs)
+    return library.call(_method_of, (value, name, *args), kwargs, package="numpy")
+
+
+_LEAVE_JAX = {"astype", "tolist", "item", "tobytes", "nonzero", "view"}
+
+
+def _method_of(value: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    return getattr(value, name)(*args, **kwargs)
+
+
+def _number_attribute(value: Number, name: str) -> Any:
+    if name in ("real", "imag") and value.kind is complex:
+        return Number(getattr(value.tracer, name), float)
+    if name in ("real", "__class__"):
+        return value if name == "real" else value.kind
+    getattr(value.kind(), name)
+    return value.__index__()
+
+
+def _text_attribute(value: Later, name: str) -> Any:
+    if name not in (
+        "upper",
+        "lower",
+        "strip",
+        "ljust",
+        "rjust",
+        "center",
+        "replace",
+        "zfill",
+        "join",
+    ):
+        value.needs_value()
+    return Method(call_method, value, name)
+
+
+_STAND_INS: dict[type, Any] = {
+    super: _super_attribute,
+    Host: _host_attribute,
+    Number: _number_attribute,
+    Later: _text_attribute,
+    Union: lambda value, name: branches.each_option(attribute, value, name),
+    indexing.Updater: lambda value, name: Method(value.update, name),
+}
+
+
+def set_attribute(obj: Any, name: str, value: Any) -> None:
+    """`obj.name = value`, or `del obj.name` if the value is UNBOUND."""
+    cls, deleting = type(obj), value is UNBOUND
+    if cls is Union:
+        return branches.each_option(set_attribute, obj, name, value)  # type: ignore[no-any-return]
+    if shadows.is_users_namespace(obj):
+        return set_item(shadows.namespace(obj), name, value)
+    hooks.install(cls)
+    library.will_change(obj)
+    method, args = ("__delattr__", (name,)) if deleting else ("__setattr__", (name, value))
+    setter = hooks.class_attribute(cls, method)
+    if setter is getattr(object, method) or cls in (types.SimpleNamespace, types.FunctionType):
+        return plain_set_attribute(obj, name, value)
+    if calls.is_rewritten(setter):
+        return setter(obj, *args)  # type: ignore[no-any-return]
+    passage = escape.Passage(escape.KEEP)
+    passage.keys_only = True
+    library.enter(passage, delattr if deleting else setattr, (obj, *args), {})
+    return None
+
+
+def plain_set_attribute(obj: Any, name: str, value: Any = UNBOUND) -> None:
+    """`object.__setattr__`."""
+    cls, deleting = type(obj), value is UNBOUND
+    heap.will_change(obj)
+    if hooks.is_data_descriptor(cls, name):
+        found = hooks.class_attribute(cls, name)
+        fn = type(found) is property and (found.fdel if deleting else found.fset)
+        if fn:
+            return calls.callee(fn)(obj, *([] if deleting else [value]))  # type: ignore[no-any-return]
+        return calls.special(found, *(("__delete__", obj) if deleting else ("__set__", obj, value)))  # type: ignore[no-any-return]
+    if deleting:
+        hooks.instance_attribute(obj, name)
+    return object.__delattr__(obj, name) if deleting else object.__setattr__(obj, name, value)
+
+
+def item(obj: Any, key: Any) -> Any:
+    cls = type(obj)
+    if Union in (cls, type(key)):
+        return branches.each_option(item, obj, key)
+    if is_array(obj):
+        return indexing.element(obj, key)
+    if cls in (list, tuple) or (issubclass(cls, tuple) and cls.__getitem__ is tuple.__getitem__):  # type: ignore[attr-defined]
+        return containers.item_of(obj, key)
+    if cls in containers.DICTS:
+        return containers.value_of(obj, key)
+    if cls is indexing.Updater:
+        return obj[key]
+    if host.is_host(obj) or cls is range:
+        parts = key if type(key) is tuple else (key,)
+        on_device = any(is_array(part) or type(part) is Number for part in parts)
+        if cls is range and on_device:
+            return containers.item_of(tuple(obj), key)
+        if on_device or (arithmetic.is_held_exactly(obj) and library.has_index(key)):
+            return indexing.element(
+                host.array_input(obj) if cls is np.ndarray else numbers.to_device(obj), key
+            )
+        return library.call(operator.getitem, (obj, key), {}, package="numpy")
+    if calls.is_rewritten(hooks.class_attribute(cls, "__getitem__")):
+        return calls.special(obj, "__getitem__", key)
+    return library.call(operator.getitem, (obj, key), {})
+
+
+def set_item(obj: Any, key: Any, value: Any) -> None:
+    """`obj[key] = value`, or `del obj[key]` if the value is UNBOUND."""
+    cls, deleting = type(obj), value is UNBOUND
+    if Union in (cls, type(key)):
+        return branches.each_option(set_item, obj, key, value)  # type: ignore[no-any-return]
+    if is_array(obj):
+        current().refuse("item-assignment", "This line assigns to an item of a JAX array.")
+    library.will_change(obj)
+    if (
+        cls is list
+        and type(key) is not slice
+        and containers.is_traced_key(key)
+        and type(key) is not Host
+        and not deleting
+    ):
+        return calls.prelude("set_item")(obj, key, value)  # type: ignore[no-any-return]
+    if cls is list or cls in containers.DICTS:
+        key = values.hashable(key)
+        if cls is list:
+            containers.opened(obj)
+            value = (
+                containers.opened(iterables.as_list(value))
+                if type(key) is slice and not deleting
+                else value
+            )
+        elif deleting and (record := shadows.record_of(obj)):
+            record.count()
+        return operator.delitem(obj, key) if deleting else operator.setitem(obj, key, value)
+    method, args = ("__delitem__", (key,)) if deleting else ("__setitem__", (key, value))
+    if cls is np.ndarray:
+        return getattr(obj, method)(*values.whole(args))  # type: ignore[no-any-return]
+    if hooks.class_attribute(cls, method) is UNBOUND:
+        return operator.delitem(obj, key) if deleting else operator.setitem(obj, key, value)
+    return calls.special(obj, method, *args)  # type: ignore[no-any-return]
+
+
+def length(obj: Any) -> Any:
+    cls = type(obj)
+    if cls is Union:
+        return branches.each_option(length, obj)
+    if cls is list or cls in containers.DICTS:
+        return containers.length(obj)
+    if cls is Host and type(obj.expr.value) is str:
+        return host.compute("len({0})", obj)
+    if cls is iterables.Range:
+        return obj.length
+    if is_array(obj) or cls in (Host, tuple, str, range, np.ndarray):
+        return len(host.sample(obj))
+    if calls.is_rewritten(hooks.class_attribute(cls, "__len__")):
+        return calls.special(obj, "__len__")
+    return library.call(len, (obj,), {})
+
+
+def imported(module: str, package: str | None, name: str) -> Any:
+    return attribute(importlib.import_module(module, package), name)

@@ -1,0 +1,191 @@
+"""Python's operators, for every mix of arrays, numbers, stand-ins and objects."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autojit._flow import access, branches, calls, containers, library, text
+from autojit._state import heap, hooks, host, numbers
+from autojit._state.forms import Later, Union
+from autojit._state.host import DUNDERS, NUMBERS, Host
+from autojit._state.numbers import Number
+from autojit._state.tables import COMPARISONS, TEMPLATES
+from autojit._state.trace import UNBOUND, current, is_array
+
+_PLAIN = {*NUMBERS, str, type(None)}
+_MIRRORS = {"Eq": "eq", "NotEq": "ne", "Lt": "gt", "LtE": "ge", "Gt": "lt", "GtE": "le"}
+
+
+@functools.cache
+def _function(name: str) -> Callable[..., Any]:
+    return operator.not_ if name == "Not" else getattr(operator, f"__{DUNDERS[name]}__")  # type: ignore[no-any-return]
+
+
+def is_held_exactly(value: Any) -> bool:
+    """A NumPy array of the caller's that JAX can compute with as NumPy would."""
+    array = value.expr.value if type(value) is Host else None
+    return type(array) is np.ndarray and array.dtype in (np.float32, np.float16, np.complex64)
+
+
+def operate(name: str, *operands: Any) -> Any:
+    types, run = {*map(type, operands)}, _function(name)
+    if types <= _PLAIN:
+        return run(*operands)
+    if Union in types:
+        return branches.each_option(functools.partial(operate, name), *operands)
+    if Later in types or (name == "Mod" and type(host.sample(operands[0])) is str):
+        if name in ("Add", "Mod", "Mult"):
+            return text.render(run, *operands)
+    if all(map(numbers.is_number, operands)) and Number in types:
+        return numbers.arithmetic(name, *operands)
+    numeric = all(is_array(x) or host.is_host(x) or type(x) is Number for x in operands)
+    if numeric and (Number in types or any(is_array(x) or is_held_exactly(x) for x in operands)):
+        return run(*map(numbers.to_device, operands))
+    if numeric:
+        return host.compute(TEMPLATES[name], *operands) if Host in types else run(*operands)
+    if Host in types and all(x is None or host.is_host(x) for x in operands):
+        return host.compute(TEMPLATES[name], *operands)
+    if (
+        Number in types
+        and name in ("Eq", "NotEq")
+        and (None in map(_none, operands) or str in types)
+    ):
+        return name == "NotEq"
+    return _on_objects(name, operands)
+
+
+def _none(value: Any) -> Any:
+    return None if value is None else True
+
+
+def _on_objects(name: str, operands: tuple[Any, ...]) -> Any:
+    trace, left, right = current(), operands[0], operands[-1]
+    if type(left) is type(right) and type(left) in (list, tuple):
+        if name == "Add":
+            return containers.joined(left, right)
+        if name in ("Eq", "NotEq"):
+            equal = calls.prelude("equal")(left, right)
+            return equal if name == "Eq" else branches.negation(equal)
+    method = f"__{DUNDERS.get(name)}__"
+    mirror = f"__{_MIRRORS[name]}__" if name in _MIRRORS else f"__r{DUNDERS.get(name)}__"
+    subclass = type(right) is not type(left) and issubclass(type(right), type(left))
+    if (
+        trace.is_users(type(left))
+        and not subclass
+        and calls.is_rewritten(hooks.class_attribute(type(left), method))
+    ):
+        result = calls.special(left, method, *operands[1:])
+        if result is not NotImplemented:
+            return result
+        if hooks.class_attribute(type(right), mirror) is not UNBOUND and type(right) is not type(
+            left
+        ):
+            result = calls.special(right, mirror, left)
+        if result is not NotImplemented:
+            return result
+    if name in ("Eq", "NotEq") and any(id(x) in trace.copies for x in operands):
+        if all(type(x).__eq__ is object.__eq__ for x in operands):
+            _is(left, right)
+    return library.call(_function(name), operands, {})
+
+
+unary = binary = operate
+
+
+def in_place(name: str, target: Any, value: Any) -> Any:
+    """`target += value`, and the like."""
+    trace, method = current(), f"__i{DUNDERS[name]}__"
+    if Union in (type(target), type(value)):
+        return branches.each_option(functools.partial(in_place, name), target, value)
+    if type(target) is Host and type(target.expr.value) is np.ndarray:
+        array = target.expr.value
+        if target.expr.label or array.base is not None:
+            what = f"`{target.expr.label}`" if target.expr.label else "A view of a NumPy array"
+            trace.refuse(
+                "numpy-in-place", f"{what} is the caller's NumPy array, and is changed in place."
+            )
+        result = operate(name, target, value)
+        target.stale = not trace.snapshots
+        return access.call_method(result, "astype", array.dtype) if type(result) is Host else result
+    if type(target) is list and name == "Add":
+        containers.extend(target, value)
+        return target
+    if (
+        is_array(target)
+        or type(target) in (Host, Number, Later)
+        or not hasattr(type(target), method)
+    ):
+        return operate(name, target, value)
+    library.will_change(target)
+    if type(target) is np.ndarray:
+        return getattr(operator, method)(target, host.pin(value))
+    result = calls.special(target, method, value)
+    return operate(name, target, value) if result is NotImplemented else result
+
+
+def _is(left: Any, right: Any) -> Any:
+    trace = current()
+    if Union in (type(left), type(right)):
+        return branches.each_option(_is, left, right)
+    if left is right or left is None or right is None:
+        return left is right
+    for one, other in (left, right), (right, left):
+        if type(other) is bool:
+            is_certain(one)
+        if type(one) in (Host, Number) and type(other) in (bool, int, Host, Number):
+            alike = numbers.kind_of_number(one) is numbers.kind_of_number(other) is not None
+            return operate("Eq", one, other) if alike else False
+        if id(one) in trace.copies and type(one) is type(other):
+            heap.will_change(one)
+    paths = [
+        trace.sources.get(id(x), getattr(x, "expr", None) if type(x) is Host else None)
+        for x in (left, right)
+    ]
+    if paths[0] is not None and paths[1] is not None and paths[0].label and paths[1].label:
+        return host.pin(host.compute("{0} is {1}", Host(paths[0]), Host(paths[1])))
+    return False
+
+
+def is_certain(value: Any) -> None:
+    """Refuse to test the type of a value that is a Python number on some paths only."""
+    trace = current()
+    if id(value) in trace.mixed:
+        for loop in trace.loops:
+            if loop.site == trace.mixed[id(value)][1]:
+                trace.decline(loop, "its body asks the type of a value that starts as a number")
+        trace.refuse(
+            "sides-differ",
+            "This line asks the type of what is an array on some paths and a Python number on others.",
+        )
+
+
+def _contains(item: Any, container: Any) -> Any:
+    if Union in (type(item), type(container)):
+        return branches.each_option(_contains, item, container)
+    if type(container) in (dict, collections.defaultdict) and not containers.is_traced_key(item):
+        return containers.has_key(container, item)
+    if type(host.sample(container)) is str or (
+        type(item) is Host and containers.is_table(container)
+    ):
+        return host.compute("{0} in {1}", item, containers.as_table(container))
+    if type(container) is range and containers.is_traced_key(item):
+        return calls.prelude("in_range")(item, container.start, container.stop, container.step)
+    if type(container) in (list, tuple) or is_array(item) or type(item) is Number:
+        if not current().is_users(type(container)):
+            return calls.prelude("contains")(container, item)
+    if calls.is_rewritten(hooks.class_attribute(type(container), "__contains__")):
+        return branches.truth(calls.special(container, "__contains__", item))
+    return library.call(operator.contains, (container, item), {})
+
+
+def compare(name: str, left: Any, right: Any) -> Any:
+    if name in COMPARISONS:
+        return operate(name, left, right)
+    result = _is(left, right) if name in ("Is", "IsNot") else _contains(left, right)
+    return branches.negation(result) if name in ("IsNot", "NotIn") else result

@@ -1,0 +1,165 @@
+"""Decide what a call is: the user's own code, a builtin that we know, or a library."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import logging
+import types
+from collections.abc import Callable
+from typing import Any
+
+from autojit import _rewrite
+from autojit._context import markers
+from autojit._context.decorated import Decorated
+from autojit._flow import access, branches, containers, effects, faults, library
+from autojit._state import hooks, host, shadows, wishes
+from autojit._state.exprs import Expr
+from autojit._state.forms import Union
+from autojit._state.trace import UNBOUND, current
+
+# What stands in for builtins and library functions, by their ids. `builtin` fills it.
+KNOWN: dict[int, Callable[..., Any]] = {}
+
+
+def is_rewritten(fn: Any) -> bool:
+    return type(fn) is types.FunctionType and _rewrite.is_rewritten(fn.__code__)
+
+
+def adopt(thing: Any, label: str) -> Any:
+    """The shadow of a function that reached the trace by no path, as an enum's method does."""
+    known = current().shadows.get(id(thing))
+    return known or shadows.shadow(Expr("{0}", (thing,), thing, label))
+
+
+def prelude(name: str) -> Callable[..., Any]:
+    """One of the builtins that are written in Python, rewritten as the user's code is."""
+    trace = current()
+    if name not in trace.prelude:
+        from autojit._flow import prelude as module
+
+        real, scope = (
+            getattr(module, name),
+            {"__builtins__": shadows.BUILTINS, "NOTHING": module.NOTHING},
+        )
+        code = _rewrite.rewritten(real.__code__, vars(module))
+        assert code, "autojit needs its own source files"
+        trace.prelude[name] = fn = types.FunctionType(code, scope, name, real.__defaults__)
+        fn.__kwdefaults__ = real.__kwdefaults__
+    return trace.prelude[name]  # type: ignore[no-any-return]
+
+
+def special(obj: Any, name: str, /, *args: Any) -> Any:
+    """Call a special method, which Python looks up on the class."""
+    cls = type(obj)
+    hooks.install(cls)
+    return callee(hooks.bind(hooks.class_attribute(cls, name), obj, cls, name))(*args)
+
+
+def foreign(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return library.call(fn, args, kwargs)
+
+
+def callee(fn: Any) -> Callable[..., Any]:
+    """What rewritten code calls in place of `fn`."""
+    trace, cls = current(), type(fn)
+    if cls is types.FunctionType:
+        if _rewrite.is_rewritten(fn.__code__):
+            return fn  # type: ignore[no-any-return]
+        if "@load" not in fn.__builtins__ and trace.is_users(fn):
+            return callee(adopt(fn, fn.__qualname__))
+    elif cls is types.MethodType:
+        owner, name = fn.__self__, getattr(fn.__func__, "__name__", "")
+        if isinstance(owner, logging.Logger | logging.LoggerAdapter) and name in (
+            *effects.LOG_LEVELS,
+            "log",
+        ):
+            return functools.partial(effects.log, owner, name)
+        inner = callee(fn.__func__)
+        if getattr(inner, "func", None) is not foreign:
+            return functools.partial(inner, owner)
+    elif cls is types.BuiltinMethodType and (type(fn.__self__), fn.__name__) in containers.METHODS:
+        return functools.partial(containers.METHODS[type(fn.__self__), fn.__name__], fn.__self__)
+    elif (
+        cls is types.BuiltinMethodType
+        and type(fn.__self__) is str
+        and fn.__name__ in ("format", "join")
+    ):
+        return access.Method(access.call_method, fn.__self__, fn.__name__)
+    elif cls is types.MethodWrapperType and fn.__objclass__ is object and fn.__name__ in _OF_OBJECT:
+        return functools.partial(_OF_OBJECT[fn.__name__](), fn.__self__)
+    elif (
+        cls is types.WrapperDescriptorType
+        and fn.__objclass__ is object
+        and fn.__name__ in _OF_OBJECT
+    ):
+        return _OF_OBJECT[fn.__name__]()
+    elif cls is access.Method:
+        return fn  # type: ignore[no-any-return]
+    elif cls is Union:
+        return lambda *args, **kwargs: branches.each_option(
+            lambda f: callee(f)(*args, **kwargs), fn
+        )
+    elif cls is functools.partial:
+        shadows.open_slots(fn.keywords)
+        return functools.partial(callee(fn.func), *fn.args, **fn.keywords)
+    elif cls is markers.OnHost:
+        return functools.partial(effects.on_host, fn.fn)
+    elif issubclass(cls, Decorated):
+        return functools.partial(_inline, fn)
+    elif issubclass(cls, type) and trace.is_users(fn):
+        hooks.install(fn)
+        if cls.__call__ is type.__call__ and is_rewritten(hooks.class_attribute(fn, "__init__")):
+            if fn.__new__ is object.__new__:
+                return functools.partial(_construct, fn)
+    elif trace.is_users(cls) and hooks.class_attribute(cls, "__call__") is not UNBOUND:
+        hooks.install(cls)
+        return callee(hooks.bind(hooks.class_attribute(cls, "__call__"), fn, cls, "__call__"))
+    return KNOWN.get(id(fn)) or functools.partial(foreign, fn)
+
+
+_OF_OBJECT: dict[str, Callable[[], Callable[..., Any]]] = {
+    "__setattr__": lambda: access.plain_set_attribute,
+    "__delattr__": lambda: access.plain_set_attribute,
+    "__getattribute__": lambda: hooks.attribute,
+}
+
+
+def _construct(cls: type, /, *args: Any, **kwargs: Any) -> Any:
+    obj: Any = object.__new__(cls)
+    hooks.class_attribute(cls, "__init__")(obj, *args, **kwargs)
+    return obj
+
+
+def _inline(decorated: Decorated, /, *args: Any, **kwargs: Any) -> Any:
+    """A decorated function inside another is traced in place, under its own options."""
+    trace, fn = current(), decorated._original
+    if asked := wishes.of_parameters(fn):
+        names = (
+            dict(enumerate(fn.__code__.co_varnames[: fn.__code__.co_argcount]))
+            if hasattr(fn, "__code__")
+            else {}
+        )
+        pin = lambda name, value: host.pin(value) if asked.get(name) == markers.STATIC else value  # noqa: E731
+        args = tuple(pin(names.get(i), value) for i, value in enumerate(args))
+        kwargs = {name: pin(name, value) for name, value in kwargs.items()}
+    outer, trace.options = trace.options, decorated._options
+    try:
+        return callee(fn)(*args, **kwargs)
+    finally:
+        trace.options = outer
+
+
+def from_library(decorated: Decorated, args: Any, kwargs: Any) -> Any:
+    """A decorated function that code which was not rewritten has called in mid-trace."""
+    if id(decorated) not in current().records and not is_rewritten(decorated._original):
+        decorated = adopt(decorated, getattr(decorated, "__name__", "a function"))
+    with faults.Frame() as frame:
+        return frame.leave(_inline(decorated, *args, **kwargs))
+
+
+def build_class(*args: Any, **kwargs: Any) -> Any:
+    """A class that traced code defines is part of the trace, and needs no hooks."""
+    cls = builtins.__build_class__(*args, **kwargs)
+    current().classes[cls] = False
+    return cls

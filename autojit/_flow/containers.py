@@ -1,0 +1,316 @@
+"""Lists, tuples and dicts, used without reading more of the caller's than the code does."""
+
+from __future__ import annotations
+
+import collections
+import functools
+from typing import Any
+
+from autojit._flow import arithmetic, branches, calls, faults, iterables, library, values
+from autojit._state import heap, host, join, numbers, runs, shadows
+from autojit._state.exprs import Expr
+from autojit._state.forms import Run, Unread
+from autojit._state.host import Host
+from autojit._state.numbers import Number
+from autojit._state.trace import UNBOUND, current, is_tracer
+
+DICTS = (dict, collections.defaultdict)
+
+
+def is_traced_key(key: Any) -> bool:
+    return type(key) is Number or is_tracer(key) or host.is_indexed(key)
+
+
+def opened(items: Any) -> Any:
+    """The container, with real items in it. Those may be containers that are still unread."""
+    if type(items) is list:
+        runs.expand(items)
+    shadows.open_slots(items)
+    return items
+
+
+def _all_there(items: list[Any]) -> list[Any]:
+    """Read every entry, but leave runs stacked."""
+    runs.look(items)
+    shadows.open_slots(items)
+    return runs.flat(items) if runs.has_runs(items) else items
+
+
+def is_table(container: Any) -> bool:
+    """Whether the host can look things up in it at any time."""
+    if type(container) is range or host.is_host(container):
+        return True
+    if type(container) not in (list, tuple, dict, set, frozenset) or runs.has_runs(container):
+        return False
+    opened(container)
+    return all(
+        v is None or is_table(v)
+        for v in (container.values() if type(container) is dict else container)
+    )
+
+
+def as_table(container: Any) -> Any:
+    return frozenset(container) if type(container) is set else container
+
+
+def length(items: Any) -> Any:
+    record = shadows.record_of(items)
+    if type(items) is list:
+        runs.look(items)
+    size = runs.length(items) if runs.has_runs(items) else len(items)
+    if record is None or record.counted:
+        return size
+    if type(items) is not list:
+        record.count()
+        return size
+    if record.length is None:  # A list's length is a number like any other, which may change.
+        path = Expr("len({0})", (record.path,), len(record.initial), f"len({record.path.label})")
+        path.key = record.path.key + "/len"
+        record.length = shadows.shadow(path)
+    added = arithmetic.binary("Sub", size, len(record.initial))
+    return arithmetic.binary("Add", record.length, added)
+
+
+def tracked(items: list[Any]) -> list[Any]:
+    current().with_runs[id(items)] = items
+    return items
+
+
+def copied(items: list[Any]) -> list[Any]:
+    entries = list(_all_there(items))
+    if any(type(entry) is Run and runs.holds_objects(entry) for entry in entries):
+        return list(opened(items))
+    return tracked(entries) if runs.has_runs(items) else entries
+
+
+def joined(left: Any, right: Any) -> Any:
+    if type(left) is tuple:
+        return left + right
+    both = copied(left) + copied(right)
+    return tracked(both) if runs.has_runs(left) or runs.has_runs(right) else both
+
+
+def append(items: Any, item: Any) -> None:
+    heap.will_change(items)
+    items.append(item)
+
+
+def extend(items: list[Any], more: Any) -> None:
+    heap.will_change(items)
+    entries = iterables.as_list(more)
+    items.extend(entries)
+    if runs.has_runs(entries):
+        tracked(items)
+
+
+def as_run(items: Any, site: Any = None) -> Run | None:
+    """The items stacked, if they are alike."""
+    try:
+        return (
+            runs.gather(_all_there(items) if type(items) is list else items, site=site)
+            if items
+            else None
+        )
+    except join.Mismatch:
+        return None
+
+
+def item_of(items: Any, index: Any) -> Any:
+    """`items[index]`, for a list or a tuple."""
+    if type(index) is slice:
+        return _slice_of(items, values.hashable(index))
+    if is_traced_key(index) or (type(index) is Host and index.expr.data):
+        return _chosen(items, index)
+    if (
+        type(index) is Host
+        and len(items) < 10_000
+        and all(map(numbers.is_number, _peek(items)))
+        and is_table(items)
+    ):
+        return host.compute("{0}[{1}]", items, index)
+    index = range(-(2**62), 2**62)[2**62 + _as_index(items, index)]
+    if type(items) is not list:
+        return items[index]
+    runs.look(items, -index if index < 0 else float("inf"))
+    if runs.has_runs(items):
+        return _item_among_runs(items, index)
+    record = shadows.record_of(items)
+    entry = items[index] if -len(items) <= index < len(items) else UNBOUND
+    if record and not record.counted:
+        if type(entry) is Unread and entry.record is record:
+            key = entry.key - len(record.initial) if index < 0 else entry.key
+            if record.routes.setdefault(entry.key, key) == key:
+                return entry.load(key)
+        if entry is UNBOUND or index >= 0 or len(items) + index < len(record.initial):
+            record.count()
+    return shadows.read(items[index])
+
+
+def _peek(items: Any) -> Any:
+    return (item.value if type(item) is Unread else item for item in items)
+
+
+def _as_index(items: Any, index: Any) -> int:
+    if not hasattr(type(index), "__index__"):
+        items[host.pin(index)]  # Python's own TypeError.
+    return index.__index__()  # type: ignore[no-any-return]
+
+
+def _item_among_runs(items: list[Any], index: int) -> Any:
+    entries, skip = runs.flat(items), index if index >= 0 else -1 - index
+    for entry in entries if index >= 0 else reversed(entries):
+        if runs.is_ragged(entry) or type(entry) is Unread:
+            break
+        size = entry.length if type(entry) is Run else 1
+        if skip < size and type(entry) is not Run:
+            return entry
+        if skip < size:
+            if runs.holds_objects(entry):
+                break
+            return runs.at(entry, skip if index >= 0 else size - 1 - skip)[0]
+        skip -= size
+    return opened(items)[index]
+
+
+def _slice_of(items: Any, part: slice) -> Any:
+    if runs.has_runs(items) and not any(map(runs.is_ragged, items)):
+        entries = _all_there(items)
+        sizes = [entry.length if type(entry) is Run else 1 for entry in entries]
+        if not any(type(entry) is Run and runs.holds_objects(entry) for entry in entries):
+            wanted, start, parts = range(sum(sizes))[part], 0, []
+            for entry, size in zip(entries, sizes, strict=True):
+                own = _within(wanted, start, start + size)
+                if own:
+                    parts.append(runs.taken(entry, own) if type(entry) is Run else entry)
+                start += size
+            return tracked(parts if wanted.step > 0 else parts[::-1])
+    recent = (
+        type(items) is list
+        and part.start is not None
+        and part.start < 0
+        and part.stop is part.step is None
+    )
+    if recent and not runs.has_runs(items) and -part.start <= len(items):
+        return [item_of(items, index) for index in range(part.start, 0)]
+    return opened(items)[part]
+
+
+def _within(wanted: range, low: int, high: int) -> range:
+    """The members of `wanted` from `low` up to `high`, counted from `low`."""
+    rising = wanted if wanted.step > 0 else wanted[::-1]
+    first, last = (len(range(rising.start, end, rising.step)) for end in (low, high))
+    kept = rising[first:last]
+    kept = range(kept.start - low, kept.stop - low, kept.step)
+    return kept if wanted.step > 0 else kept[::-1]
+
+
+def _chosen(items: Any, index: Any) -> Any:
+    """An item by an index that is not known yet."""
+    trace = current()
+    if type(index) is Host and is_table(items):
+        return host.compute("{0}[{1}]", items, index)
+    if host.is_indexed(index) and not runs.has_runs(items):
+        host.pin(index)  # Stacking is a copy, which folding weighs.
+    if is_tracer(index):
+        if index.ndim or index.dtype.kind not in "iu":
+            raise TypeError("Only integer scalar arrays can be converted to a scalar index.")
+        index = Number(index, int)
+    if index.__class__ not in (int, bool):
+        return items[index.__class__()]  # Python's own TypeError.
+    run = None if any(map(callable, _peek(items))) else as_run(items)
+    if run is not None and run.mask is not None:
+        opened(items)
+    size = run.length if run else len(opened(items))
+    for name, limit in ("GtE", size), ("Lt", -size):
+        error = IndexError(f"{type(items).__name__} index out of range")
+        faults.raise_if(branches.truth(arithmetic.compare(name, index, limit)), error)
+    bounds = numbers.bounds_of(index)
+    if not (bounds and bounds[0] >= 0):
+        index = arithmetic.binary("Mod", index, size)
+    if run:
+        return runs.at(
+            run, index, trace.loops[-1].site if type(index) is Host and trace.loops else None
+        )[0]
+    return _by_branches(list(items), index, 0)
+
+
+def _by_branches(items: list[Any], index: Any, first: int) -> Any:
+    if len(items) == 1:
+        return items[0]
+    half = len(items) // 2
+    low = functools.partial(_by_branches, items[:half], index, first)
+    high = functools.partial(_by_branches, items[half:], index, first + half)
+    return branches.branch(branches.truth(arithmetic.compare("Lt", index, first + half)), low, high)
+
+
+def has_key(mapping: Any, key: Any) -> bool:
+    key, record = values.hashable(key), shadows.record_of(mapping)
+    there = dict.__contains__(mapping, key)
+    if record and type(dict.get(mapping, key)) is Unread and not record.counted:
+        current().guard("{1} in {0}", record.path, key)
+    elif record and not there:
+        record.lacks(key)
+    return there
+
+
+def value_of(mapping: Any, key: Any) -> Any:
+    """`mapping[key]`."""
+    if host.is_indexed(key) and type(mapping) is dict and is_table(mapping):
+        return host.compute("{0}[{1}]", mapping, key)
+    key = values.hashable(key)
+    value = shadows.entry(mapping, key)
+    if value is UNBOUND and getattr(mapping, "default_factory", None):
+        heap.will_change(mapping)
+        mapping[key] = value = calls.callee(mapping.default_factory)()
+    if value is UNBOUND:
+        raise KeyError(key)
+    return value
+
+
+def get(mapping: Any, key: Any, default: Any = None) -> Any:
+    if host.is_indexed(key) and is_table(mapping) and (default is None or is_table(default)):
+        return host.compute("{0}.get({1}, {2})", mapping, key, default)
+    value = shadows.entry(mapping, values.hashable(key))
+    return default if value is UNBOUND else value
+
+
+def setdefault(mapping: Any, key: Any, default: Any = None) -> Any:
+    if not has_key(mapping, key):
+        heap.will_change(mapping)
+        mapping[values.hashable(key)] = default
+    return value_of(mapping, key)
+
+
+def update(mapping: Any, /, *others: Any, **named: Any) -> None:
+    heap.will_change(mapping)
+    new = library.call(
+        dict, [opened(o) for o in others], {}, shallow=all(type(o) is dict for o in others)
+    )
+    mapping.update(new, **named)
+
+
+def shallow(name: str, container: Any, /, *args: Any) -> Any:
+    """A method that moves items about, and never looks inside them."""
+    if name not in ("keys", "values", "items", "copy"):
+        heap.will_change(container)
+    if name == "keys" and (record := shadows.record_of(container)):
+        record.count()
+        return container.keys()
+    if name in ("pop", "insert") and args:
+        args = (values.hashable(args[0]), *args[1:])
+    return getattr(opened(container), name)(*args)
+
+
+METHODS: dict[tuple[type, str], Any] = {
+    (list, "append"): append,
+    (list, "extend"): extend,
+    (list, "copy"): copied,
+    **{
+        (list, name): functools.partial(shallow, name)
+        for name in ("pop", "insert", "reverse", "clear")
+    },
+}
+for _cls in DICTS:
+    METHODS |= {(_cls, "get"): get, (_cls, "setdefault"): setdefault, (_cls, "update"): update}
+    for _name in ("keys", "values", "items", "copy", "pop", "popitem", "clear"):
+        METHODS[_cls, _name] = functools.partial(shallow, _name)

@@ -1,0 +1,123 @@
+"""Output that must happen at every call, with real values and in order: `print`, logging, bars."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from autojit._context import tickets
+from autojit._context.ownership import here
+from autojit._flow import branches
+from autojit._state import export, numbers
+from autojit._state.exprs import Expr
+from autojit._state.trace import active, current, is_array, is_tracer
+
+
+def _is_spread() -> bool:
+    """JAX keeps callbacks in order on one device only."""
+    arrays = [expr.value for expr in current().inputs if is_array(expr.value)]
+    if not jax.sharding.get_abstract_mesh().empty:
+        return jax.sharding.get_abstract_mesh().size > 1
+    return any(jax.typeof(x).sharding.mesh.size > 1 for x in arrays)
+
+
+def emit(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], when: Sequence[Any] = ()) -> None:
+    """Call `fn(*args, **kwargs)` on the host whenever the program gets here."""
+    trace, leaving = current(), export.Export()
+    forms = [leaving(fn), leaving(kwargs.pop("file", None)) if fn is print else leaving(None)]
+    leaving.by_value = True
+    builders = [*map(leaving.builder, [*forms, leaving((tuple(args), kwargs))])]
+    arrays, plan = [], []
+    for value, convert in leaving.sources:
+        if is_tracer(value):
+            plan.append(("device", len(arrays), convert))
+            arrays.append(value)
+        elif type(value) is Expr:
+            plan.append(("host", len(trace.for_effects), convert))
+            trace.for_effects.append(value)
+        else:
+            plan.append(("constant", value, convert))
+    if trace.ticket is None:
+        trace.ticket = Expr("", (), 0)
+
+    def callback(number: Any, tests: Any, *arrays: Any) -> None:
+        if all(tests):
+            tickets.find(int(number)).run(_deliver, builders, plan, arrays)
+
+    ticket = trace.input(trace.ticket, jax.typeof(0))
+    tests = [*branches.guards(), *when]
+    jax.debug.callback(callback, ticket, tests, *arrays, ordered=not _is_spread())
+
+
+def _deliver(known: Sequence[Any], builders: Any, plan: Any, arrays: Any) -> None:
+    sources = {"device": arrays, "host": known}
+    leaves = [sources[where][at] if where in sources else at for where, at, _ in plan]
+    leaves = [convert(v) if convert else v for v, (_, _, convert) in zip(leaves, plan, strict=True)]
+    memo: dict[Any, Any] = {}
+    fn, file, (args, kwargs) = (builder(leaves, memo) for builder in builders)
+    fn(*args, **kwargs, **({} if file is None else {"file": file}))
+
+
+def printer(*args: Any, **kwargs: Any) -> None:
+    emit(print, args, kwargs) if active() else print(*args, **kwargs)
+
+
+def on_host(fn: Any, /, *args: Any, **kwargs: Any) -> None:
+    emit(fn, args, kwargs)
+
+
+LOG_LEVELS = {"debug": 10, "info": 20, "warning": 30, "error": 40, "exception": 40, "critical": 50}
+
+
+def log(logger: Any, name: str, /, *args: Any, **kwargs: Any) -> None:
+    """A call of `logging`. The record points at the user's line, and not at our callback."""
+    level, *args = args if name == "log" else (LOG_LEVELS[name], *args)  # type: ignore[assignment]
+    emit(_log, [logger, tuple(here() or ("", 0, "")), level, *args], kwargs)
+
+
+def _log(logger: Any, place: Any, level: int, message: Any, *args: Any, **kwargs: Any) -> None:
+    if logger is logging:
+        logger = logging.getLogger()
+        logging.basicConfig()
+    if isinstance(logger, logging.LoggerAdapter):
+        return logger.log(level, message, *args, **kwargs)
+    if logger.isEnabledFor(level):
+        file, line, function = place
+        extra = kwargs.get("extra")
+        logger.handle(
+            logger.makeRecord(logger.name, level, file, line, message, args, None, function, extra)
+        )
+
+
+def raise_from_inside(code: Any, payloads: dict[int, Any]) -> None:
+    """Hand the host an exception from inside a library's trace, which no result can leave."""
+    number = jnp.asarray(numbers.to_device(code))
+    for key, (error, _) in payloads.items():
+        test = number == key
+        lax.cond(
+            test, lambda error=error, test=test: emit(_raise, [error], {}, [test]), lambda: None
+        )
+
+
+def _raise(error: BaseException) -> None:
+    raise error
+
+
+class Bar:
+    """The bar of one `autojit.progress` loop, on the host."""
+
+    def __init__(self, total: int | None) -> None:
+        self.total, self.bar = total, None
+        self.every = max(1, (total or 0) // 100)  # A callback costs as much as many iterations.
+
+    def __call__(self, done: int | None) -> None:
+        from tqdm.auto import tqdm
+
+        bar: Any = tqdm(total=self.total) if self.bar is None else self.bar
+        self.bar = None if done is None else bar
+        bar.close() if done is None else bar.update(done - bar.n)

@@ -1,0 +1,226 @@
+"""Exceptions. One that depends on traced values is recorded, and raised by the host afterwards."""
+
+from __future__ import annotations
+
+import contextlib
+import dis
+import re
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any
+
+import jax
+from jax.extend import core
+
+from autojit import _rewrite
+from autojit._context import ownership
+from autojit._context.signals import Refuse, Signal, Unreachable
+from autojit._flow import branches, calls, effects, values
+from autojit._report.errors import AutojitError, Place
+from autojit._state import escape, export, hooks, numbers, tables
+from autojit._state.exprs import Expr
+from autojit._state.forms import Outline, build, is_traced
+from autojit._state.host import Host
+from autojit._state.trace import UNBOUND, active, current, detached
+
+_JAX_ERRORS = (
+    jax.errors.JAXTypeError, jax.errors.JAXIndexError, jax.errors.UnexpectedTracerError,
+)  # fmt: skip
+_OF_TRACING = re.compile(
+    r"Tracer|Traced<|traced|[Ss]tatic|concrete|'(Host|Number|Union|Later|Unread)'"
+)
+
+
+def place_of(error: BaseException) -> Place | None:
+    """The innermost line of the user's traced code that the exception passed through."""
+    place, entry = None, error.__traceback__
+    while entry:
+        code = entry.tb_frame.f_code
+        if "@load" in entry.tb_frame.f_builtins and not code.co_filename.startswith(ownership.HOME):
+            place = Place(code.co_filename, entry.tb_lineno, code.co_name)
+        entry = entry.tb_next
+    return place or ownership.here()
+
+
+def is_of_tracing(error: BaseException) -> bool:
+    """Whether it was raised only because a value is traced, so that plain Python would not."""
+    if error is current().raised or not all(type(arg) is str for arg in error.args):
+        return False
+    kinds = TypeError, IndexError, ValueError, AttributeError, NotImplementedError
+    said = isinstance(error, kinds) and _OF_TRACING.search("".join(error.args))
+    return isinstance(error, _JAX_ERRORS) or bool(said)
+
+
+def screen(error: BaseException) -> None:
+    """Turn an error of tracing into a refusal, so that the user's code never handles it."""
+    trace = current()
+    trace.check()
+    if isinstance(error, AutojitError) and error is not trace.raised:
+        trace.abandon(Refuse(error))
+    if is_of_tracing(error):
+        said = str(error).strip().partition("\n")[0]
+        try:
+            trace.refuse(
+                "needs-a-value", f"This line needs a value that is traced: {said}", place_of(error)
+            )
+        except Refuse as signal:
+            signal.error.__cause__ = error
+            raise
+
+
+def raising(error: Any) -> Any:
+    error = calls.callee(error)() if isinstance(error, type) else error
+    current().raised = error
+    return error
+
+
+def _never(test: Host | None) -> None:
+    """Roll the loop only if no iteration gets here, or gets here with `test` true."""
+    trace = current()
+    masks = (*trace.masks, *([test.expr] if test is not None else []))
+    trace.checks.append((Expr("{0} // 0", (tables.innermost(masks[-1]).index,), 0), masks))
+
+
+def raise_if(test: Any, error: Exception) -> None:
+    if test is True:
+        raise error
+    if type(test) is Host:
+        _never(test)
+    elif test is not False:
+        numbers.fail_if(test.tracer, error)
+
+
+def defer(error: Exception, host_test: Host | None = None) -> None:
+    """The path that is being traced ends in `error`."""
+    trace = current()
+    screen(error)
+    if host_test is not None:
+        return _never(None)
+    for handler in trace.handlers:
+        handler(error)
+    place = place_of(error)
+    walk = Outline(is_traced, export.postponed)
+    form = walk(error)
+    code = numbers.fault_code(object())
+    trace.payloads[code] = build(form, walk.leaves, {}), place
+    numbers.record_fault(True, code)
+
+
+class Catching:
+    """Around the body of a `try`, whose handlers could not see an exception that is deferred."""
+
+    def __init__(self, kinds: Callable[[], Any]) -> None:
+        self.kinds = kinds
+
+    def __call__(self, error: BaseException) -> None:
+        if not isinstance(error, AutojitError) and isinstance(error, values.whole(self.kinds())):
+            what = f"A handler around this line would catch its {type(error).__name__}."
+            current().refuse("caught-exception", what, place_of(error))
+
+    def __enter__(self) -> None:
+        self.trace = current()
+        self.trace.handlers.append(self)
+
+    def __exit__(self, _: Any, error: BaseException | None, __: TracebackType | None) -> None:
+        self.trace.handlers.remove(self)
+        if isinstance(error, Exception):
+            screen(error)
+            if self.trace.loops and error is not self.trace.raised:
+                self.trace.decline(self.trace.loops[-1], "its body handles an exception")
+
+
+def _may_swallow(manager: Any) -> Any:
+    """The exceptions that a context manager might not let through."""
+    if type(manager) is contextlib.suppress:
+        return vars(manager)["_exceptions"]
+    leave = hooks.class_attribute(type(manager), "__exit__")
+    if not hasattr(leave, "__code__") or not current().is_users(leave):
+        return ()
+    steps = list(dis.get_instructions(_rewrite.original(leave.__code__)))
+    for before, step in zip(steps, steps[1:], strict=False):
+        constant = step if step.opname == "RETURN_CONST" else before
+        if step.opname.startswith("RETURN") and ("CONST" not in constant.opname or constant.argval):
+            return BaseException
+    return ()
+
+
+class Managed:
+    """A `with` statement's manager, called as any other code is, and blind to our signals."""
+
+    def __init__(self, manager: Any) -> None:
+        if hooks.class_attribute(type(manager), "__enter__") is UNBOUND:
+            raise TypeError(
+                f"{type(manager).__name__!r} object does not support the context manager protocol"
+            )
+        self.manager, self.watch = manager, Catching(lambda: kinds)
+        kinds = _may_swallow(manager)
+
+    def __enter__(self) -> Any:
+        value = calls.special(self.manager, "__enter__")
+        current().handlers.append(self.watch)
+        return value
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> bool:
+        trace = current()
+        trace.handlers.remove(self.watch)
+        try:
+            if isinstance(error, Exception):
+                screen(error)
+        finally:
+            if trace.signal or isinstance(error, Signal):
+                kind = error = traceback = None
+            swallows = calls.special(self.manager, "__exit__", kind, error, traceback)
+        return error is not None and branches.decide(swallows)
+
+
+class Frame:
+    """One call of a function of the user's. If a library made it, its result goes to a library."""
+
+    __slots__ = ("caller", "late", "outer", "plain", "trace")
+
+    def __enter__(self) -> "Frame":
+        self.late = None
+        if active() is None:  # JAX is calling a derivative rule after the trace has ended.
+            self.late = detached()
+            self.late.__enter__()
+        self.trace = trace = current()
+        self.caller, self.plain, self.outer = trace.caller, trace.plain, None
+        trace.caller, trace.plain = None, False
+        if self.caller and core.get_opaque_trace_state() != trace.stamps[-1]:
+            # Inside the library's own JAX trace, from which no tracer of ours can get out.
+            self.outer = trace.faults["code"], dict(trace.payloads), trace.conditions
+            trace.conditions = [*trace.conditions, *_unfailed()]
+            trace.faults["code"] = 0
+            trace.payloads.clear()
+        return self
+
+    def leave(self, result: Any) -> Any:
+        if self.late:
+            return escape.Passage(escape.DEVICE)(result)
+        if self.caller is None:
+            return result
+        return escape.Passage(escape.DEVICE if self.outer else self.caller.mode)(result)
+
+    def __exit__(self, _: Any, error: BaseException | None, __: Any) -> None:
+        trace = self.trace
+        try:
+            if self.outer:
+                code, payloads = trace.faults["code"], dict(trace.payloads)
+                trace.faults["code"] = 0
+                if payloads and (error is None or isinstance(error, Unreachable)):
+                    effects.raise_from_inside(code, payloads)
+                if isinstance(error, Unreachable):
+                    trace.refuse("needs-a-value", "Every path through this function raises.")
+        finally:
+            trace.caller, trace.plain = self.caller, self.plain
+            if self.outer:
+                trace.faults["code"], payloads, trace.conditions = self.outer
+                trace.payloads.clear()
+                trace.payloads.update(payloads)
+            if self.late:
+                self.late.__exit__(None, None, None)
+
+
+def _unfailed() -> list[Any]:
+    code = current().faults["code"]
+    return [] if type(code) is int else [(numbers.arithmetic("Eq", code, 0), True)]

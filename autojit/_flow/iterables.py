@@ -1,0 +1,277 @@
+"""Iterables, seen two ways: one real item at a time, or as a length and the item at any index."""
+
+from __future__ import annotations
+
+import itertools
+import types
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autojit._context.markers import Marked
+from autojit._flow import access, arithmetic, branches, calls, containers, library
+from autojit._state import hooks, host, kinds, numbers, runs, shadows
+from autojit._state.forms import Union
+from autojit._state.host import Host
+from autojit._state.numbers import Number
+from autojit._state.trace import UNBOUND, current, is_array
+
+
+class Source(NamedTuple):
+    length: Any  # an int, a `Host` of an outer index, a `Number`, or None if it has no end
+    at: Callable[[Any], Any]
+    there: Callable[[Any], Any] | None = None  # whether an item counts, if not all do
+    lists: tuple[Any, ...] = ()  # which the loop's body must leave alone
+
+
+class Range:
+    """A `range` with a bound that is not known yet."""
+
+    stands_for = range
+
+    def __init__(self, start: Any, stop: Any, step: Any) -> None:
+        self.start, self.stop, self.step = start, stop, step
+        self.length = calls.prelude("range_length")(start, stop, step)
+
+    def at(self, index: Any) -> Any:
+        if any(type(part) is Number for part in (index, self.start, self.step)):
+            start, step, index = map(numbers.to_device, (self.start, self.step, index))
+            return Number(start + step * index, int)  # It lies between the bounds, so it fits.
+        return _progression(self.start, self.step, index)
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(range(self.start, self.stop, self.step))
+
+
+def _progression(start: Any, step: Any, index: Any) -> Any:
+    scaled = index if type(step) is int and step == 1 else arithmetic.binary("Mult", step, index)
+    return scaled if type(start) is int and start == 0 else arithmetic.binary("Add", start, scaled)
+
+
+def make_range(*args: Any) -> Any:
+    if not any(
+        type(arg) is Number or host.is_indexed(arg) or _is_declared_traced(arg) for arg in args
+    ):
+        return range(*args)
+    range(
+        *(arg.kind(1) if type(arg) is Number else host.sample(arg) or 1 for arg in args)
+    )  # its errors
+    parts = [
+        arg
+        if type(arg) is Number or host.is_indexed(arg)
+        else Number(host.to_device(arg), int)
+        if _is_declared_traced(arg)
+        else int(arg)
+        for arg in args
+    ]
+    start, stop, step = (0, parts[0], 1) if len(parts) == 1 else (*parts, 1)[:3]
+    return Range(start, stop, step)
+
+
+def _is_declared_traced(value: Any) -> bool:
+    return type(value) is Host and host.is_declared_traced(value)
+
+
+class Lazy:
+    """An iterator that a loop can still take as a whole, until its first item is taken."""
+
+    def __init__(
+        self, stands_for: type, whole: Callable[[], Any], start: Callable[[], Iterator[Any]]
+    ) -> None:
+        self.stands_for, self.whole, self._start = stands_for, whole, start
+        self.iterator: Iterator[Any] | None = None
+
+    def __iter__(self) -> "Lazy":
+        return self
+
+    def __next__(self) -> Any:
+        if self.iterator is None:
+            self.iterator = self._start()
+        item = next(self.iterator)
+        passage = current().caller
+        return passage(item) if passage else item
+
+    def finish(self) -> None:
+        """A loop has taken it as a whole, so how much of it is left is not known."""
+        current().spent[id(self)] = self
+
+
+class Stream(Lazy):
+    """A generator expression. `push` runs it as a loop that hands on each item."""
+
+    def __init__(self, items: Any, pull: Callable[..., Any], push: Callable[..., Any]) -> None:
+        super().__init__(types.GeneratorType, lambda: None, lambda: pull(items))
+        self.push = lambda emit: push(items, emit)
+
+
+def make_enumerate(iterable: Any, start: Any = 0) -> Any:
+    if type(iterable) is Marked:
+        return Marked(make_enumerate(iterable.iterable, start), **iterable.wishes)
+
+    def whole() -> Source | None:
+        inner = source(iterable)
+        if inner is None or inner.there:
+            return None
+        return inner._replace(at=lambda k: (_progression(start, 1, k), inner.at(k)))
+
+    def pairs() -> Iterator[Any]:
+        return ((_progression(start, 1, k), item) for k, item in enumerate(iterate(iterable)))
+
+    return Lazy(enumerate, whole, pairs)
+
+
+def make_zip(*iterables: Any, strict: bool = False) -> Any:
+    for marked in (each for each in iterables if type(each) is Marked):
+        bare = [each.iterable if each is marked else each for each in iterables]
+        return Marked(make_zip(*bare, strict=strict), **marked.wishes)
+
+    def whole() -> Source | None:
+        if len({*map(id, iterables)}) < len(iterables) and any(
+            isinstance(x, Lazy) for x in iterables
+        ):
+            return None
+        parts = [*itertools.takewhile(lambda part: part and not part.there, map(source, iterables))]
+        lengths = [part.length for part in parts if part and part.length is not None]
+        if (
+            len(parts) < len(iterables)
+            or not lengths
+            or {*map(type, lengths)} != {int}
+            or (strict and len({*lengths}) > 1)
+        ):
+            return None
+        lists = tuple(items for part in parts if part for items in part.lists)
+        return Source(
+            min(lengths), lambda k: tuple(part.at(k) for part in parts if part), None, lists
+        )
+
+    return Lazy(zip, whole, lambda: zip(*map(iterate, iterables), strict=strict))
+
+
+def make_reversed(items: Any) -> Any:
+    if type(items) is Marked:
+        return Marked(make_reversed(items.iterable), **items.wishes)
+    if not (is_array(items) or type(items) in (list, tuple, range, Range, Host, np.ndarray)):
+        return library.call(reversed, (items,), {})
+
+    def whole() -> Source | None:
+        inner = source(items)
+        if inner is None or inner.there:
+            return None
+        last = arithmetic.binary("Sub", inner.length, 1)
+        return inner._replace(at=lambda k: inner.at(arithmetic.binary("Sub", last, k)))
+
+    def backwards() -> Iterator[Any]:
+        return reversed(containers.opened(items) if type(items) is list else list(iterate(items)))
+
+    return Lazy(reversed, whole, backwards)
+
+
+def make_count(start: Any = 0, step: Any = 1) -> Any:
+    if not all(numbers.kind_of_number(part) is int for part in (start, step)):
+        return library.call(itertools.count, (start, step), {})
+    whole = Source(None, lambda k: _progression(start, step, k))
+    return Lazy(itertools.count, lambda: whole, lambda: map(whole.at, itertools.count()))
+
+
+def source(items: Any, stack: bool = False) -> Source | None:
+    """`items` by index, if a loop over them could roll. `stack` allows copying a list for it."""
+    cls = type(items)
+    if cls is range:
+        return Source(len(items), lambda k: _progression(items.start, items.step, k))
+    if cls is Range:
+        return Source(items.length, items.at)
+    if is_array(items) or type(host.sample(items)) is np.ndarray:
+        return (
+            Source(len(host.sample(items)), lambda k: access.item(items, k)) if items.ndim else None
+        )
+    if issubclass(cls, Lazy):
+        library.will_use(items)
+        whole = items.whole() if items.iterator is None else None
+        return whole and whole._replace(lists=(*whole.lists, items))  # type: ignore[no-any-return]
+    if cls not in (list, tuple):
+        return None
+    if (
+        not runs.has_runs(items)
+        and containers.is_table(items)
+        and len({type(host.sample(x)) for x in items}) == 1
+    ):
+        table = host.wrap_table(items)
+        return Source(
+            len(items),
+            lambda k: items[k] if type(k) is int else host.compute("{0}[{1}]", table, k),
+            None,
+            (items,),
+        )
+    run = containers.as_run(items) if stack or runs.has_runs(items) else None
+    if run is None:
+        return None
+    site = lambda: current().loops[-1].site if current().loops else None  # noqa: E731
+
+    def at(k: Any) -> Any:
+        exact = type(k) is int and run.mask is None
+        return containers.item_of(items, k) if exact else runs.at(run, k, site())[0]
+
+    return Source(
+        run.length, at, None if run.mask is None else lambda k: runs.at(run, k)[1], (items,)
+    )
+
+
+def iterate(items: Any) -> Iterator[Any]:
+    """`iter(items)`."""
+    cls = type(items)
+    if cls is Marked:
+        return iterate(items.iterable)
+    if cls is Union:
+        return iter(branches.each_option(lambda option: tuple(iterate(option)), items))
+    if cls is list or cls in containers.DICTS:
+        return iter(containers.opened(items))
+    if is_array(items) or cls is Host:
+        sample = host.sample(items)
+        iter(()) if type(sample) is str or getattr(sample, "ndim", 0) else iter(sample)
+        return (access.item(items, k) for k in range(access.length(items)))
+    if cls in (tuple, range, str, Range, np.ndarray) or cls.__name__ in (
+        "dict_keys",
+        "dict_values",
+        "dict_items",
+    ):
+        return iter(items)
+    if kinds.kind_of(items) is None:
+        if not shadows.is_value(items):
+            library.will_use(items)
+        return iter(items)  # type: ignore[no-any-return]
+    if calls.is_rewritten(hooks.class_attribute(cls, "__iter__")):
+        return iter(calls.special(items, "__iter__"))
+    return _from_library(library.call(iter, (items,), {}))
+
+
+def _from_library(iterator: Any) -> Iterator[Any]:
+    while (item := library.call(next, (iterator, UNBOUND), {})) is not UNBOUND:
+        yield item
+
+
+def as_list(items: Any) -> list[Any]:
+    """`list(items)`, in which what a loop makes stays stacked."""
+    if type(items) is list:
+        return containers.copied(items)
+    if issubclass(type(items), Lazy) or type(items) is Range:
+        return calls.prelude("collect")(items)  # type: ignore[no-any-return]
+    return list(iterate(items))
+
+
+def unpack(value: Any, outline: Any) -> Any:
+    """`value`, readied for a target of this outline, which Python then takes apart itself."""
+    if outline is None or outline == "*":
+        return value
+    if type(value) in (int, float, type(None), Number):
+        return (
+            host.sample(value) if type(value) is not Number else value.kind()
+        )  # Python's TypeError
+    limit = None if "*" in outline else len(outline) + 1
+    items = list(itertools.islice(iterate(value), limit))
+    star = outline.index("*") if "*" in outline else len(outline)
+    for at, inner in enumerate(outline):
+        at = at if at < star else at - len(outline) + len(items)
+        if inner is not None and 0 <= at < len(items):
+            items[at] = unpack(items[at], inner)
+    return items

@@ -1,0 +1,298 @@
+"""Calls into code that is not rewritten: what it is given, and whether it may be called at all."""
+
+from __future__ import annotations
+
+import functools
+import random
+import sys
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from autojit import _private
+from autojit._context import ownership
+from autojit._context.signals import Refuse
+from autojit._flow import branches, iterables
+from autojit._state import escape, forms, heap, host, kinds
+from autojit._state.escape import DEVICE, KEEP, PIN, Mode, Passage
+from autojit._state.forms import Union
+from autojit._state.host import Host
+from autojit._state.trace import current, is_array
+
+NUMPY_MUTATORS = {
+    "fill", "sort", "put", "resize", "partition", "setfield", "setflags", "byteswap", "at",
+    "copyto", "place", "putmask", "fill_diagonal", "put_along_axis", "shuffle",
+}  # fmt: skip
+# They move values about and look at few, so stand-ins can pass through them.
+_CARRIERS = {
+    "builtins", "operator", "_operator", "functools", "_functools", "itertools", "collections",
+    "_collections", "dataclasses", "typing", "types", "copy", "contextlib", "abc", "autojit",
+}  # fmt: skip
+_REPLAYED = {"math", "cmath", "numpy"}  # Their functions depend on their arguments alone.
+_CLOCKS = {"time", "time_ns", "now", "today", "utcnow", "localtime", "gmtime", "ctime", "asctime"}
+_HIDDEN = {
+    "builtins": {"input", "open"}, "io": {"open"}, "_io": {"open"},
+    "posix": {"urandom", "times", "getrandom"}, "nt": {"urandom", "times"},
+    "uuid": {"uuid1", "uuid4"}, "datetime": _CLOCKS,
+}  # fmt: skip
+_FLOATS = Mode("keep", "device", "device", pure=True)
+_ARRAYS = Mode("pin", "pin", "device")
+_TRANSPARENT = Mode("keep", "keep", "device")
+_JITTED = type(jax.jit(lambda: None))
+_CACHED = type(functools.cache(len))
+
+
+def _owner(fn: Any) -> Any:
+    """The object whose method `fn` is."""
+    owner = getattr(fn, "__self__", None) if isinstance(fn, _METHODS) else None
+    return None if isinstance(owner, types.ModuleType) else owner
+
+
+_METHODS = types.MethodType | types.BuiltinMethodType | types.MethodWrapperType
+
+
+def _module(fn: Any) -> str:
+    owner = _owner(fn)
+    if type(fn) is types.MethodType:
+        return "jax" if is_array(owner) else _module(fn.__func__)
+    if owner is not None:
+        return ownership.module_of(owner)
+    if type(fn).__module__ == "numpy" or type(fn).__name__ == "cython_function_or_method":
+        return getattr(fn, "__module__", None) or "numpy"
+    if issubclass(type(fn), type) and current().is_users(fn):
+        return next((c.__module__ for c in fn.__mro__ if not current().is_users(c)), "builtins")
+    return "jax" if type(fn) is _JITTED else ownership.module_of(fn)
+
+
+def _refuse_hidden_state(fn: Any, module: str, args: Sequence[Any]) -> None:
+    name, owner = getattr(fn, "__name__", ""), _owner(fn)
+    drawn = isinstance(owner, escape.GENERATORS) and (
+        owner is random.random.__self__
+        or owner is _private.numpy_stream()
+        or isinstance(owner, random.SystemRandom)
+    )  # type: ignore[attr-defined]
+    unseeded = (not args or args[0] is None) and (
+        name == "default_rng" or fn in (random.Random, np.random.RandomState)
+    )
+    reseeds = (
+        module.startswith("numpy.random") and owner is None and name in ("seed", "ranf", "sample")
+    )
+    if (
+        drawn
+        or unseeded
+        or reseeds
+        or module in ("time", "secrets")
+        or name in _HIDDEN.get(module, ())
+    ):
+        current().refuse("hidden-state", f"`{name}` depends on hidden state of the host.")
+
+
+def will_change(obj: Any) -> None:
+    """Rewritten code is about to change `obj`."""
+    trace = current()
+    if type(obj) is Host or (type(obj) is np.ndarray and not obj.flags.writeable):
+        if type(host.sample(obj)) is np.ndarray:
+            label = obj.expr.label if type(obj) is Host else ""
+            trace.refuse(
+                "numpy-in-place", f"The NumPy array {label and f'`{label}` '}is changed in place."
+            )
+    elif id(obj) in trace.outside:
+        trace.refuse(
+            "hidden-state",
+            f"This line changes `{trace.outside[id(obj)].label}`, which autojit cannot copy.",
+        )
+    elif kinds.kind_of(obj) is None:
+        heap.will_change_opaque(obj)
+    else:
+        heap.will_change(obj)
+
+
+def will_use(thing: Any) -> None:
+    """Something that autojit cannot copy is about to be used, which may change it."""
+    trace = current()
+    if id(thing) in trace.outside and isinstance(thing, escape.STATEFUL):
+        label, cls = trace.outside[id(thing)].label, type(thing).__name__
+        trace.refuse("hidden-state", f"`{label}` is the caller's {cls}, and this line uses it.")
+    if thing is sys.stdout or thing is sys.stderr or thing is sys.stdin:
+        trace.refuse("hidden-state", "This line uses a standard stream other than by `print`.")
+    if id(thing) in trace.spent:
+        trace.refuse(
+            "conditional-host-state", "How far this iterator got depends on a traced `break`."
+        )
+    heap.will_change_opaque(thing)
+
+
+def has_index(value: Any) -> bool:
+    return any(map(host.is_indexed, forms.outline(value, forms.is_traced)[1]))
+
+
+def _modes(fn: Any, module: str, package: str) -> Sequence[Mode]:
+    """What to try giving it, in order. The last gives it what plain Python would."""
+    if type(fn) is _CACHED:
+        return [PIN]
+    if package in _CARRIERS:
+        return KEEP, PIN
+    if (
+        kinds.kind_of(fn) is kinds.FUNCTION
+        and not current().is_users(fn)
+        or module.startswith("jax._src.tree")
+    ):
+        return _TRANSPARENT, _FLOATS, DEVICE, _ARRAYS, PIN  # Most often `grad(f)` or `vmap(f)`.
+    if fn is jax.lax.fori_loop:  # With traced bounds, reverse mode could not cross it.
+        return Mode("pin", "device", "device", pure=True), _ARRAYS
+    if package in ("jax", "jaxlib", "optax"):
+        return DEVICE, Mode("pin", "device", "device", pure=True), _ARRAYS, PIN
+    if package in ("numpy", "scipy") or package in sys.stdlib_module_names:
+        return [PIN]
+    return _ARRAYS, PIN
+
+
+def call(
+    fn: Any, args: Sequence[Any], kwargs: dict[str, Any], package: str = "", shallow: bool = False
+) -> Any:
+    trace = current()
+    if shallow:
+        return fn(*args, **kwargs)
+    module = package or _module(fn)
+    package = ownership.package(module)
+    if Union in map(type, args) and not (issubclass(type(fn), type) and trace.is_users(fn)):
+        return branches.each_option(lambda *args: call(fn, args, kwargs, module), *args)
+    for name in [name for name, value in kwargs.items() if type(value) is Union][:1]:
+        if not issubclass(type(fn), type):
+            return branches.each_option(
+                lambda v: call(fn, args, kwargs | {name: v}, module), kwargs[name]
+            )
+    if package not in ("jax", "jaxlib"):
+        _refuse_hidden_state(fn, module, [*args, *kwargs.values()])
+    if package == "numpy":
+        _note_numpy_changes(fn, args, kwargs)
+    if package in _REPLAYED and "random" not in module and _is_replayable(fn, args, kwargs):
+        return _replay(fn, tuple(args), kwargs)
+    modes = _modes(fn, module, package)
+    level = trace.notes.calls.get(_site(), 0) if trace.notes.calls else 0
+    while True:
+        passage = Passage(modes[min(level, len(modes) - 1)])
+        passage.packages.add(module)
+        try:
+            return enter(passage, fn, args, kwargs)
+        except (Exception, Refuse) as error:
+            if not passage.guessed or level + 1 >= len(modes) or error is trace.raised:
+                raise
+        trace.signal, level = None, level + 1
+        if passage.has_code or not passage.mode.pure:  # The failed try may have changed things.
+            trace.notes.calls[_site()] = level
+            trace.restart()
+
+
+def _site() -> Any:
+    frame = next(ownership.user_frames(), None)
+    return frame and (frame.f_code, frame.f_lasti)
+
+
+def _note_numpy_changes(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    name, owner = getattr(fn, "__name__", ""), _owner(fn)
+    if name in NUMPY_MUTATORS and (
+        owner is not None or name not in ("sort", "partition", "resize")
+    ):
+        will_change(owner if type(owner) is np.ndarray else args[0] if args else None)
+    for out in [kwargs.get("out"), *(args[fn.nin :] if type(fn) is np.ufunc else ())]:
+        if out is not None:
+            will_change(out)
+
+
+def _is_replayable(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    if getattr(fn, "__name__", "").startswith(("save", "load", "fromfile", "tofile", "genfromtxt")):
+        return False
+    passage = Passage(KEEP)
+    walk = forms.Outline(lambda value: forms.is_traced(value))
+    walk(passage((tuple(args), kwargs)))
+    plain = (
+        all(type(node) in (tuple, list, dict, slice) for node in walk.nodes) and not passage.opaque
+    )
+    return plain and {*map(type, walk.leaves)} == {Host}
+
+
+def _replay(fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if type(_owner(fn)) is np.ndarray:
+        fn = getattr(host.frozen(_owner(fn)), fn.__name__)
+    if kwargs:
+        return host.compute("{0}(*{1}, **{2})", fn, args, kwargs)
+    return host.compute(f"{{0}}({host.fields(len(args), 1)})", fn, *args)
+
+
+def _global_streams() -> Any:
+    state = _private.numpy_stream().get_state(legacy=False)
+    return (
+        random.getstate(),
+        repr({**state, "state": state["state"].get("pos")}),
+        bytes(state["state"].get("key", b"")),
+    )
+
+
+def _is_stateless(module: str) -> bool:
+    """Whether a library keeps no state of its own that a second trace of a loop would disturb."""
+    return ownership.package(module) in ownership.STATELESS and not module.startswith(
+        ("flax.linen", "flax.core.scope")
+    )
+
+
+def enter(
+    passage: Passage, fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+) -> Any:
+    """Make the call, with everything that it can reach converted by `passage`."""
+    trace, owner = current(), _owner(fn)
+    fn, given = passage(fn), [passage(arg) for arg in args]
+    named = {name: passage(value) for name, value in kwargs.items()}
+    direct = {id(value) for value in (owner, *args, *kwargs.values())}
+    # Linen's `init` and `apply` make and drop all the state that the calls inside them use.
+    seals = getattr(fn, "__name__", "") in ("init", "apply", "init_with_output") and any(
+        name.startswith("flax.linen") for name in passage.packages
+    )
+    unknown = (
+        []
+        if seals
+        else sorted(
+            name
+            for name in passage.packages
+            if not _is_stateless(name) and not ownership.is_users(name, trace.own_package)
+        )
+    )
+    for thing in passage.opaque:
+        if id(thing) in direct or (unknown and isinstance(thing, escape.STREAMS)):
+            if type(thing) is not iterables.Range:
+                will_use(thing)
+    if unknown and len(trace.loops) > trace.sealed:
+        trace.decline(
+            trace.loops[-1], f"its body calls `{unknown[0]}`, which may keep state of its own"
+        )
+    unseen = (
+        unknown
+        or (type(fn) is types.FunctionType and trace.is_users(fn))
+        or "scipy" in "".join(passage.packages)
+    )
+    streams = _global_streams() if unseen else None
+    saved = trace.caller, trace.plain, trace.sealed
+    trace.caller, trace.sealed = passage, len(trace.loops) if seals else trace.sealed
+    trace.plain = type(fn) in (_JITTED, _CACHED, jax.custom_jvp, jax.custom_vjp)
+    try:
+        if type(fn) is _CACHED:  # What it caches outlives the trace, so it must be concrete.
+            with jax.ensure_compile_time_eval():
+                result = fn(*given, **named)
+        else:
+            result = fn(*given, **named)
+    finally:
+        trace.caller, trace.plain, trace.sealed = saved
+    trace.check()
+    if unseen:
+        trace.frozen.clear()
+        if streams != _global_streams():
+            trace.refuse(
+                "hidden-state", "This call draws from the global `random` or `np.random` stream."
+            )
+    for node, items in passage.copies:
+        if not heap.same_items(items, kinds.kind_of(node).items(node)):  # type: ignore[union-attr]
+            heap.will_change(node)
+    return result

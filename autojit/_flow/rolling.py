@@ -1,0 +1,420 @@
+"""The roll rung: trace a loop's body with a symbolic index, until what it carries has settled."""
+
+from __future__ import annotations
+
+import collections
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from autojit._flow import arithmetic, branches, containers, values
+from autojit._flow.carried import HostNumbers, IntegerBounds
+from autojit._flow.iterables import Source
+from autojit._ir import costs, fold
+from autojit._ir import loops as emitter
+from autojit._ir.body import Body
+from autojit._state import heap, host, join, kinds, leaves, numbers, runs, tables
+from autojit._state.exprs import Expr
+from autojit._state.forms import Column, Conflict, Run, Union, build
+from autojit._state.host import Host
+from autojit._state.numbers import Number
+from autojit._state.trace import UNBOUND, VOID, current, is_array
+
+_PASSES = 12
+
+
+class Plan:
+    """What one pass of the body changed, merged with the state before the loop.
+
+    Carried slots come first. The rest are only written, so they start as zeros.
+    """
+
+    def __init__(self, attempt: "Attempt", side: heap.Side) -> None:
+        snapshot, loop, trace = attempt.snapshot, attempt.loop, current()
+        self.side, entry = side, heap.Side(snapshot)
+        entry.skipped = {key for key in side.changes if attempt.is_written_only(key, side)}
+        self.join = merged = join.Join([entry, side], loop.site)
+        if attempt.axis is None:
+            merged.poison = lambda m: Conflict(
+                "loop-changes-type",
+                f"{m.name} changes from {' to '.join(m.descriptions)} in this loop.",
+                loop.place,
+            )
+        self.windows = {
+            key: merged.form([attempt.windows[key][1], last], "the end of a list")
+            for key, last in side.result[1].items()
+        }
+        merged.changes(snapshot, [key for key in side.changes if key not in entry.skipped])
+        self.count, self.patches, self.shape = (
+            len(merged.slots),
+            len(merged.patches),
+            list(merged.shape),
+        )
+        self.widened = merged.widened
+        merged.changes(
+            snapshot,
+            [key for key in side.changes if key in entry.skipped and key != id(trace.payloads)],
+        )
+        self.payloads = len(merged.slots)
+        entry.skipped.discard(id(trace.payloads))
+        merged.changes(snapshot, [key for key in side.changes if key == id(trace.payloads)])
+        self.slots = merged.slots
+        self.flag, self.code = self._slot_of(loop.flag, 0), self._slot_of(trace.faults, "code")
+        self.exits = attempt.axis is None or (
+            self.flag is not None and not self.slots[self.flag].on_host
+        )
+        self.on_device = [i for i, slot in enumerate(self.slots) if not self.is_on_host(i, slot)]
+        self.inputs = [i for i in self.on_device if i < self.count]
+        self.shape.append(self.exits)
+
+    def _slot_of(self, node: Any, key: Any) -> int | None:
+        forms = next((forms for patched, _, forms in self.join.patches if patched is node), {})
+        return getattr(forms.get(key), "index", None)
+
+    def is_on_host(self, index: int, slot: join.Slot) -> bool:
+        stays = index >= self.count or not slot.type.depth
+        return slot.on_host and stays and not self.exits and index < self.payloads
+
+
+class Attempt:
+    def __init__(self, loop: Any, source: Source | None, first: int) -> None:
+        trace = current()
+        self.loop, self.source, self.first = loop, source, first
+        self.left = (
+            None
+            if source is None or source.length is None
+            else arithmetic.binary("Sub", source.length, first)
+            if first
+            else source.length
+        )
+        bounds = None if type(self.left) is Number else numbers.bounds_of(self.left)
+        if type(self.left) is Host and not (bounds and bounds[1] < costs.TABLE_ENTRIES):
+            host.pin(self.left)
+        self.axis = tables.Axis(bounds[1], len(trace.snapshots), loop.site) if bounds else None
+        self.sure = (
+            type(self.left) is int and loop.going() is True and not (source and source.there)
+        )
+        self.windows: dict[int, tuple[float, tuple[Any, ...]]] = {}  # how far back, and the items
+        self.numbers, self.bounds = HostNumbers(self.axis), IntegerBounds(self.axis)
+
+    def give_up(self, reason: str) -> None:
+        if self.axis is None:
+            current().refuse(
+                "loop-changes-type", f"This loop cannot be compiled: {reason}.", self.loop.place
+            )
+        current().decline(self.axis, reason)
+
+    def is_written_only(self, key: int, side: heap.Side) -> bool:
+        node, kind, _, items = self.snapshot.saved[key]
+        if kind is not kinds.CELL:
+            return node is current().payloads
+        before, after = items.get(0, UNBOUND), side.changes[key].get(0, UNBOUND)
+        maybe = type(after) is Union and any(option is UNBOUND for option in after.options.values())
+        return before is VOID or (before is UNBOUND and self.sure and not maybe)
+
+    def run(self) -> tuple[str, str]:
+        trace, loop = current(), self.loop
+        if len(trace.snapshots) >= costs.REGION_DEPTH:
+            trace.refuse(
+                "traced-recursion", f"Traced loops are nested {costs.REGION_DEPTH} deep here."
+            )
+        values.unbind(loop.dead)
+        values.unbind(loop.unread if self.sure else None)
+        roots = [loop.body, *(self.source.lists if self.source else ())]
+        self.snapshot = heap.Snapshot(roots, self.axis, self.axis)
+        checks, plan = len(trace.checks), None
+        try:
+            for _ in range(_PASSES):
+                del trace.checks[checks:]
+                avals = [plan.slots[i].type.aval for i in plan.inputs] if plan else []
+                side = heap.Side(
+                    self.snapshot,
+                    lambda k, *carry, plan=plan: self._pass(plan, k, carry),
+                    [jax.typeof(0), *avals],
+                )
+                new = Plan(self, side)
+                self._screen(new)
+                same = new.shape == plan.shape if plan else len(new.shape) == 1
+                carried = [(i, slot) for i, slot in enumerate(new.slots[: new.count])]
+                known = self.numbers.review(
+                    {i: s for i, s in carried if new.is_on_host(i, s)}, same, self.give_up
+                )
+                bounded = self.bounds.review({i: s for i, s in carried if i in new.inputs}, same)
+                plan = new
+                if same and known and bounded:
+                    self._validate(trace.checks[checks:])
+                    return self._emit(plan)
+        finally:
+            del trace.checks[checks:]
+        self.give_up("what it carries does not settle")
+        raise AssertionError
+
+    def _screen(self, plan: Plan) -> None:
+        """Run a first iteration as Python wherever carrying a value would change its meaning."""
+        if self.source and any(
+            id(items) in plan.side.changes or id(items) in plan.side.result[0]
+            for items in self.source.lists
+        ):
+            self.give_up("its body changes the list")
+        for index, slot in enumerate(plan.slots):
+            if slot.type.python is str and not plan.is_on_host(index, slot):
+                self.give_up(f"`{slot.label}` is text that depends on the index")
+        if not self.sure:
+            return
+        if plan.widened:
+            self.give_up("a variable changes its kind in the first iteration")
+        for slot in plan.slots[: plan.count]:
+            before, after = slot.values
+            if before is VOID or after is VOID or slot.type.depth:
+                continue
+            if (
+                host.is_numpy(host.sample(after))
+                and not slot.on_host
+                and not (type(after) is Host and after.expr.value.dtype.kind == "f")
+            ):
+                self.give_up(f"`{slot.label}` is a NumPy array")
+            if leaves.type_of(before).aval.dtype != slot.type.aval.dtype or (
+                numbers.is_number(before) and not slot.type.python
+            ):
+                bounds = numbers.bounds_of(before) if numbers.is_number(before) else None
+                small = (
+                    max(map(abs, bounds)) < 2**24
+                    if bounds
+                    else type(before) is float or type(before) is Host
+                )
+                if slot.type.aval.dtype.itemsize < 4 and slot.type.aval.dtype != bool or not small:
+                    self.give_up(f"`{slot.label}` changes its type in the first iteration")
+
+    def _pass(self, plan: Plan | None, index: Any, carry: Sequence[Any]) -> Any:
+        trace, loop, axis = current(), self.loop, self.axis
+        looked, trace.looked = trace.looked, {}
+        if axis:
+            axis.tracer = index
+            trace.loops.append(axis)
+        try:
+            sizes = self._install(plan, carry) if plan else {}
+            self._iteration(
+                Host(axis.index) if axis else Number(index, int, (0, host.int_range()[1] - 1))
+            )
+            values.unbind(loop.dead)
+            return self._appended(sizes)
+        finally:
+            del trace.loops[len(trace.loops) - bool(axis) :]
+            for key, back in looked.items():
+                trace.looked[key] = max(back, trace.looked.get(key, 0))
+
+    def _install(self, plan: Plan, carry: Sequence[Any]) -> dict[int, int]:
+        trace, loop = current(), self.loop
+        given = self.numbers.during()
+        for index, array in zip(plan.inputs, carry, strict=True):
+            given[index] = self.bounds.during(index, plan.slots[index].wrap(array, loop.site))
+        leaves_ = [given.get(index) for index in range(plan.count)]
+        plan.join.alive = 0, 1
+        memo = plan.join.apply(leaves_, plan.patches)
+        if plan.exits and loop.flag is not None:
+            if plan.flag is not None:  # Under `vmap`, rows that have stopped go on running.
+                trace.conditions.append((given[plan.flag], loop.goes_on))
+            heap.hold(loop.flag, loop.goes_on)
+        for key, form in plan.windows.items():
+            self.snapshot.saved[key].node.extend(build(form, leaves_, memo))
+        return {key: len(self.windows[key][1]) for key in plan.windows}
+
+    def _iteration(self, index: Any) -> None:
+        loop, source = self.loop, self.source
+        if type(loop.going()) is Number:
+            heap.hold(loop.flag, loop.goes_on)
+        if source is None:
+            return loop.body()  # type: ignore[no-any-return]
+        at = arithmetic.binary("Add", index, self.first) if self.first else index
+        tests = [loop.going]
+        if type(self.left) is Host:
+            tests.append(lambda: arithmetic.compare("Lt", index, self.left))
+        elif type(self.left) is Number:
+            current().conditions.append((numbers.arithmetic("Lt", index, self.left), True))
+        if source.there:
+            tests.append(lambda: source.there(at))
+
+        def run(tests: Sequence[Any]) -> None:
+            if not tests:
+                return loop.run(at, source.at(at))  # type: ignore[no-any-return]
+            return branches.branch(
+                branches.truth(tests[0]()), lambda: run(tests[1:]), None, loop.dead
+            )  # type: ignore[no-any-return]
+
+        return run(tests)
+
+    def _appended(self, installed: dict[int, int]) -> tuple[dict[int, Run], dict[int, Any]]:
+        """Take what the body appended off each older list. Returns that, and the lists' ends."""
+        trace, made, ends = current(), {}, {}
+        for key, (node, kind, label, _) in list(self.snapshot.saved.items()):
+            if kind is not kinds.LIST or (
+                len(node) <= len(self.snapshot.saved[key].items) and key not in trace.with_runs
+            ):
+                continue
+            before, now = list(self.snapshot.before(node).values()), runs.flat(node)
+            tail = now[len(before) + installed.get(key, 0) :]
+            if not tail:
+                continue
+            back = trace.looked.get(key, 0)
+            if self.axis is None:
+                self.give_up(f"`{label}` grows, and the loop has no fixed limit")
+            if (
+                back == math.inf
+                or not all(map(heap.same, before, now))
+                or (back and any(map(runs.is_ragged, tail)))
+            ):
+                self.give_up(f"its body reads `{label}` as it grows")
+            if back:
+                size = sum(entry.length if type(entry) is Run else 1 for entry in before)
+                count = min(int(back), size)
+                ends[key] = tuple(containers.item_of(node, -j) for j in range(count, 0, -1))
+                node[:] = before
+                if key not in self.windows:
+                    if runs.has_runs(node):
+                        self.give_up(f"its body reads back what another loop put in `{label}`")
+                    self.windows[key] = (
+                        back,
+                        tuple(containers.item_of(node, -j) for j in range(count, 0, -1)),
+                    )
+                if back > self.windows[key][0]:
+                    self.give_up(f"its body reads `{label}` as it grows")
+            node[:] = before
+            made[key] = runs.gather(tail, self.snapshot, self.loop.site)
+        return made, ends
+
+    def _validate(self, checks: Sequence[Any]) -> None:
+        """Check on the host, for every iteration, the arithmetic that could not be proved safe."""
+        trace, groups = current(), collections.defaultdict(list)
+        for expr, masks in checks:
+            groups[masks, expr.axes].append(expr)
+        for (masks, _), exprs in groups.items():
+            if not any(axis.guessing for axis in tables.ordered_axes([*masks, *exprs])):
+                sound = tables.is_sound(exprs, masks)
+                if not (host.fix(sound) if type(sound) is Expr else sound):
+                    why = "in some iteration its Python arithmetic raises, changes type or clips a slice"
+                    trace.decline(self.axis or trace.loops[-1], why)
+
+    def _emit(self, plan: Plan) -> tuple[str, str]:
+        loop, axis, side, slots = self.loop, self.axis, plan.side, plan.slots
+        appended: dict[int, Run] = side.result[0]
+        columns = {
+            id(c): c for run in appended.values() for c in runs.columns_of(run) if is_array(c.data)
+        }
+
+        def step(index: Any, *carry: Any) -> list[Any]:
+            if axis:
+                axis.tracer = index
+            outputs = fold.evaluate(side.jaxpr, [index, *carry[: len(plan.inputs)]])
+            before = dict(zip(plan.on_device, carry, strict=True))
+            after = {
+                i: slots[i].type.convert(side.fetch(slots[i].values[1], outputs))
+                for i in plan.on_device
+            }
+            for i in (i for i in after if i >= plan.payloads and plan.code in before):
+                after[i] = lax.select(before[plan.code] == 0, after[i], before[i])  # type: ignore[index]
+            ran = [jnp.ones(1, bool)] if plan.exits and appended else []
+            return [
+                *after.values(),
+                *(side.fetch(column, outputs) for column in columns.values()),
+                *ran,
+            ]
+
+        entry = heap.Side(self.snapshot)
+        start = [slots[i].type.convert(entry.fetch(slots[i].values[0], ())) for i in plan.on_device]
+        body = Body(step, [slots[i].type.aval for i in plan.on_device])
+        if plan.exits:
+            results = self._interruptible(plan, body, start)
+            rung, why = "roll", "it ends on a traced value"
+        else:
+            assert axis
+            results, rung, why = emitter.counted(body, start, axis.length, loop.wishes)
+        final = self.numbers.after()
+        for index, array in zip(plan.on_device, results, strict=False):
+            final[index] = self._result(plan, index, array)
+        for index, slot in enumerate(slots):
+            if index not in final:
+                final[index] = _in_last_iteration(slot.values[1], axis)
+        plan.join.alive = (1,) if self.sure else (0, 1)
+        plan.join.apply([final[index] for index in range(len(slots))])
+        stacks = dict(zip(columns, results[len(start) :], strict=False))
+        for key, run in appended.items():
+            items = containers.tracked(self.snapshot.saved[key].node)
+            items += self._whole_run(run, stacks, results[-1] if plan.exits else None)
+        return rung, why
+
+    def _result(self, plan: Plan, index: int, array: Any) -> Any:
+        slot = plan.slots[index]
+        if self.sure and slot.values[1] is not VOID:  # The value before the loop is gone.
+            slot = join.Slot(slot.label, [VOID, slot.values[1]], slot.type, False)
+            if (
+                index < plan.count
+                and not slot.type.python
+                and not numbers.is_number(slot.values[1])
+                and not self.numbers_only(slot)
+            ):
+                return slot.type.wrap(array)
+        return (
+            self.bounds.after(index, slot.wrap(array)) if index < plan.count else slot.wrap(array)
+        )
+
+    def numbers_only(self, slot: join.Slot) -> bool:
+        return id(slot.values[1]) in current().mixed
+
+    def _interruptible(self, plan: Plan, body: Body, start: list[Any]) -> list[Any]:
+        loop, tests = self.loop, branches.guards()
+        position = {index: at for at, index in enumerate(plan.on_device)}
+        if plan.flag is None and loop.flag is not None and type(going := loop.going()) is Number:
+            tests.append(going.tracer)
+        flag, code, goes_on = position.get(plan.flag), position.get(plan.code), loop.goes_on  # type: ignore[arg-type]
+        limit = self.left.tracer if type(self.left) is Number else None
+        bounded = self.axis is not None
+
+        def going_on(carry: Sequence[Any]) -> list[Any]:
+            found = [] if flag is None else [carry[flag] if goes_on else ~carry[flag]]
+            return found if code is None or bounded else [*found, carry[code] == 0]
+
+        return emitter.interruptible(
+            body, start, self.axis.length if self.axis else limit, going_on, tests, loop.wishes
+        )
+
+    def _whole_run(self, run: Run, stacks: dict[int, Any], ran: Any) -> list[Run]:
+        """The run of all iterations, from the run of one."""
+        axis = self.axis
+        assert axis
+
+        def stacked(column: Column) -> Column:
+            if not is_array(column.data):
+                return Column(tables.sweep(axis, column.data), column.python, column.depth)
+            stack = stacks[id(column)]
+            return Column(lax.collapse(stack, 0, 2), column.python, column.depth)
+
+        whole = runs.map_columns(run, stacked, run.length * axis.length)
+        if ran is not None:
+            there = jnp.repeat(ran[:, 0], run.length)
+            whole.mask = Column(
+                there if whole.mask is None else there & runs.on_device(whole.mask), bool
+            )
+        elif whole.mask is not None and not is_array(mask := whole.mask.data):
+            if getattr(mask, "axes", None):
+                whole.site = self.loop.site
+            else:
+                kept = [
+                    i
+                    for i, flag in enumerate(host.fix(mask) if type(mask) is Expr else mask)
+                    if flag is not tables.FAILED and flag
+                ]
+                whole.mask = None
+                return [runs.taken(whole, kept)] if kept else []
+        return [whole]
+
+
+def _in_last_iteration(value: Any, axis: Any) -> Any:
+    if type(value) is Column:
+        return Column(
+            tables.substitute(value.data, axis, axis.length - 1), value.python, value.depth
+        )
+    return host.wrap(tables.substitute(host.argument(value), axis, axis.length - 1))

@@ -1,0 +1,72 @@
+"""Text made from values that are not known yet. The host makes it when they are."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from autojit._flow import library
+from autojit._state import escape, forms, host, kinds, shadows
+from autojit._state.forms import Later, Run, Union
+from autojit._state.host import Host
+
+_CONVERSIONS: dict[str, Callable[[Any], Any]] = {"s": str, "r": repr, "a": ascii}
+
+
+def render(fn: Callable[..., str], *args: Any) -> Any:
+    """`fn(*args)`, where `fn` only formats: now, at each call, or once the device has run."""
+    if all(type(arg) is str for arg in args):
+        return fn(*args)
+    walk = forms.Outline(_is_unknown, _opened)
+    form = walk(args)
+    if not walk.leaves:
+        return library.enter(escape.Passage(escape.PIN), fn, args, {})
+    if all(type(leaf) is Host for leaf in walk.leaves) and all(
+        type(n) in (tuple, list) for n in walk.nodes
+    ):
+        return host.compute("{0}(*{1})", fn, args)
+    return Later(fn, forms.build(form, walk.leaves, {}))  # A copy: its lists may yet change.
+
+
+def _is_unknown(value: Any) -> bool:
+    return forms.is_traced(value) or type(value) in (Later, Union, Run, forms.Maybe)
+
+
+def _opened(value: Any) -> Any:
+    value = shadows.read(value)
+    if callable(value) and not isinstance(kinds.kind_of(value), kinds.Object):
+        return _Shown(value) if kinds.kind_of(value) else value
+    shadows.open_slots(value)
+    return host.frozen(value) if host.is_numpy(value) and value.ndim else value
+
+
+class _Shown:
+    """A function inside a value that is being formatted."""
+
+    def __init__(self, fn: Any) -> None:
+        self.text = repr(fn)
+
+    def __call__(self) -> None: ...
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def _field(value: Any, conversion: str, spec: str) -> str:
+    return format(_CONVERSIONS[conversion](value) if conversion else value, spec)
+
+
+def _joined(*parts: str) -> str:
+    return "".join(parts)
+
+
+def format_field(value: Any, conversion: str, spec: Any) -> Any:
+    return render(_field, value, conversion, spec)
+
+
+def concatenate(*parts: Any) -> Any:
+    return render(_joined, *parts)
+
+
+def call_method(text: Any, name: str, args: Any, kwargs: Any) -> Any:
+    return getattr(text, name)(*args, **dict(kwargs))

@@ -1,0 +1,66 @@
+"""Loading a variable, and readying a value for Python's own syntax."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from autojit._flow import branches, faults, iterables
+from autojit._state import escape, heap, kinds, shadows
+from autojit._state.forms import UNION, Conflict, Union, Unread
+from autojit._state.trace import UNBOUND, VOID, active, current
+
+_SPECIAL = {Unread, Conflict, Union}
+
+
+def load(value: Any, name: str) -> Any:
+    if type(value) not in _SPECIAL:
+        return value
+    value = shadows.read(value)
+    if type(value) is Conflict:
+        current().refuse(value.kind, value.what, value.place)
+    if type(value) is Union:
+        options = {tag: option for tag, option in value.options.items() if option is not UNBOUND}
+        for tag in value.options.keys() - options.keys():
+            why = f"cannot access local variable {name!r} where it is not associated with a value"
+            faults.raise_if(branches.has_tag(value, tag), UnboundLocalError(why))
+            if len(options) == 1:
+                return options.popitem()[1]
+            return UNION.create(value.label, {"tag": value.tag, **options})
+    return value
+
+
+def whole(value: Any) -> Any:
+    return escape.whole(load(value, "")) if active() else value
+
+
+def hashable(key: Any) -> Any:
+    return key if type(key) in (str, int) else escape.Passage(escape.PIN)(key)
+
+
+def make_set(items: Any = ()) -> set[Any]:
+    return {hashable(item) for item in iterables.iterate(items)}
+
+
+def mapping(value: Any) -> Any:
+    """The operand of `**`."""
+    if type(value) is dict:
+        shadows.open_slots(value)
+        return value
+    return escape.Passage(escape.KEEP)(value)
+
+
+def yielded(value: Any) -> Any:
+    """A generator cannot tell who takes its items, so they are readied for any code."""
+    passage = current().caller
+    return escape.Passage(passage.mode if passage else escape.KEEP)(value)
+
+
+def forget(variables: Any) -> None:
+    """After a `return`, the function's variables need not agree with those of other paths."""
+    for cell in variables.__closure__ or ():
+        heap.hold(cell, VOID)
+
+
+def unbind(variables: Any) -> None:
+    for cell in (variables and variables.__closure__) or ():
+        kinds.CELL.fill(cell, {})

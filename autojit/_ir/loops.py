@@ -1,0 +1,76 @@
+"""Emit loops from a body's jaxpr: `scan` for a known length, and a `while` that has derivatives."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from autojit._ir import derivatives, jaxprs, vectorize
+from autojit._ir.body import Body
+
+
+def counted(
+    body: Body, start: Sequence[Any], length: int, wishes: dict[str, Any]
+) -> tuple[list[Any], str, str]:
+    """Run `body` `length` times: its last carry and stacked outputs, the rung, and the reason."""
+    if not wishes.get("checkpoint") and wishes.get("unroll", 1) == 1:
+        return vectorize.loop(body, start, length)
+    step = _saving(wishes, lambda state, _: body.step(body.consts, state))
+    (_, carry), outputs = lax.scan(step, (0, list(start)), length=length, unroll=wishes["unroll"])
+    return [*carry, *outputs], "roll", "it was asked for"
+
+
+def _saving(wishes: dict[str, Any], step: Callable[..., Any]) -> Any:
+    return jax.checkpoint(step, prevent_cse=False) if wishes.get("checkpoint") else step  # type: ignore[attr-defined]
+
+
+def interruptible(
+    body: Body,
+    start: Sequence[Any],
+    limit: Any,
+    going: Callable[[Sequence[Any]], list[Any]],
+    guards: Sequence[Any],
+    wishes: dict[str, Any],
+) -> list[Any]:
+    """Run `body` while all of `going(carry)` and `guards` hold, and `limit` times at most.
+
+    The limit is an int, a tracer or None. The guards are the tests of the branches around the
+    loop: under `vmap` those run for every row, and a row that they exclude must not keep it alive.
+    """
+    length = limit if type(limit) is int else None
+    blank = [jaxprs.with_shape(aval, (limit, *aval.shape)) for aval in body.output_avals]
+
+    def test(outer: Any, index: Any, carry: Sequence[Any]) -> Any:
+        guards, limit = outer
+        tests = [*going(carry), *guards, *([] if limit is None else [index < limit])]
+        return functools.reduce(lax.bitwise_and, tests) if tests else jnp.bool_(True)
+
+    def advance(consts: Any, state: Any) -> Any:
+        (index, carry), outputs = body.step(consts, state[:2])
+        pairs = zip(state[2], outputs, strict=True)
+        return index, carry, [jaxprs.replace(stack, [state[0]], row[None]) for stack, row in pairs]
+
+    def stopping(consts: Any, start: Any, outer: Any, loop: Any = lax.while_loop) -> list[Any]:
+        first = 0, list(start), [jaxprs.zeros(aval) for aval in blank]
+        _, carry, stored = loop(lambda s: test(outer, *s[:2]), lambda s: advance(consts, s), first)
+        return [*carry, *stored]
+
+    def masked(consts: Any, start: Any, outer: Any) -> list[Any]:
+        def step(state: Any, _: Any) -> Any:
+            def idle() -> Any:
+                return state, [jaxprs.zeros(aval) for aval in body.output_avals]
+
+            return lax.cond(test(outer, *state), lambda: body.step(consts, state), idle)
+
+        (_, carry), outputs = lax.scan(_saving(wishes, step), (0, list(start)), length=length)
+        return [*carry, *outputs]
+
+    args = body.consts, list(start), (list(guards), limit)
+    if jaxprs.has_effects(body.jaxpr):  # A derivative rule would repeat them.
+        return stopping(*args) if length is None else masked(*args)
+    if length is None:
+        return derivatives.through_while(stopping, *args)
+    return derivatives.like(masked, stopping, *args)

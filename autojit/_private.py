@@ -1,0 +1,63 @@
+"""Every use of a library's private API, with its reason. tests/test_assumptions.py covers each.
+
+One more is not a name that could be imported: guards read `array.aval`, which takes 0.06 µs
+where `jax.typeof` takes over 1 µs.
+"""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from jax._src import array, config
+
+# The type of concrete arrays. The public way to it makes an array, which starts a backend.
+ARRAY: type = array.ArrayImpl
+
+
+def settings() -> Any:
+    """All the JAX state that a trace depends on. No public call includes the named axes."""
+    return config.trace_context()
+
+
+def checkpointed_while(cond: Callable[..., Any], body: Callable[..., Any], start: Any) -> Any:
+    """The one `while` with no bound that reverse mode can cross."""
+    from equinox.internal import while_loop
+
+    return while_loop(cond, body, start, kind="checkpointed", checkpoints=32)
+
+
+# Flax NNX lets an object change only under the JAX trace that made it. Our regions are traces
+# that the user never asked for, so objects must stay writable inside them.
+
+NNX_STAMP, NNX_STATE = "_trace_state", "_pytree__state"
+
+
+def nnx_bookkeeping(cls: type) -> bool:
+    """Whether instances are Flax's table of which attributes are data: a hashable value."""
+    return cls.__module__ == "flax.typing" and cls.__name__ == "HashableMapping"
+
+
+def nnx_stamp(also_valid: Callable[[], bool] | None, like: Any = None) -> Any:
+    """A stamp for the current trace, or that of `like`, which also holds while `also_valid()`."""
+    if also_valid is None:
+        return sys.modules["flax.nnx.tracers"].TraceState()
+    stamp = _lenient_stamp(also_valid)()
+    if like is not None:
+        stamp._jax_trace = like._jax_trace
+    return stamp
+
+
+@functools.cache
+def _lenient_stamp(also_valid: Callable[[], bool]) -> type:
+    base = sys.modules["flax.nnx.tracers"].TraceState
+
+    def is_valid(self: Any) -> bool:
+        return bool(base.is_valid(self)) or also_valid()
+
+    return type("TraceState", (base,), {"__slots__": (), "is_valid": is_valid})
+
+
+def numpy_stream() -> Any:
+    """The generator behind `np.random.normal` and the like, which has no public name."""
+    return sys.modules["numpy"].random.normal.__self__

@@ -1,0 +1,1 @@
+"""Errors, decisions and their rendering. This room knows nothing of the others."""

@@ -1,0 +1,117 @@
+"""What autojit raises and warns, and the one catalogue of its refusals."""
+
+import linecache
+from typing import NamedTuple
+
+
+class AutojitError(Exception):
+    """The call cannot be compiled so that it gives what plain Python gives."""
+
+    __module__ = "autojit"
+
+
+class AutojitWarning(UserWarning):
+    """The call is right, but compiles more, or more often, than it needs to."""
+
+    __module__ = "autojit"
+
+
+class Place(NamedTuple):
+    """A line of the user's code."""
+
+    file: str
+    line: int
+    function: str
+
+    @property
+    def text(self) -> str:
+        return linecache.getline(self.file, self.line).strip()
+
+    def __str__(self) -> str:
+        head = f'  File "{self.file}", line {self.line}, in {self.function}'
+        return f"{head}\n    {self.text}" if self.text else head
+
+
+# Each key is a heading of docs/errors.md. The values are the cause and the fix.
+REFUSALS = {
+    "sides-differ": (
+        "The test depends on an array, so one compiled program has to serve both sides.",
+        "give it one shape, dtype and structure on both sides (pad it, cast it, or set it "
+        "beforehand), or make the choice before the call.",
+    ),
+    "loop-changes-type": (
+        "The number of iterations depends on an array, so one compiled body has to serve all.",
+        "keep one shape, dtype and structure throughout, or write `for _ in range(limit):` "
+        "with a `break`, in which lists may grow.",
+    ),
+    "needs-a-value": (
+        "The value depends on an array, whose data is not known while the program is compiled.",
+        "use the `jax.numpy` form of the operation, keep shapes fixed with `jnp.where`, or "
+        "work the value out before the call and pass it in as a Python number.",
+    ),
+    "hidden-state": (
+        "It reads or changes state on the host, which a compiled program would do only once.",
+        "use `jax.random` with a key, do it before the call and pass the result in, or wrap "
+        "an output-only call in `autojit.on_host`.",
+    ),
+    "conditional-host-state": (
+        "Whether this line runs depends on an array, and its effect cannot be undone.",
+        "use `jax.random` and JAX arrays here, or move the line out of the branch or loop.",
+    ),
+    "item-assignment": (
+        "JAX arrays cannot be changed in place.",
+        "write `x = x.at[i].set(v)` for `x[i] = v`, and `x = x.at[i].add(v)` for `x[i] += v`.",
+    ),
+    "numpy-in-place": (
+        "A compiled program cannot write into NumPy memory that other names may share.",
+        "write `x = x + v` for `x += v`, or use a JAX array and `x = x.at[i].set(v)`.",
+    ),
+    "integer-overflow": (
+        "Python and NumPy would keep every digit, and JAX's integers are narrower.",
+        "keep the value smaller (take `%` sooner), use a float, or set `jax_enable_x64`.",
+    ),
+    "ragged-list": (
+        "Its length depends on an array, so inside the call it can be appended to, counted, "
+        "looped over, stored or returned, and no more.",
+        "return the list and go on outside, or append every item and keep a mask.",
+    ),
+    "ambiguous-object": (
+        "Which object this is depends on an array, so the program holds a merged copy of it.",
+        "make the change or the test inside each side of the branch, or copy the object there.",
+    ),
+    "caught-exception": (
+        "Whether it is raised depends on an array, so it can only be raised after the call.",
+        "test the condition with `if`, or catch the exception outside the decorated function.",
+    ),
+    "traced-recursion": (
+        "A recursion that stops on an array's value has no depth that a program could fix.",
+        "write it as a `while` loop, or bound it by a Python int.",
+    ),
+    "cannot-roll": (
+        "`autojit.roll` insists on one compiled loop.",
+        "remove the cause, or drop `autojit.roll` and let autojit choose.",
+    ),
+    "host-result": (
+        "Only the host can finish such a value, and this call runs inside a JAX transformation.",
+        "return arrays of one shape and a flag, or decorate the outer function too.",
+    ),
+    "cannot-leave": (
+        "It may hold values of the trace that autojit cannot see or rebuild.",
+        "turn it into a list, or build it outside the decorated function.",
+    ),
+    "bad-annotation": (
+        "`Static` needs a value that can be compared, and `Traced` a number or an array.",
+        "remove the annotation, or pass a value of the right kind.",
+    ),
+    "limit": (
+        "The limits are listed in docs/limits.md.",
+        "make the job smaller, or remove what keeps the loop from rolling.",
+    ),
+}
+
+
+def refusal(kind: str, what: str, place: Place | None) -> AutojitError:
+    """Build the error for one entry of the catalogue."""
+    why, fix = REFUSALS[kind]
+    lines = [what, *([str(place)] if place else []), why, f"Fix: {fix}"]
+    return AutojitError("\n".join([*lines, f"See docs/errors.md#{kind}"]))

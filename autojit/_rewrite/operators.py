@@ -1,0 +1,240 @@
+"""Send every use of a value through an operator: `a.b[i] + f(x)` becomes
+
+    @binary("Add", @at(@at(@load(a)).b)[@load(i)], @call(@load(f))(@load(x)))
+
+so that `_flow` sees each read, write and call. Values that are only passed along need none.
+"""
+
+import ast
+from typing import Any
+
+from autojit._rewrite import syntax
+from autojit._rewrite.syntax import assign, at, fresh, header, load, op
+
+
+def _is_ours(node: ast.AST) -> bool:
+    return isinstance(node, ast.Name) and node.id[0] == "@"
+
+
+def _outline(target: ast.expr) -> Any:
+    """The shape of an assignment target: `a, (b, *c)` is `(None, (None, "*"))`."""
+    if isinstance(target, ast.Tuple | ast.List):
+        return tuple(map(_outline, target.elts))
+    return "*" if isinstance(target, ast.Starred) else None
+
+
+class _Native(ast.NodeTransformer):
+    """For code that stays Python's own (class bodies, annotations): it gets whole values."""
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return at(op("whole", node), node) if isinstance(node.ctx, ast.Load) else node
+
+    def visit_pattern(self, node: ast.AST) -> ast.AST:
+        return node
+
+    visit_MatchValue = visit_MatchClass = visit_MatchMapping = visit_pattern
+
+
+class Operators(ast.NodeTransformer):
+    """Rewrites the body of one function, with the regions that it was split into."""
+
+    def __init__(self, first_argument: str | None, lazy_annotations: bool) -> None:
+        self.first_argument, self.lazy_annotations = first_argument, lazy_annotations
+
+    def visit(self, node: ast.AST) -> Any:
+        result = super().visit(node)
+        source = header(node) if isinstance(node, ast.stmt) else node
+        for part in result if isinstance(result, list) else [result]:
+            at(part, source) if hasattr(source, "lineno") else None
+        return result
+
+    def _wrap(self, name: str, node: ast.expr) -> ast.expr:
+        return at(op(name, self.visit(node)), node)
+
+    # Definitions
+
+    def visit_FunctionDef(self, node: syntax.Function) -> ast.stmt:
+        if node.name[0] == "@":
+            return node if "finished" in vars(node) else self.generic_visit(node)  # type: ignore[return-value]
+        node.decorator_list = [self._wrap("call", value) for value in node.decorator_list]
+        args = node.args
+        args.defaults = [self.visit(value) for value in args.defaults]
+        args.kw_defaults = [value and self.visit(value) for value in args.kw_defaults]
+        if not self.lazy_annotations:
+            node.returns = node.returns and _Native().visit(node.returns)
+            for arg in syntax.arguments(args):
+                arg.annotation = arg.annotation and _Native().visit(arg.annotation)
+        return node
+
+    visit_AsyncFunctionDef = visit_FunctionDef
+
+    def visit_ClassDef(self, node: ast.ClassDef) -> ast.stmt:
+        body, node.body = node.body, []
+        _Native().visit(node)
+        for part in body:
+            if isinstance(part, syntax.Function | ast.ClassDef):
+                part = self.visit(part)
+            elif isinstance(part, ast.AnnAssign) and self.lazy_annotations:
+                part.value = part.value and _Native().visit(part.value)
+            else:
+                part = _Native().visit(part)
+            node.body.append(part)
+        return node
+
+    def visit_Lambda(self, node: ast.Lambda) -> ast.expr:
+        return node  # Only the lambdas of `syntax.cells` are left.
+
+    def _native(self, node: ast.AST) -> Any:
+        return _Native().visit(node)
+
+    visit_ListComp = visit_SetComp = visit_DictComp = visit_GeneratorExp = _native
+    visit_TemplateStr = visit_TypeAlias = _native
+
+    # Reading and calling
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        plain = _is_ours(node) or not isinstance(node.ctx, ast.Load)
+        return node if plain else op("load", node, node.id)
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
+        node.value = self._wrap("at", node.value)
+        return node
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
+        if getattr(node.value, "id", "") != "@key":
+            node.value = self._wrap("at", node.value)
+        node.slice = self.visit(node.slice)
+        return node
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        if getattr(node.func, "id", "") == "super" and not node.args and self.first_argument:
+            node.args = [at(load(name), node) for name in ("__class__", self.first_argument)]
+        ours = _is_ours(node.func)
+        self.generic_visit(node)
+        node.func = node.func if ours else at(op("call", node.func), node)
+        return node
+
+    def visit_keyword(self, node: ast.keyword) -> ast.keyword:
+        node.value = self.visit(node.value) if node.arg else self._wrap("mapping", node.value)
+        return node
+
+    def visit_Starred(self, node: ast.Starred) -> ast.expr:
+        loaded = isinstance(node.ctx, ast.Load)
+        node.value = self._wrap("iterate", node.value) if loaded else self.visit(node.value)
+        return node
+
+    def visit_Dict(self, node: ast.Dict) -> ast.expr:
+        pairs = zip(node.keys, node.values, strict=True)
+        node.values = [self.visit(v) if key else self._wrap("mapping", v) for key, v in pairs]
+        node.keys = [key and self._wrap("hashable", key) for key in node.keys]
+        return node
+
+    def visit_Set(self, node: ast.Set) -> ast.expr:
+        return op("set", self.visit(at(ast.List(node.elts, ast.Load()), node)))
+
+    # Arithmetic and text
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        return op("binary", type(node.op).__name__, self.visit(node.left), self.visit(node.right))
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
+        if isinstance(node.op, ast.Not):
+            return op("not", self.visit(node.operand))
+        return op("unary", type(node.op).__name__, self.visit(node.operand))
+
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        if len(node.ops) > 1:  # Only a chain that yields is left.
+            node.left = self._wrap("whole", node.left)
+            node.comparators = [self._wrap("whole", value) for value in node.comparators]
+            return node
+        operands = self.visit(node.left), self.visit(node.comparators[0])
+        return op("compare", type(node.ops[0]).__name__, *operands)
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
+        node.values = [self._wrap("whole", value) for value in node.values]
+        return node
+
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.expr:
+        return op("concatenate", *map(self.visit, node.values))
+
+    def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.expr:
+        spec = self.visit(node.format_spec) if node.format_spec else ""
+        conversion = chr(node.conversion) if node.conversion > 0 else ""
+        return op("format", self.visit(node.value), conversion, spec)
+
+    # Statements, and the control flow that stayed Python's own
+
+    def visit_Assign(self, node: ast.Assign) -> list[ast.stmt]:
+        self.generic_visit(node)
+        outlines = [_outline(target) for target in node.targets]
+        if all(outline is None for outline in outlines):
+            return [node]
+        steps = [assign(value := fresh("value"), node.value)]
+        for target, outline in zip(node.targets, outlines, strict=True):
+            steps.append(ast.Assign([target], op("unpack", load(value), outline)))
+        return [at(step, node) for step in steps]
+
+    def _test(self, node: ast.If | ast.While | ast.IfExp) -> ast.AST:
+        self.generic_visit(node)
+        if not isinstance(node.test, ast.Constant):
+            node.test = at(op("decide", node.test), node.test)
+        return node
+
+    visit_If = visit_While = visit_IfExp = _test
+
+    def visit_For(self, node: ast.For) -> ast.stmt:
+        take = ast.Assign([node.target], load(item := fresh("item")))
+        node.body.insert(0, at(take, node.target))
+        node.target = at(ast.Name(item, ast.Store()), node.target)
+        self.generic_visit(node)
+        node.iter = at(op("iterate", node.iter), node.iter)
+        return node
+
+    def visit_Yield(self, node: ast.Yield) -> ast.expr:
+        node.value = node.value and self._wrap("yielded", node.value)
+        return node
+
+    def visit_YieldFrom(self, node: ast.YieldFrom) -> ast.expr:
+        node.value = self._wrap("iterate", node.value)
+        return node
+
+    def visit_Raise(self, node: ast.Raise) -> ast.stmt:
+        self.generic_visit(node)
+        node.exc = node.exc and at(op("raising", node.exc), node.exc)
+        return node
+
+    def visit_withitem(self, node: ast.withitem) -> ast.withitem:
+        self.generic_visit(node)
+        node.context_expr = at(op("managed", node.context_expr), node.context_expr)
+        return node
+
+    def visit_Try(self, node: ast.Try) -> ast.stmt:
+        """The body runs under `@catching`, and a first handler lets our own signals through."""
+        self.generic_visit(node)
+        if node.handlers:
+            caught = [handler.type or load("@BaseException") for handler in node.handlers]
+            kinds = ast.Lambda(syntax.parameters([]), ast.Tuple(caught, ast.Load()))
+            watch = ast.With([ast.withitem(op("catching", kinds), None)], node.body)
+            node.body = [at(watch, header(node))]
+            through = ast.ExceptHandler(load("@Signal"), None, [ast.Raise(None, None)])
+            node.handlers.insert(0, at(through, header(node)))
+        return node
+
+    def visit_Match(self, node: ast.Match) -> list[ast.stmt]:
+        """A pattern cannot hold a call, so the classes and constants it names are loaded first."""
+        node.subject = self.visit(node.subject)
+        steps: list[ast.stmt] = []
+        for part in ast.walk(node.cases[0].pattern):
+            if isinstance(part, ast.Name):
+                steps.append(assign(alias := fresh("pattern"), op("whole", load(part.id))))
+                part.id = alias
+        return [*steps, node]
+
+    def visit_ImportFrom(self, node: ast.ImportFrom) -> list[ast.stmt]:
+        """What is imported from the user's own module is a read of that module's globals."""
+        steps: list[ast.stmt] = [node]
+        for alias in node.names:
+            source = "." * node.level + (node.module or "")
+            value = op("imported", source, load("__package__"), alias.name)
+            steps.append(assign(alias.asname or alias.name, value))
+        return steps

@@ -1,0 +1,145 @@
+"""Building and questioning syntax trees. Our names start with `@`, which no source can spell."""
+
+import ast
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
+
+N = TypeVar("N", bound=ast.AST)
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+Scope = Function | ast.Lambda | ast.ClassDef
+Loop = ast.For | ast.AsyncFor | ast.While
+_numbers = itertools.count()
+
+
+def fresh(hint: str) -> str:
+    return f"@{hint}{next(_numbers)}"
+
+
+def load(name: str) -> ast.Name:
+    return ast.Name(name, ast.Load())
+
+
+def op(name: str, *args: Any) -> ast.Call:
+    """A call of one of `_flow`'s operators. Arguments that are not syntax are constants."""
+    nodes = [arg if isinstance(arg, ast.expr) else ast.Constant(arg) for arg in args]
+    return ast.Call(load(f"@{name}"), nodes, [])
+
+
+def assign(name: str, value: Any) -> ast.stmt:
+    node = value if isinstance(value, ast.expr) else ast.Constant(value)
+    return ast.Assign([ast.Name(name, ast.Store())], node)
+
+
+def parameters(names: Iterable[str]) -> ast.arguments:
+    return ast.arguments([], [ast.arg(name) for name in names], None, [], [], None, [])
+
+
+def define(name: str, names: Iterable[str], body: list[ast.stmt]) -> ast.FunctionDef:
+    node = ast.parse("def f(): pass").body[0]  # Its fields differ between Python versions.
+    assert isinstance(node, ast.FunctionDef)
+    node.name, node.args, node.body = name, parameters(names), body
+    del node.lineno, node.col_offset, node.end_lineno, node.end_col_offset
+    return node
+
+
+def cells(names: Iterable[str]) -> ast.expr:
+    """`lambda: (a, b)`, whose closure hands an operator the variables themselves."""
+    return ast.Lambda(parameters([]), ast.Tuple([load(name) for name in sorted(names)], ast.Load()))
+
+
+def at(node: N, source: ast.AST) -> N:
+    """Give new syntax the position of the user's syntax that it stands for."""
+    pending: list[ast.AST] = [node]
+    for part in pending:
+        if not hasattr(part, "lineno"):
+            if "lineno" in part._attributes:
+                ast.copy_location(part, source)
+            pending += ast.iter_child_nodes(part)
+    return node
+
+
+def header(node: ast.stmt) -> ast.stmt:
+    """A stand-in that spans only the first line of a compound statement."""
+    end = node.col_offset + 1
+    line = node.lineno
+    return ast.Pass(lineno=line, end_lineno=line, col_offset=node.col_offset, end_col_offset=end)
+
+
+def is_inline(node: ast.AST) -> bool:
+    """Whether this is a function of ours, called on the spot and not kept."""
+    return isinstance(node, ast.FunctionDef) and node.name.startswith("@inline")
+
+
+def own(*nodes: ast.AST) -> Iterator[ast.AST]:
+    """The syntax that runs in the same scope as `nodes`: all but the bodies of nested scopes."""
+    pending = list(nodes)
+    for node in pending:
+        yield node
+        children = list(ast.iter_child_nodes(node))
+        if isinstance(node, Scope):
+            body = node.body if isinstance(node.body, list) else [node.body]
+            children = [child for child in children if child not in body]
+        pending += children
+
+
+def suspends(*nodes: ast.AST) -> bool:
+    """Whether this yields or awaits, and so cannot move into another function."""
+    kinds = ast.Yield | ast.YieldFrom | ast.Await | ast.AsyncFor | ast.AsyncWith
+    return any(isinstance(part, kinds) or getattr(part, "is_async", 0) for part in own(*nodes))
+
+
+def bound(*nodes: ast.AST) -> set[str]:
+    """The names that these statements bind or delete in their own scope."""
+    names: set[str | None] = set()
+    for node in own(*nodes):
+        match node:
+            case ast.Name(ctx=ast.Store() | ast.Del()):
+                names.add(node.id)
+            case ast.alias():
+                names.add(node.asname or node.name.partition(".")[0])
+            case ast.MatchMapping():
+                names.add(node.rest)
+            case ast.ExceptHandler() | ast.MatchAs() | ast.MatchStar() | ast.ClassDef():
+                names.add(node.name)
+            case ast.FunctionDef() | ast.AsyncFunctionDef():
+                names.add(node.name)
+    return {name for name in names if name}
+
+
+def arguments(args: ast.arguments) -> list[ast.arg]:
+    every = [*args.posonlyargs, *args.args, args.vararg, *args.kwonlyargs, args.kwarg]
+    return [arg for arg in every if arg]
+
+
+def declared(kind: type[ast.Global | ast.Nonlocal], *nodes: ast.AST) -> set[str]:
+    return {name for node in own(*nodes) if isinstance(node, kind) for name in node.names}
+
+
+def share(names: set[str], global_names: set[str]) -> list[ast.stmt]:
+    """Declarations by which a nested function binds `names` in the scope around it."""
+    outer, shared = sorted(names & global_names), sorted(names - global_names)
+    return [*([ast.Global(outer)] if outer else []), *([ast.Nonlocal(shared)] if shared else [])]
+
+
+def blocks(node: ast.stmt) -> Iterator[tuple[ast.AST, str]]:
+    """The holder and field of each block of statements directly inside `node`."""
+    for holder in [node, *getattr(node, "handlers", []), *getattr(node, "cases", [])]:
+        for field in ("body", "orelse", "finalbody"):
+            if getattr(holder, field, None):
+                yield holder, field
+
+
+def exits(node: ast.AST, in_loop: bool = False) -> set[type]:
+    """The kinds of `return`, `break` and `continue` that leave this statement."""
+    if isinstance(node, ast.Break | ast.Continue):
+        return set() if in_loop else {type(node)}
+    if isinstance(node, ast.Return):
+        return {ast.Return}
+    if isinstance(node, Scope) or not isinstance(node, ast.stmt):
+        return set()
+    found: set[type] = set()
+    for holder, field in blocks(node):
+        inner = in_loop or (isinstance(node, Loop) and field == "body")
+        found = found.union(*(exits(part, inner) for part in getattr(holder, field)))
+    return found

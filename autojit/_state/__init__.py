@@ -1,0 +1,1 @@
+"""Objects as structure plus state: paths, shadows and host numbers. No control flow."""

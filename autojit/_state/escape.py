@@ -1,0 +1,156 @@
+"""Ready values for code that was not rewritten: read their slots, and convert their stand-ins."""
+
+from __future__ import annotations
+
+import array
+import collections.abc
+import io
+import queue
+import random
+import types
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autojit import _rewrite
+from autojit._context import ownership
+from autojit._state import hooks, host, kinds, numbers, runs, shadows
+from autojit._state.forms import Later, Union
+from autojit._state.host import Host
+from autojit._state.numbers import Number
+from autojit._state.trace import UNBOUND, current, is_array
+
+
+class Mode(NamedTuple):
+    """What becomes of each sort of stand-in: "keep", "device" or "pin"."""
+
+    ints: str
+    floats: str
+    arrays: str
+    pure: bool = False  # The callee changes no argument, so it may be given copies.
+
+
+KEEP = Mode("keep", "keep", "keep")
+PIN = Mode("pin", "pin", "pin")
+DEVICE = Mode("device", "device", "device", pure=True)
+GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
+STREAMS = (*GENERATORS, np.random.SeedSequence, collections.abc.Iterator)
+STATEFUL = (*STREAMS, io.IOBase, bytearray, array.array, queue.Queue, queue.SimpleQueue)
+_INERT = {type(None), bool, int, float, complex, str, type, types.ModuleType}
+
+
+class Passage:
+    """Converts the values that one library call can reach, and notes what it met on the way."""
+
+    def __init__(self, mode: Mode) -> None:
+        self.mode = mode
+        self.keys_only = False  # The callee only asks which attributes there are.
+        self.guessed = False  # It was given a stand-in or a tracer for a value that we know.
+        self.has_code = False  # It can call back into the user's code.
+        self.packages: set[str] = set()  # whose objects it was given
+        self.opaque: list[Any] = []
+        self.copies: list[tuple[Any, Any]] = []
+        self._seen: dict[int, tuple[Any, Any]] = {}
+
+    def __call__(self, value: Any, sealed: bool = False) -> Any:
+        """`sealed` says that the value stays in its object, where a number must stay a number."""
+        value = shadows.read(value)
+        cls = type(value)
+        if cls in _INERT or is_array(value):
+            return value
+        if cls is Host:
+            return self._host(value, sealed)
+        if cls is Number:
+            action = self.mode.floats if value.kind is float else self.mode.ints
+            self.guessed |= action == "keep"
+            return value if action == "keep" and not sealed else value.tracer
+        if cls is np.ndarray:
+            return host.frozen(value) if self.mode.arrays == "device" and not sealed else value
+        if cls in (Union, Later):
+            return value if self.mode.ints == "keep" and not sealed else value.needs_value()
+        if id(value) not in self._seen:
+            self._seen[id(value)] = value, value
+            self._seen[id(value)] = value, self._node(value, sealed)
+        return self._seen[id(value)][1]
+
+    def _host(self, value: Host, sealed: bool) -> Any:
+        sample, mode = value.expr.value, self.mode
+        is_many = type(sample) is np.ndarray
+        action = (
+            mode.ints
+            if isinstance(sample, int | np.integer) and type(sample) is not bool
+            else mode.floats
+        )
+        action = (
+            mode.arrays
+            if is_many
+            else "pin"
+            if type(sample) is str and action != "keep"
+            else action
+        )
+        if sealed and (action == "keep" or not is_many):
+            action = "device" if is_many else "pin"
+        if action == "pin":
+            return host.pin(value)
+        self.guessed = True
+        return host.to_device(value) if action == "device" else value
+
+    def _node(self, value: Any, sealed: bool) -> Any:
+        kind, cls = kinds.kind_of(value), type(value)
+        if kind is None:
+            if not shadows.is_value(value):
+                self.opaque.append(getattr(value, "__self__", value) if callable(value) else value)
+            elif callable(value) and not current().is_users(value):
+                self.packages.add(ownership.module_of(value))
+            return value
+        if kind is kinds.FUNCTION:
+            self.has_code = True
+            if not _rewrite.is_rewritten(value.__code__):
+                self.packages.add(ownership.module_of(value))
+            return value
+        hooks.install(cls)
+        if id(value) in current().copies:
+            self.copies.append((value, kind.items(value)))
+        if isinstance(kind, kinds.Object):
+            self.has_code |= callable(value)
+            self.packages.update(c.__module__ for c in cls.__mro__ if not current().is_users(c))
+            if hooks.is_hooked(cls):
+                return value
+            sealed = sealed or not current().is_users(cls)
+        return self.contents(value, sealed, self.mode.pure and cls in (list, dict) and not sealed)
+
+    def contents(self, node: Any, sealed: bool = False, copy: bool = False) -> Any:
+        """Convert what `node` holds: in place, unless it is immutable or `copy` is true."""
+        kind = kinds.kind_of(node)
+        if kind is None:
+            return node
+        if type(node) is list:
+            runs.expand(node)
+        shadows.open_slots(node)
+        stays = kind.mutable and not copy and self.mode.ints != "keep"
+        before = kind.items(node)
+        after = {key: self(value, sealed or stays) for key, value in before.items()}
+        if all(after[key] is value for key, value in before.items()):
+            return node
+        if copy or not isinstance(kind, kinds.Mutable):
+            return kind.create(kind.meta(node), after)
+        kind.fill(node, after)
+        return node
+
+
+def ready(fn: Any, names: set[str]) -> None:
+    """Ready the cells and the globals of a function that will run as it was written."""
+    passage = Passage(Mode("pin", "pin", "pin" if names else "device"))
+    for part in (*(fn.__closure__ or ()), fn.__defaults__, fn.__kwdefaults__):
+        passage(part, sealed=True)
+    scope = fn.__globals__
+    for name in sorted(names - shadows.BUILTINS.keys() | names & scope.keys()):
+        if name in scope and (value := shadows.entry(scope, name)) is not UNBOUND:
+            scope[name] = value = passage(value, sealed=True)
+            if shadows.is_users_namespace(value):
+                shadows.watch(shadows.Expr("{0}", (value,), value, name), names)
+
+
+def whole(value: Any) -> Any:
+    """A value with no stand-in left in it, for Python's own syntax to work on."""
+    return Passage(PIN)(value) if type(value) is not numbers.Number else value

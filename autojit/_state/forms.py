@@ -1,0 +1,230 @@
+"""Values taken apart into a form and its leaves, so that they can be rebuilt around new leaves."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+from jax.extend import core
+
+from autojit._report.errors import Place
+from autojit._state import kinds
+from autojit._state.host import Host
+from autojit._state.kinds import FAMILIES, Items, Kind, kind_of
+from autojit._state.numbers import Number
+from autojit._state.trace import UNBOUND, active, current, is_array
+
+# The tags of a `Union`'s options that are not constants. A number that has since been merged with
+# arrays keeps its tag, so that any tag without an option of its own means DATA.
+DATA, NUMBER = 0, 1
+
+
+class Unread:
+    """A slot of the caller's object that the traced code has not looked at yet."""
+
+    __slots__ = ("key", "loaded", "record", "value")
+
+    def __init__(self, record: Any, key: Any, value: Any) -> None:
+        self.record, self.key, self.value, self.loaded = record, key, value, UNBOUND
+
+    def load(self, route: Any = UNBOUND) -> Any:
+        """`route` is another key for the same slot, such as -1."""
+        if self.loaded is UNBOUND:
+            self.loaded = self.record.load(
+                self.key, self.key if route is UNBOUND else route, self.value
+            )
+        return self.loaded
+
+    def _leaked(self, *_: Any) -> Any:
+        name = self.record.kind.label(self.record.path.label, self.key)
+        current().refuse("cannot-leave", f"`{name}` was read in a way that autojit cannot follow.")
+
+    __bool__ = __eq__ = __repr__ = __hash__ = __call__ = __iter__ = __len__ = _leaked
+
+
+@dataclasses.dataclass(eq=False)
+class Conflict:
+    """Stands in a variable that one program cannot hold. Reading it is what is refused."""
+
+    kind: str
+    what: str
+    place: Place | None
+
+
+@dataclasses.dataclass(eq=False)
+class Union:
+    """One of several unlike values, such as None or an array. `tag` is the key of which."""
+
+    tag: Any
+    options: dict[int, Any]
+    label: str
+
+    def needs_value(self, *_: Any) -> NoReturn:
+        what = f"`{self.label}` is a different kind of value on each side of an earlier branch."
+        current().refuse("sides-differ", what)
+
+    __bool__ = __iter__ = __repr__ = __eq__ = needs_value
+    __hash__ = object.__hash__
+
+
+@dataclasses.dataclass(eq=False)
+class Later:
+    """Text made from traced values: `fn(*args)`, which the host works out when it has them."""
+
+    fn: Callable[..., str]
+    args: tuple[Any, ...]
+
+    def needs_value(self, *_: Any) -> NoReturn:
+        what = "Text made from traced values can be printed, raised, stored or returned only."
+        current().refuse("needs-a-value", what)
+
+    __bool__ = __iter__ = __repr__ = __eq__ = __hash__ = __len__ = needs_value
+
+
+@dataclasses.dataclass(eq=False)
+class Column:
+    """One leaf of every item of a `Run`. `depth` leading axes count items; the rest are its own."""
+
+    data: Any  # an array; or nested lists on the host, or the expression for them
+    python: type | None  # if the leaves are Python numbers on the device
+    depth: int = 1
+
+
+@dataclasses.dataclass(eq=False)
+class Run:
+    """Stands in a list for `length` like items that are still stacked, as a loop made them."""
+
+    item: Any  # like one item, with a `Column` for each leaf that varies
+    length: int
+    mask: Any = None  # a `Column` that says which items are there, if not all
+    items: list[Any] | None = None  # once it was taken apart
+    born: Any = None  # the JAX trace that holds its arrays
+    site: Any = None  # the loop that made it, if running that as Python would do without a mask
+
+
+@dataclasses.dataclass(eq=False)
+class Maybe:
+    """Stands in a list for an entry that is there only if `flag` is true."""
+
+    entry: Any
+    flag: Any
+
+
+def is_traced(value: Any) -> bool:
+    """Whether it is a leaf that the tracer does not know as a constant."""
+    return is_array(value) or type(value) in (Host, Number, Column)
+
+
+def _is_known(value: Any) -> bool:
+    return type(value) in (bool, int, np.bool_)
+
+
+class _UnionKind(Kind):
+    def items(self, node: Any) -> Items:
+        return {"tag": node.tag, **node.options}
+
+    def meta(self, node: Any) -> Any:
+        return node.label
+
+    def create(self, meta: Any, items: Items) -> Any:
+        tag = items.pop("tag")
+        return items.get(tag, items.get(DATA)) if _is_known(tag) else Union(tag, items, meta)
+
+
+class _LaterKind(kinds.Fields):
+    def create(self, meta: Any, items: Items) -> Any:
+        pending = active() or outline(items["args"], lambda v: type(v) is Column)[1]
+        return Later(*items.values()) if pending else items["fn"](*items["args"])
+
+
+class _RunKind(Kind):
+    def items(self, node: Any) -> Items:
+        return {"item": node.item, "mask": node.mask}
+
+    def meta(self, node: Any) -> Any:
+        return node.length
+
+    def create(self, meta: Any, items: Items) -> Any:
+        with core.take_current_trace() as born:
+            return Run(items["item"], meta, items["mask"], born=born)
+
+
+UNION, RUN, MAYBE = _UnionKind(), _RunKind(), kinds.Fields("entry", "flag")
+FAMILIES.update({Union: UNION, Later: _LaterKind("fn", "args"), Run: RUN, Maybe: MAYBE})
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Const:
+    value: Any
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Leaf:
+    index: int
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Node:
+    kind: Kind
+    meta: Any
+    children: list[tuple["Form", "Form"]]  # keys and values
+    made: Callable[[Any], None] | None = None  # told of each mutable object that is built
+
+
+Form = Const | Leaf | Node
+
+
+def build(form: Form, leaves: Sequence[Any], memo: dict[Node, Any]) -> Any:
+    if type(form) is Leaf:
+        return leaves[form.index]
+    if type(form) is Const:
+        return form.value
+    assert type(form) is Node
+    if form in memo:
+        return memo[form]
+    kind: Any = form.kind
+    if kind.mutable:
+        memo[form] = kind.blank(form.meta)
+    items = {build(key, leaves, memo): build(value, leaves, memo) for key, value in form.children}
+    if kind.mutable:
+        kind.fill(memo[form], items)
+    elif form not in memo:  # A cycle through a mutable child may have built it already.
+        memo[form] = kind.create(form.meta, items)
+    if form.made:
+        form.made(memo[form])
+    return memo[form]
+
+
+class Outline:
+    """Takes values apart, down to what `is_leaf` accepts. Sharing and cycles are kept."""
+
+    def __init__(self, is_leaf: Callable[[Any], bool], settle: Callable[[Any], Any] | None = None):
+        self.is_leaf, self.settle = is_leaf, settle
+        self.leaves: list[Any] = []
+        self.nodes: list[Any] = []
+        self._forms: dict[int, tuple[Any, Form]] = {}
+
+    def __call__(self, value: Any) -> Form:
+        if self.settle:
+            value = self.settle(value)
+        if id(value) in self._forms:
+            return self._forms[id(value)][1]
+        if self.is_leaf(value):
+            self.leaves.append(value)
+            self._forms[id(value)] = value, Leaf(len(self.leaves) - 1)
+            return self._forms[id(value)][1]
+        kind = kind_of(value)
+        if kind is None:
+            return Const(value)
+        node = Node(kind, kind.meta(value), [])
+        self._forms[id(value)] = value, node
+        self.nodes.append(value)
+        node.children = [(self(key), self(child)) for key, child in kind.items(value).items()]
+        return node
+
+
+def outline(value: Any, is_leaf: Callable[[Any], bool]) -> tuple[Form, list[Any]]:
+    walk = Outline(is_leaf)
+    return walk(value), walk.leaves

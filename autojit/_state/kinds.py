@@ -1,0 +1,510 @@
+"""One adapter for each family of types: how to see an object as slots, and how to make another.
+
+No adapter runs a constructor or a hook of the user's. A value with no adapter is a constant.
+"""
+
+from __future__ import annotations
+
+import collections
+import enum
+import functools
+import sys
+import types
+import weakref
+from typing import Any
+
+import jax
+from jax.extend import core
+
+from autojit import _private, _rewrite
+from autojit._context import markers, ownership
+from autojit._context.decorated import Decorated
+from autojit._state.trace import UNBOUND, Marker, active
+
+Items = dict[Any, Any]
+Step = tuple[str, tuple[Any, ...]]  # a template whose first field is the object, and the rest
+ATTRIBUTES = Marker("attributes")  # the slot of a container subclass's `__dict__`
+
+
+def attributes(node: Any) -> dict[str, Any]:
+    return object.__getattribute__(node, "__dict__")  # type: ignore[no-any-return]
+
+
+class Kind:
+    """An immutable family. `meta` is all that `create` needs besides the slots."""
+
+    mutable = False
+
+    def items(self, node: Any) -> Items:
+        raise NotImplementedError
+
+    def meta(self, node: Any) -> Any:
+        return type(node)
+
+    def create(self, meta: Any, items: Items) -> Any:
+        raise NotImplementedError
+
+    def step(self, node: Any, key: Any) -> Step:
+        """How generated code reads one slot."""
+        return "getattr({0}, {1})", (key,)
+
+    def label(self, base: str, key: Any) -> str:
+        return f"{base}.{key}"
+
+    def layout(self, node: Any) -> list[Step]:
+        """Conditions under which another object has the same `meta`, its type aside."""
+        return []
+
+    def keys(self, node: Any) -> list[Step]:
+        """Conditions under which another object has the same slots."""
+        return []
+
+
+class Mutable(Kind):
+    mutable = True
+
+    def blank(self, meta: Any) -> Any:
+        return meta()
+
+    def fill(self, node: Any, items: Items) -> None:
+        """Make `items` the whole contents of `node`."""
+        raise NotImplementedError
+
+    def create(self, meta: Any, items: Items) -> Any:
+        self.fill(node := self.blank(meta), items)
+        return node
+
+
+class Fields(Kind):
+    """An immutable wrapper that is rebuilt by calling its type on some of its attributes."""
+
+    def __init__(self, *names: str) -> None:
+        self.names = names
+
+    def items(self, node: Any) -> Items:
+        return {name: getattr(node, name) for name in self.names}
+
+    def create(self, meta: Any, items: Items) -> Any:
+        return meta(*items.values())
+
+
+class Method(Fields):
+    def label(self, base: str, key: Any) -> str:
+        return f"{base}.{key}" if key == "__self__" else base
+
+
+class BuiltinMethod(Fields):
+    def meta(self, node: Any) -> Any:
+        return node.__name__
+
+    def layout(self, node: Any) -> list[Step]:
+        return [("{0}.__name__ == {1}", (node.__name__,))]
+
+    def create(self, meta: Any, items: Items) -> Any:
+        return getattr(items["__self__"], meta)
+
+
+class Inlined(Fields):
+    def meta(self, node: Any) -> Any:
+        return type(node), node._options
+
+    def layout(self, node: Any) -> list[Step]:
+        return [("{0}._options == {1}", (node._options,))]
+
+    def label(self, base: str, key: Any) -> str:
+        return base
+
+    def create(self, meta: Any, items: Items) -> Any:
+        return meta[0](items["_original"], meta[1])
+
+
+class Partial(Kind):
+    def items(self, node: Any) -> Items:
+        return {name: getattr(node, name) for name in ("func", "args", "keywords", "__dict__")}
+
+    def create(self, meta: Any, items: Items) -> Any:
+        node: Any = functools.partial.__new__(meta, len)
+        node.__setstate__(tuple(items.values()))
+        return node
+
+
+class Function(Kind):
+    """Its slots are its cells, by name. The user's functions have their globals as one more."""
+
+    def items(self, node: Any) -> Items:
+        cells = dict(zip(node.__code__.co_freevars, node.__closure__ or (), strict=True))
+        names = "__defaults__", "__kwdefaults__", "__dict__"
+        if "@load" in node.__builtins__:
+            cells["__globals__"] = node.__globals__
+        return cells | {name: getattr(node, name) for name in names}
+
+    def meta(self, node: Any) -> Any:
+        names = node.__name__, node.__qualname__, node.__module__, node.__doc__
+        scope = None if "@load" in node.__builtins__ else _ByIdentity(node.__globals__)
+        return node.__code__, scope, names
+
+    def create(self, meta: Any, items: Items) -> Any:
+        code, scope, names = meta
+        scope = items.get("__globals__", scope and scope.value)
+        if "__builtins__" in scope and "@load" not in _as_dict(scope["__builtins__"]):
+            code = _rewrite.original(code)  # It is leaving the trace.
+        cells = tuple(items[name] for name in code.co_freevars)
+        node = types.FunctionType(code, scope, None, items["__defaults__"], cells)
+        node.__name__, node.__qualname__, node.__module__, node.__doc__ = names
+        node.__kwdefaults__, node.__dict__ = items["__kwdefaults__"], items["__dict__"]
+        return node
+
+    def step(self, node: Any, key: Any) -> Step:
+        if key in node.__code__.co_freevars:
+            return "{0}.__closure__[{1}]", (node.__code__.co_freevars.index(key),)
+        return f"{{0}}.{key}", ()  # One of our own four names.
+
+    def label(self, base: str, key: Any) -> str:
+        return "" if key == "__globals__" else f"{base}.{key}" if key[-2:] == "__" else str(key)
+
+    def layout(self, node: Any) -> list[Step]:
+        return [("{0}.__code__ is {1}", (node.__code__,))]
+
+
+def _as_dict(scope: Any) -> Any:
+    return scope if isinstance(scope, dict) else vars(scope)
+
+
+class _ByIdentity:
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __eq__(self, other: Any) -> bool:
+        return type(other) is _ByIdentity and other.value is self.value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+
+class Cell(Mutable):
+    def items(self, node: Any) -> Items:
+        try:
+            return {0: node.cell_contents}
+        except ValueError:
+            return {}
+
+    def fill(self, node: Any, items: Items) -> None:
+        node.cell_contents = items.get(0)
+        if not items:
+            del node.cell_contents
+
+    def step(self, node: Any, key: Any) -> Step:
+        return "{0}.cell_contents", ()
+
+    def label(self, base: str, key: Any) -> str:
+        return base
+
+    def keys(self, node: Any) -> list[Step]:
+        return [] if self.items(node) else [("not {1}({0})", (self.items,))]
+
+
+class Container(Kind):
+    """A built-in container, or a subclass, which is read and filled as its `base` would be."""
+
+    extra: str | None = None  # an attribute that `meta` includes
+
+    def __init__(self, base: Any) -> None:
+        self.base = base
+
+    def _elements(self, node: Any) -> Items:
+        return dict(enumerate(self.base.__iter__(node)))
+
+    def items(self, node: Any) -> Items:
+        items = self._elements(node)
+        if type(node) is not self.base and type(node).__dictoffset__:
+            items[ATTRIBUTES] = attributes(node)
+        return items
+
+    def _apart(self, node: Any, items: Items) -> Items:
+        """Give `node` its attributes, and return the elements."""
+        if ATTRIBUTES not in items:
+            return items
+        object.__setattr__(node, "__dict__", items[ATTRIBUTES])
+        return {key: value for key, value in items.items() if key is not ATTRIBUTES}
+
+    def step(self, node: Any, key: Any) -> Step:
+        if key is ATTRIBUTES:
+            return "{1}({0})", (attributes,)
+        if type(node).__getitem__ is self.base.__getitem__ and not hasattr(node, "__missing__"):
+            return "{0}[{1}]", (key,)
+        return "{2}({0}, {1})", (key, self._element)
+
+    def _element(self, node: Any, key: Any) -> Any:
+        return self.base.__getitem__(node, key)
+
+    def label(self, base: str, key: Any) -> str:
+        if key is ATTRIBUTES or not base:
+            return base or str(key)
+        return f"{base}[{key!r:.40}]" if type(key) in (str, int, bool, tuple) else f"{base}[...]"
+
+    def keys(self, node: Any) -> list[Step]:
+        return [("{1}({0}) == {2}", (self.base.__len__, self.base.__len__(node)))]
+
+
+class Tuple(Container):
+    def create(self, meta: Any, items: Items) -> Any:
+        node = tuple.__new__(meta, [v for key, v in items.items() if key is not ATTRIBUTES])
+        self._apart(node, items)
+        return node
+
+    def keys(self, node: Any) -> list[Step]:
+        return [("len({0}) == {1}", (len(node),))] if type(node) is tuple else super().keys(node)
+
+
+class Sequence(Container, Mutable):
+    def blank(self, meta: Any) -> Any:
+        return self.base.__new__(meta)
+
+    def fill(self, node: Any, items: Items) -> None:
+        self.base.clear(node)
+        self.base.extend(node, self._apart(node, items).values())
+
+
+class Deque(Sequence):
+    def meta(self, node: Any) -> Any:
+        return type(node), node.maxlen
+
+    def blank(self, meta: Any) -> Any:
+        self.base.__init__(node := super().blank(meta[0]), (), meta[1])
+        return node
+
+    def layout(self, node: Any) -> list[Step]:
+        return [("{0}.maxlen == {1}", (node.maxlen,))]
+
+
+class Set(Sequence):
+    def fill(self, node: Any, items: Items) -> None:
+        set.clear(node)
+        set.update(node, self._apart(node, items).values())
+
+    def _element(self, node: Any, key: Any) -> Any:
+        return list(set.__iter__(node))[key]
+
+    def step(self, node: Any, key: Any) -> Step:
+        return (
+            ("{1}({0})", (attributes,))
+            if key is ATTRIBUTES
+            else ("{2}({0}, {1})", (key, self._element))
+        )
+
+
+class Mapping(Container, Mutable):
+    def _elements(self, node: Any) -> Items:
+        return dict(self.base.items(node))
+
+    def _element(self, node: Any, key: Any) -> Any:
+        if not dict.__contains__(node, key):  # A guard must not set off `__missing__`.
+            raise KeyError(key)
+        return dict.get(node, key)
+
+    def blank(self, meta: Any) -> Any:
+        return self.base.__new__(meta)
+
+    def fill(self, node: Any, items: Items) -> None:
+        elements = self._apart(node, items)
+        self.base.clear(node)
+        if self.base is dict:
+            return dict.update(node, elements)
+        for key, value in elements.items():
+            self.base.__setitem__(node, key, value)
+
+    def keys(self, node: Any) -> list[Step]:
+        keys = list(self.base.keys(node))
+        listed = "[*{0}]" if type(node) is self.base else "[*{2}({0})]"
+        checks: list[Step] = [(listed + " == {1}", (keys, self.base.keys))]
+        if any(type(key) is not str for key in keys):  # 1, 1.0 and True are equal keys.
+            checks.append(
+                (f"[*map(type, {listed})] == {{1}}", ([*map(type, keys)], self.base.keys))
+            )
+        return checks
+
+
+class DefaultDict(Mapping):
+    FACTORY = Marker("default_factory")
+
+    def _elements(self, node: Any) -> Items:
+        return {self.FACTORY: node.default_factory, **dict(dict.items(node))}
+
+    def _apart(self, node: Any, items: Items) -> Items:
+        node.default_factory = items[self.FACTORY]
+        return {k: v for k, v in super()._apart(node, items).items() if k is not self.FACTORY}
+
+    def step(self, node: Any, key: Any) -> Step:
+        return ("{0}.default_factory", ()) if key is self.FACTORY else super().step(node, key)
+
+
+class Object(Mutable):
+    """An instance of one class: its `__slots__`, then its `__dict__`."""
+
+    def __init__(self, cls: type, base: Any) -> None:
+        self.base, self.has_dict = base, cls.__dictoffset__ != 0
+        self.members = {
+            name: member
+            for parent in reversed(cls.__mro__)
+            if "__slots__" in vars(parent)
+            for name, member in vars(parent).items()
+            if type(member) is types.MemberDescriptorType
+        }
+        if issubclass(cls, BaseException):
+            self.members["args"] = vars(BaseException)["args"]
+        self.stamp = None
+        if any(parent.__module__.startswith("flax.nnx") for parent in cls.__mro__):
+            self.stamp = self.members.pop(_private.NNX_STAMP, None)
+
+    def items(self, node: Any) -> Items:
+        items = {}
+        for name, member in self.members.items():
+            try:
+                items[name] = member.__get__(node)
+            except AttributeError:
+                continue
+        return items | attributes(node) if self.has_dict else items
+
+    def blank(self, meta: Any) -> Any:
+        node = self.base.__new__(meta)
+        if self.stamp:
+            self.stamp.__set__(node, _private.nnx_stamp(active() and _in_our_trace))
+        return node
+
+    def admit(self, node: Any) -> None:
+        """Let our regions change an NNX object that the traced code has made."""
+        if self.stamp:
+            self.stamp.__set__(node, _private.nnx_stamp(_in_our_trace, self.stamp.__get__(node)))
+
+    def fill(self, node: Any, items: Items) -> None:
+        for name in self.items(node).keys() - items.keys() if self.members else ():
+            self.store(node, name, UNBOUND)
+        if self.has_dict:
+            attributes(node).clear()
+        for name, value in items.items():
+            self.store(node, name, value)
+
+    def store(self, node: Any, name: str, value: Any) -> None:
+        if member := self.members.get(name):
+            member.__delete__(node) if value is UNBOUND else member.__set__(node, value)
+        elif value is UNBOUND:
+            del attributes(node)[name]
+        else:
+            attributes(node)[name] = value
+
+    def get(self, node: Any, name: str) -> Any:
+        if member := self.members.get(name):
+            try:
+                return member.__get__(node)
+            except AttributeError:
+                return UNBOUND
+        return attributes(node).get(name, UNBOUND) if self.has_dict else UNBOUND
+
+    def names(self, node: Any) -> list[str]:
+        return list(self.items(node))
+
+
+def _in_our_trace() -> bool:
+    trace = active()
+    return trace is not None and core.get_opaque_trace_state() in trace.stamps
+
+
+CELL, FUNCTION, LIST, DICT, TUPLE = Cell(), Function(), Sequence(list), Mapping(dict), Tuple(tuple)
+_BUILTIN_METHOD = BuiltinMethod("__self__")
+
+# The first match in a class's MRO wins. Other files add the adapters of their own types.
+FAMILIES: dict[type, Kind] = {
+    types.CellType: CELL,
+    types.FunctionType: FUNCTION,
+    types.MethodType: Method("__func__", "__self__"),
+    list: LIST,
+    dict: DICT,
+    tuple: TUPLE,
+    set: Set(set),
+    collections.deque: Deque(collections.deque),
+    collections.OrderedDict: Mapping(collections.OrderedDict),
+    collections.defaultdict: DefaultDict(dict),
+    slice: Fields("start", "stop", "step"),
+    property: Fields("fget", "fset", "fdel"),
+    staticmethod: Fields("__func__"),
+    classmethod: Fields("__func__"),
+    functools.partial: Partial(),
+    markers.OnHost: Fields("fn"),
+    Decorated: Inlined("_original"),
+}
+_STDLIB_DATA = {"argparse", "collections", "functools", "contextlib"}
+_by_class: "weakref.WeakKeyDictionary[type, Kind | None]" = weakref.WeakKeyDictionary()
+
+
+def kind_of(value: Any) -> Kind | None:
+    cls = type(value)
+    if cls is types.BuiltinMethodType:
+        owner = value.__self__
+        return _BUILTIN_METHOD if isinstance(kind_of(owner), Container) else None
+    if cls is types.FunctionType and _is_library_constant(value):
+        return None
+    if cls in FAMILIES:
+        return FAMILIES[cls]
+    if cls not in _by_class:
+        _by_class[cls] = _family(cls)
+    return _by_class[cls]
+
+
+def innermost_function(fn: Any) -> Any:
+    """The function at the heart of a callable: under its wrappers, its binding and its instance."""
+    for _ in range(100):
+        if isinstance(fn, functools.partial):
+            fn = fn.func
+        elif isinstance(fn, types.MethodType) or type(fn).__name__ == "Bound":
+            fn = fn.__func__
+        elif "__wrapped__" in getattr(fn, "__dict__", ()):
+            fn = fn.__wrapped__
+        elif not isinstance(fn, type | types.FunctionType | Decorated) and isinstance(
+            type(fn).__call__, types.FunctionType | Decorated
+        ):
+            fn = type(fn).__call__
+        else:
+            break
+    return fn
+
+
+def _is_library_constant(fn: Any) -> bool:
+    """A library's function that holds nothing of the user's, or that the library exports."""
+    trace = active()
+    if "@load" in fn.__builtins__ or trace is None or trace.is_users(fn):
+        return False
+    if not fn.__closure__:
+        return True
+    home = sys.modules.get(fn.__module__ or "")
+    exported = home is not None and vars(home).get(fn.__name__) is fn
+    return exported and not ownership.is_users(fn.__module__, trace.own_package)
+
+
+def _family(cls: type) -> Kind | None:
+    top = ownership.package(cls.__module__)
+    if issubclass(cls, type | enum.Enum | types.ModuleType) or _private.nnx_bookkeeping(cls):
+        return None
+    if top == "autojit" and not issubclass(cls, Decorated):
+        return None
+    family = next((FAMILIES[parent] for parent in cls.__mro__ if parent in FAMILIES), None)
+    native = [p for p in cls.__mro__ if type(vars(p).get("__new__")) is types.BuiltinMethodType]
+    if family is not None:
+        return (
+            family if FAMILIES.get(native[0], family) is family and _is_plain(native[0]) else None
+        )
+    if issubclass(cls, BaseException):
+        return Object(cls, BaseException if native[0] is object else native[0])
+    if native[0] not in (object, types.SimpleNamespace) or cls is object:
+        return None
+    if not ownership.is_users(cls.__module__, "") and cls is not types.SimpleNamespace:
+        closed = top in sys.stdlib_module_names and top not in _STDLIB_DATA
+        if closed or hasattr(cls, "__del__") or top in ("numpy", "jaxlib"):
+            return None
+        if top == "jax" and not jax.tree_util.is_tree_node(cls):
+            return None
+    return Object(cls, native[0])
+
+
+def _is_plain(native: type) -> bool:
+    """Whether the C type under a subclass is one that an adapter can make."""
+    return native in FAMILIES or native is object

@@ -1,0 +1,192 @@
+"""Python numbers that depend on array data: Python's operators, at JAX's width."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax.numpy as jnp
+
+from autojit._context.ownership import here
+from autojit._ir import jaxprs
+from autojit._report.errors import refusal
+from autojit._state import host, tables
+from autojit._state.exprs import Bounds, evaluator
+from autojit._state.host import NUMBERS, Host
+from autojit._state.tables import COMPARISONS, TEMPLATES
+from autojit._state.trace import current, is_array
+
+Drift = tuple[Any, int, int]  # a carried number, and the least and most that was added to it
+
+
+@host.with_operators
+class Number:
+    __slots__ = ("bounds", "drift", "kind", "tracer")
+    __array_priority__ = 1000
+
+    def __init__(self, tracer: Any, kind: type, bounds: Bounds | None = None) -> None:
+        self.tracer = jaxprs.cast(tracer, jaxprs.dtype_of(kind), kind is not bool)
+        self.kind, self.bounds = kind, (0, 1) if kind is bool else bounds
+        self.drift: Drift | None = None
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self.kind
+
+    @staticmethod
+    def operate(name: str, *operands: Any) -> Any:
+        if all(map(is_number, operands)):
+            return arithmetic(name, *operands)
+        if not all(is_array(x) or host.is_numpy(host.sample(x)) or is_number(x) for x in operands):
+            return NotImplemented
+        return evaluator(TEMPLATES[name], len(operands))(*map(to_device, operands))
+
+    def __jax_array__(self) -> Any:
+        return self.tracer
+
+    def _needs_value(self, *_: Any, **__: Any) -> Any:
+        what = f"This line needs the value of a Python {self.kind.__name__} that is traced."
+        current().refuse("needs-a-value", what)
+
+    __bool__ = __index__ = __int__ = __float__ = __complex__ = __hash__ = _needs_value
+    __str__ = __repr__ = __format__ = __array__ = __round__ = __reduce_ex__ = _needs_value
+
+    def __deepcopy__(self, memo: Any = None) -> "Number":
+        return self
+
+    __copy__ = __deepcopy__
+
+
+def kind_of_number(value: Any) -> type | None:
+    kind = value.kind if type(value) is Number else type(host.sample(value))
+    return kind if kind in NUMBERS else None
+
+
+def is_number(value: Any) -> bool:
+    return kind_of_number(value) is not None
+
+
+def widest(*values: Any) -> type:
+    return NUMBERS[max(NUMBERS.index(kind_of_number(value)) for value in values)]  # type: ignore[arg-type]
+
+
+def bounds_of(value: Any) -> Bounds | None:
+    if type(value) is Number:
+        return value.bounds
+    return tables.bounds_of(value.expr if type(value) is Host else value)
+
+
+def to_device(value: Any) -> Any:
+    return value.tracer if type(value) is Number else host.to_device(value)
+
+
+def operand(value: Any, kind: type) -> Any:
+    """A number on the device, for an operation in `kind`."""
+    if type(value) is Host and kind is float and kind_of_number(value) is int:
+        value = value if host.fits(bounds_of(value)) else host.compute("float({0})", value)
+    value = to_device(value)
+    if type(value) is int and kind in (float, complex):
+        return float(value)
+    if type(value) is int and not host.fits((value, value)):
+        current().refuse("integer-overflow", f"The integer {value} meets a traced value.")
+    return value
+
+
+def fault_code(key: Any) -> int:
+    codes = current().fault_codes
+    return codes.setdefault(key, len(codes) + 1)
+
+
+def fail_if(test: Any, error: BaseException) -> None:
+    """Have the call raise `error`, which holds no traced value, if `test` turns out true."""
+    trace = current()
+    for handler in trace.handlers:
+        handler(error)
+    code = fault_code((here(), type(error), str(error)))
+    trace.payloads.setdefault(code, (error, here()))
+    record_fault(test, code)
+
+
+def record_fault(test: Any, code: int) -> None:
+    """Only the first fault counts: what runs after it works on values that Python never had."""
+    faults = current().faults
+    before = to_device(faults["code"])
+    if test is True and type(before) is int:
+        faults["code"] = before or code
+    else:
+        first = test if type(before) is int and not before else (before == 0) & test
+        faults["code"] = Number(jaxprs.where(first, code, before), int, (0, 2**20))
+
+
+def overflow_if(test: Any, what: str = "A Python int outgrew JAX's integers.") -> None:
+    fail_if(test, refusal("integer-overflow", what, here()))
+
+
+def arithmetic(name: str, *operands: Any) -> Any:
+    """An operator on Python numbers, of which one at least is a `Number`."""
+    kind, limits = widest(*operands), [bounds_of(value) for value in operands]
+    bounds = tables.interval(name, *limits) if kind in (bool, int) else None
+    if name in COMPARISONS or name in ("Not", "Bool"):
+        if bounds and bounds[0] == bounds[1]:
+            return bool(bounds[0])
+        huge = any(type(x) is int and not host.fits((x, x)) for x in operands)
+        args = [operand(value, float if huge else kind) for value in operands]
+        return Number(jaxprs.scalar_operation(name, args, bool), bool)
+    evaluator(TEMPLATES[name], len(operands))(*(widest(x)(1) for x in operands))  # its TypeError
+    if kind is bool and name not in ("BitAnd", "BitOr", "BitXor"):
+        kind = int
+    negative = not (limits[-1] and limits[-1][0] >= 0)
+    if kind is int and (name == "Div" or (name == "Pow" and limits[1] and limits[1][1] < 0)):
+        kind = float
+    args = [operand(value, kind) for value in operands]
+    if name in ("Div", "FloorDiv", "Mod") and not (limits[1] and limits[1][0] * limits[1][1] > 0):
+        _check(args[1] == 0, name, operands, 1, 0)
+    elif name in ("LShift", "RShift") and negative:
+        _check(args[1] < 0, name, operands, 1, -1)
+    elif name == "Pow":
+        _check_power(kind, args, operands, negative)
+    result = Number(jaxprs.scalar_operation(name, args, kind), kind)
+    if kind is int and host.fits(bounds):
+        result.bounds = bounds
+        result.drift = _drift(name, operands, limits)
+    elif kind is int and name in ("Add", "Sub", "Mult", "Pow", "LShift", "USub", "Abs"):
+        wide = [jnp.asarray(arg, float) for arg in args]
+        rough = (
+            wide[0] * 2 ** wide[1]
+            if name == "LShift"
+            else evaluator(TEMPLATES[name], len(wide))(*wide)
+        )
+        overflow_if(abs(rough - result.tracer) > float(host.int_range()[1]))
+    elif kind is int and name == "Mod" and limits[1] and limits[1][0] > 0:
+        result.bounds = 0, limits[1][1] - 1
+    return result
+
+
+def _check(test: Any, name: str, operands: Any, *example: int) -> None:
+    """Raise, if `test` turns out true, what Python raises for the `example` operands."""
+    try:
+        evaluator(TEMPLATES[name], 2)(
+            *(widest(x)(n) for x, n in zip(operands, example, strict=True))
+        )
+    except (ArithmeticError, ValueError) as error:
+        if test is not False:
+            fail_if(test, error.with_traceback(None))
+
+
+def _check_power(kind: type, args: list[Any], operands: Any, negative: bool) -> None:
+    changes = refusal("sides-differ", "The type of this power depends on a traced value.", here())
+    if negative and kind is int:
+        fail_if(args[1] < 0, changes)
+    elif negative and kind is float:
+        _check((args[0] == 0) & (args[1] < 0), "Pow", operands, 0, -1)
+    if kind is float and kind_of_number(operands[1]) is float:
+        test = (args[0] < 0) & (args[1] % 1 != 0)
+        if type(args[1]) is not float or args[1] % 1:
+            fail_if(test, changes) if test is not False else None
+
+
+def _drift(name: str, operands: Any, limits: list[Any]) -> Drift | None:
+    for side in {"Add": (0, 1), "Sub": (0,)}.get(name, ()):
+        if type(operands[side]) is Number and (drift := operands[side].drift):
+            low, high = tables.interval(name, drift[1:], limits[1 - side]) or (0, 0)
+            return drift[0], low, high
+    return None

@@ -1,0 +1,510 @@
+"""Copies of the user's objects for the trace to run on. Reading a slot is what guards it.
+
+A shadow has the class and the keys of its original, and an `Unread` in each slot. So what the
+code never reads is never looked at, and whatever else is found in a slot was written.
+"""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import enum
+import sys
+import types
+import weakref
+from typing import Any
+
+import jax
+import numpy as np
+
+from autojit import _private, _rewrite
+from autojit._context import markers, ownership
+from autojit._state import escape, hooks, host, kinds, wishes
+from autojit._state.exprs import Expr
+from autojit._state.forms import Unread
+from autojit._state.host import Host
+from autojit._state.kinds import ATTRIBUTES, CELL, DICT, FUNCTION, Items, Kind, kind_of
+from autojit._state.trace import UNBOUND, Marker, current, is_array
+
+# The builtins of traced code. `_flow` adds its operators, whose names no source can spell.
+BUILTINS: dict[str, Any] = {}
+_NO_SLOTS = (type(None), bool, types.EllipsisType, types.ModuleType, type, enum.Enum, Marker)
+
+
+def read(value: Any) -> Any:
+    return value.load() if type(value) is Unread else value
+
+
+@dataclasses.dataclass(eq=False)
+class Record:
+    """A shadow, the object that it stands for, and how a call reaches that object."""
+
+    path: Expr
+    kind: Kind
+    shadow: Any = None
+    initial: Items = dataclasses.field(default_factory=dict)
+    counted: bool = False  # its keys, or its length, are guarded
+    absent: set[Any] = dataclasses.field(default_factory=set)
+    owner: type | None = None  # the class whose namespace this is
+    keys: dict[int, Expr] = dataclasses.field(default_factory=dict)  # of keys that are shadows
+    private: bool = False  # it is part of another object, so two calls cannot share it
+    length: Any = None  # of a list, once it was asked for
+    routes: dict[int, int] = dataclasses.field(
+        default_factory=dict
+    )  # from which end items were read
+    _holder: Expr | None = None
+
+    @property
+    def real(self) -> Any:
+        return self.path.value
+
+    def holder(self) -> Expr:
+        """The object's `__dict__`."""
+        if self._holder is None:
+            plain = all(
+                "__getattribute__" not in original_namespace(c)
+                for c in type(self.real).__mro__[:-1]
+            )
+            step = ("{0}.__dict__", ()) if plain else ("{1}({0})", (kinds.attributes,))
+            self._holder = Expr(step[0], (self.path, *step[1]), None, self.path.label)
+        return self._holder
+
+    def path_to(self, key: Any, value: Any) -> Expr:
+        base, kind = self.path, self.kind
+        if not isinstance(kind, kinds.Object):
+            template, args = kind.step(self.real, self.keys.get(id(key), key))
+        elif key in kind.members:
+            template, args = "{1}({0})", (kind.members[key].__get__,)
+        else:
+            base, template, args = self.holder(), "{0}[{1}]", (key,)
+        label = kind.label(self.path.label, key)
+        label = f"{self.owner.__name__}.{key}" if self.owner else label
+        path = Expr(template, (base, *args), value, label)
+        path.key = f"{self.path.key}/{label.removeprefix(self.path.label)}"
+        return path
+
+    def load(self, key: Any, route: Any, value: Any) -> Any:
+        return shadow(self.path_to(route, value), wishes.of_field(type(self.real), key))
+
+    def count(self) -> None:
+        """Guard the set of slots, and their order."""
+        if self.counted:
+            return
+        self.counted, kind, trace = True, self.kind, current()
+        if not isinstance(kind, kinds.Object):
+            for template, args in kind.keys(self.real):
+                trace.guard(template, self.path, *args)
+            return
+        for name in kind.members.keys() - self.initial.keys():
+            self.lacks(name, even_if_counted=True)
+        if kind.has_dict:
+            trace.guard("[*{0}] == {1}", self.holder(), list(kinds.attributes(self.real)))
+
+    def lacks(self, key: Any, even_if_counted: bool = False) -> None:
+        """The code looked for `key` and did not find it."""
+        if key in self.initial or key in self.absent or (self.counted and not even_if_counted):
+            return
+        self.absent.add(key)
+        kind, trace = self.kind, current()
+        if not isinstance(kind, kinds.Object):
+            if not is_constant(key):
+                return self.count()
+            trace.guard("{1} not in {0}", self.path, key)
+        elif key in kind.members:
+            trace.guard("{1}({0}, {2}) is {3}", self.path, kind.get, key, UNBOUND)
+        elif kind.has_dict:
+            trace.guard("{1} not in {0}", self.holder(), key)
+
+
+def record_of(value: Any) -> Record | None:
+    return current().records.get(id(value))
+
+
+def entry(mapping: dict[Any, Any], key: Any) -> Any:
+    """One value of a dict, or UNBOUND, guarding only that."""
+    value = dict.get(mapping, key, UNBOUND)
+    if value is UNBOUND and (record := record_of(mapping)):
+        record.lacks(key)
+    return read(value)
+
+
+def open_slots(node: Any) -> None:
+    """Read every slot of `node`, so that code that was not rewritten can use it."""
+    kind = kind_of(node)
+    if record := record_of(node):
+        record.count()
+    if isinstance(kind, kinds.Mutable):
+        items = kind.items(node)
+        if Unread in map(type, items.values()):
+            kind.fill(node, {key: read(value) for key, value in items.items()})
+
+
+def is_constant(value: Any) -> bool:
+    """Whether it is a value that cannot change, and is the same inside the trace and outside."""
+    if type(value) in (tuple, frozenset):
+        return all(map(is_constant, value))
+    return type(value) in host.NUMBERS or (kind_of(value) is None and is_value(value))
+
+
+def is_value(value: Any) -> bool:
+    """Whether a constant has no state that using it could change."""
+    cls = type(value)
+    if issubclass(cls, (str, bytes, int, float, complex, range, frozenset, np.generic, *_NO_SLOTS)):
+        return True
+    if is_array(value) or (ownership.package(cls.__module__) == "autojit" and not callable(value)):
+        return False
+    if callable(value) or cls is object:
+        return not isinstance(value, types.BuiltinMethodType) or is_value(value.__self__)
+    return compares_by_value(cls) or ownership.package(cls.__module__) in (
+        "jax",
+        "jaxlib",
+        "typing",
+    )
+
+
+def compares_by_value(cls: Any) -> bool:
+    return cls.__hash__ not in (None, object.__hash__) and cls.__eq__ is not object.__eq__
+
+
+def shadow(path: Expr, wish: str | None = None) -> Any:
+    """What the traced code sees for the value at `path`, with the guards that make it right."""
+    trace, value = current(), path.value
+    if type(value) in (int, float, complex) or (type(value) is bool and wish == markers.TRACED):
+        return _number(path, wish)
+    if (
+        is_array(value)
+        or host.is_numpy(value)
+        or type(value) is jax.ShapeDtypeStruct
+        and trace.abstract
+    ):
+        return _array(path, wish)
+    kind = None if _is_singleton(value) else kind_of(value)
+    if kind is None:
+        if wish == markers.TRACED and value is not None:
+            trace.refuse(
+                "bad-annotation", f"`{path.label}` is `Traced`, but is a {type(value).__name__}."
+            )
+        return _constant(path)
+    if id(value) in trace.shadows and (kind.mutable or type(value) is not tuple):
+        twin = trace.shadows[id(value)]
+        trace.guard("{0} is {1}", path, trace.records[id(twin)].path)
+        return twin
+    return _copy(Record(path, kind), wish)
+
+
+def _is_singleton(value: Any) -> bool:
+    """A library's own instance, such as a sentinel, which it recognises by identity."""
+    cls = type(value)
+    if not isinstance(kind_of(value), kinds.Object) or current().is_users(cls):
+        return False
+    home = sys.modules.get(cls.__module__)
+    return home is not None and any(other is value for other in vars(home).values())
+
+
+def _number(path: Expr, wish: str | None) -> Any:
+    trace, notes = current(), current().notes
+    if not host.same_value(notes.numbers.setdefault(path.key, path.value), path.value):
+        notes.changing.add(path.key)
+    if wish == markers.STATIC or (wish is None and path.key not in notes.changing):
+        trace.reads[path.label] = "static", "annotated Static" if wish else "it has not changed"
+        return host.fix(path)
+    trace.reads[path.label] = "input", "annotated Traced" if wish else "it has changed"
+    path.data = wish is not None
+    host.guard_signature(path)
+    return Host(path)
+
+
+def _array(path: Expr, wish: str | None) -> Any:
+    trace, value = current(), path.value
+    if wish == markers.STATIC or path.key in trace.notes.constant or trace.detached:
+        trace.reads[path.label] = "static", "annotated Static" if wish else "its value is needed"
+        if host.is_numpy(value):
+            return host.fix(path)
+        if not isinstance(value, jax.core.Tracer):
+            guard_identity(path)
+            return value
+    trace.arrays.append(path)
+    if host.is_numpy(value):
+        trace.reads[path.label] = "input", "a NumPy value"
+        path.data = type(value) is np.ndarray
+        host.guard_signature(path)
+        return Host(path)
+    trace.reads[path.label] = "traced", "an array"
+    is_one = "(type({0}) is {2} or isinstance({0}, {3}))"
+    aval = jax.typeof(value)
+    trace.guard(
+        is_one + " and {0}.aval == {1}",
+        path,
+        getattr(value, "aval", aval),
+        _private.ARRAY,
+        jax.Array,
+    )
+    return trace.input(path, aval)
+
+
+def guard_identity(path: Expr) -> None:
+    value = path.value
+    try:
+        lasting = isinstance(value, (type, types.ModuleType, enum.Enum))
+        reference = None if lasting else weakref.ref(value)
+    except TypeError:
+        reference = None
+    if reference is None:
+        current().guard("{0} is {1}", path, value)
+    else:
+        current().guard("{0} is {1}() is not None", path, reference)
+
+
+def _constant(path: Expr) -> Any:
+    trace, value = current(), path.value
+    cls = type(value)
+    if not issubclass(cls, (types.ModuleType, types.FunctionType, type)):
+        trace.reads[path.label] = "static", f"a {cls.__name__}" if value is not None else "None"
+    if cls is types.BuiltinMethodType and not is_value(value):
+        trace.guard("type({0}) is {1} and {0}.__name__ == {2}", path, cls, value.__name__)
+        _constant(Expr("{0}.__self__", (path,), value.__self__, path.label))
+    elif cls in (str, bool, type(None)):
+        host.fix(path)
+    elif compares_by_value(cls) and not issubclass(cls, _NO_SLOTS):
+        trace.guard("{0} is {1} or {2}({0}, {1})", path, value, host.same_value)
+    else:
+        guard_identity(path)
+    hooks.install(value if issubclass(cls, type) else cls)
+    if not is_value(value):
+        trace.outside[id(value)] = path
+    if cls in (jax.custom_jvp, jax.custom_vjp) and not _is_exported(value):
+        for name, part in vars(value).items():
+            if name in ("fun", "jvp", "fwd", "bwd"):
+                watch(Expr("getattr({0}, {1})", (path, name), part, path.label), set())
+    return value
+
+
+def _is_exported(value: Any) -> bool:
+    return ownership.package(vars(value).get("__module__")) in ownership.STATELESS
+
+
+def watch(path: Expr, names: set[str]) -> None:
+    """Guard all that code which runs on the real objects could read, if it mentions `names`."""
+    trace, value = current(), path.value
+    kind = kind_of(value)
+    if (id(value), None) in trace.watched and (kind or isinstance(value, type | types.ModuleType)):
+        return trace.guard("{0} is {1}", path, trace.watched[id(value), None])
+    trace.watched[id(value), None] = path
+    if type(value) in host.NUMBERS or host.is_numpy(value):
+        host.fix(path)
+    elif is_array(value):
+        guard_identity(path)
+    elif kind is None:
+        _constant(path)
+        if is_users_namespace(value):
+            _watch_slots(namespace_record(value), names, names)
+    else:
+        trace.guard("type({0}) is {1}", path, type(value))
+        record = Record(path, kind, initial=kind.items(value))
+        for template, args in kind.layout(value):
+            trace.guard(template, path, *args)
+        if kind is FUNCTION and trace.is_users(value):
+            names = _rewrite.names(value.__code__)
+            _watch_slots(
+                Record(record.path_to("__globals__", value.__globals__), DICT), names, names
+            )
+        if isinstance(kind, kinds.Object) and trace.is_users(type(value)):
+            for cls in filter(trace.is_users, type(value).__mro__):
+                methods = [v for v in original_namespace(cls).values() if kind_of(v) is FUNCTION]
+                names = names.union({"__call__"}, *(_rewrite.names(fn.__code__) for fn in methods))
+                _watch_slots(namespace_record(cls), names, names)
+            return _watch_slots(record, names, names)
+        record.count()
+        _watch_slots(record, record.initial, names)
+
+
+def _watch_slots(record: Record, keys: Any, names: set[str]) -> None:
+    trace = current()
+    items = original_namespace(record.owner) if record.owner else record.kind.items(record.real)
+    for key in [key for key in items if key in keys]:
+        if (id(record.owner or record.real), key) not in trace.watched:
+            path = record.path_to(key, items[key])
+            trace.watched[id(record.owner or record.real), key] = path
+            watch(path, names)
+
+
+def _copy(record: Record, wish: str | None = None) -> Any:
+    trace, path, kind, real = current(), record.path, record.kind, record.real
+    if not record.private:
+        trace.guard("type({0}) is {1}", path, type(real))
+    for template, args in kind.layout(real):
+        trace.guard(template, path, *args)
+    if kind is FUNCTION:
+        return _function(record)
+    items = kind.items(real)
+    if isinstance(kind, kinds.Mapping) and not all(map(_is_plain_key, items)):
+        items = _shadow_keys(record, items)
+    record.initial = {key: Unread(record, key, value) for key, value in items.items()}
+    if isinstance(kind, kinds.Mutable):
+        _register(record, kind.blank(kind.meta(real)))
+    if not _is_lazy(kind, real) or wish:
+        record.count()
+        for key, unread in record.initial.items():
+            child = record.path_to(key, unread.value)
+            inner = key is ATTRIBUTES or key in ("__dict__", "keywords") and not kind.mutable
+            unread.loaded = _part(child) if inner else shadow(child, wish)
+        items = {key: unread.loaded for key, unread in record.initial.items()}
+    else:
+        items = record.initial | _eager_slots(record)
+    if isinstance(kind, kinds.Mutable):
+        kind.fill(record.shadow, items)
+    else:
+        _register(record, kind.create(kind.meta(real), items))
+    for snapshot in trace.snapshots:
+        snapshot.keep(record.shadow, kind, path.label, items)
+    hooks.install(type(real))
+    return record.shadow
+
+
+def _is_lazy(kind: Kind, real: Any) -> bool:
+    """Whether every way to reach the slots goes through an operator or a hook."""
+    if isinstance(kind, kinds.Object):
+        return not issubclass(type(real), BaseException)
+    return type(real) in (list, dict, types.CellType, collections.defaultdict)
+
+
+def _eager_slots(record: Record) -> Items:
+    key = kinds.DefaultDict.FACTORY
+    return {key: record.initial[key].load()} if key in record.initial else {}
+
+
+def _is_plain_key(key: Any) -> bool:
+    return type(key) is str or is_constant(key)
+
+
+def _shadow_keys(record: Record, items: Items) -> Items:
+    """Keys that are objects must be the shadows that the code will look them up by."""
+    trace, shadowed = current(), {}
+    listed = Expr("[*{1}({0})]", (record.path, dict.keys), None)
+    trace.guard("len({0}) == {1}", listed, dict.__len__(record.real))
+    record.counted, real_keys = True, [id(key) for key in dict.keys(record.real)]
+    for key, value in items.items():
+        if type(key) is not Marker:
+            index = real_keys.index(id(key))
+            path = Expr("{0}[{1}]", (listed, index), key, f"{record.path.label}.keys()[{index}]")
+            key = shadow(path, markers.STATIC if type(key) in (*host.NUMBERS, tuple) else None)
+            record.keys[id(key)] = path
+        shadowed[key] = value
+    return shadowed
+
+
+def _register(record: Record, copy: Any) -> None:
+    trace = current()
+    record.shadow = copy
+    if copy != () if type(copy) is tuple and not tuple.__len__(copy) else True:
+        trace.shadows[id(record.owner or record.real)], trace.records[id(copy)] = copy, record
+
+
+def _part(path: Expr) -> Any:
+    """The shadow of a dict that belongs to one object, such as a function's attributes."""
+    if id(path.value) in current().shadows:
+        return shadow(path)
+    part = _copy(Record(path, DICT, private=True))
+    if part:
+        open_slots(part)
+    return part
+
+
+def _function(record: Record) -> Any:
+    trace, real = current(), record.real
+    items, (code, scope, names) = FUNCTION.items(real), FUNCTION.meta(real)
+    users = trace.is_users(real)
+    new = (
+        _rewrite.rewritten(code, real.__globals__)
+        if users and not markers.is_skipped(real)
+        else None
+    )
+    record.initial = {}
+    for key, value in items.items():
+        path = record.path_to(key, value)
+        if key == "__dict__":
+            continue
+        if type(value) is types.CellType and id(value) not in trace.shadows:
+            record.initial[key] = _copy(Record(path, CELL))
+        else:
+            record.initial[key] = shadow(path)
+    record.initial["__dict__"] = {}
+    if users:
+        path = record.path_to("__globals__", real.__globals__)
+        trace.guard("{0} is {1}", path, real.__globals__)
+        record.initial["__globals__"] = module_scope(real.__globals__)
+    if new and "__class__" not in record.initial:
+        record.initial.update({n: types.CellType() for n in new.co_freevars if n not in items})
+    _register(record, FUNCTION.create((new or code, scope, names), record.initial))
+    for snapshot in trace.snapshots:
+        snapshot.keep(record.shadow, FUNCTION, record.path.label, {})
+    record.shadow.__dict__ = _part(record.path_to("__dict__", real.__dict__))
+    if real.__kwdefaults__:
+        open_slots(record.shadow.__kwdefaults__)
+    if users:
+        scope_record = trace.records[id(record.shadow.__globals__)]
+        for name in sorted(_rewrite.names(code) & BUILTINS.keys()):
+            scope_record.lacks(name)
+    if not new:
+        escape.ready(record.shadow, _rewrite.names(code) if users else set())
+    return record.shadow
+
+
+def module_scope(real: dict[str, Any]) -> dict[str, Any]:
+    """The shadow of a module's globals, whose builtins include the operators."""
+    trace = current()
+    if id(real) not in trace.shadows:
+        path = Expr("{0}", (real,), real)
+        path.key = str(real.get("__name__"))
+        scope = _copy(Record(path, DICT, private=True))
+        record = trace.records[id(scope)]
+        fixed = {name: real.get(name) for name in ("__name__", "__package__", "__spec__")}
+        fixed |= {
+            name: real[name] for name in ("__file__", "__loader__", "__path__") if name in real
+        }
+        fixed |= {"__builtins__": BUILTINS, "__warningregistry__": {}}
+        record.initial.update(fixed)
+        scope.update(fixed)
+        for snapshot in trace.snapshots:
+            snapshot.keep(scope, DICT, "", dict(scope))
+    return trace.shadows[id(real)]  # type: ignore[no-any-return]
+
+
+def original_namespace(cls: type) -> dict[str, Any]:
+    """What a class defines, as it is outside the trace."""
+    space = dict(vars(cls))
+    for owner, name, original in current().hooks:
+        if owner is cls:
+            space[name] = original
+    return {name: value for name, value in space.items() if value is not UNBOUND}
+
+
+def is_users_namespace(value: Any) -> bool:
+    """Whether it is a module or a class of the user's that was made before this trace."""
+    trace = current()
+    if issubclass(type(value), types.ModuleType):
+        return ownership.is_users(value.__name__, trace.own_package)
+    return (
+        issubclass(type(value), type) and trace.classes.get(value, True) and trace.is_users(value)
+    )
+
+
+def namespace_record(owner: Any) -> Record:
+    space = vars(owner)
+    if not isinstance(owner, type):
+        return Record(Expr("{0}", (space,), space), DICT, private=True)
+    return Record(Expr("{0}", (space,), {}, owner.__qualname__), DICT, owner=owner, private=True)
+
+
+def namespace(owner: Any) -> dict[str, Any]:
+    """The shadow of what a module or a class defines."""
+    trace = current()
+    if not isinstance(owner, type):
+        return module_scope(vars(owner))
+    if id(owner) not in trace.shadows:
+        record = namespace_record(owner)
+        record.initial = {k: Unread(record, k, v) for k, v in original_namespace(owner).items()}
+        _register(record, dict(record.initial))
+        for snapshot in trace.snapshots:
+            snapshot.keep(record.shadow, DICT, owner.__name__, dict(record.initial))
+    return trace.shadows[id(owner)]  # type: ignore[no-any-return]

@@ -1,0 +1,297 @@
+"""Host expressions of a loop's index: what can be proved of them, and their values as tables.
+
+Inside a rolled loop nothing runs once per iteration, so Python's arithmetic on the index is
+either proved to fit the device or worked out here, by Python, for every iteration.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from autojit._ir import costs
+from autojit._state.exprs import Bounds, Expr, Linear, Writer, evaluator, fields, upstream, value_of
+from autojit._state.trace import current
+
+
+class _Failed:
+    """What an expression gives in an iteration where it raises. Using it fails in turn."""
+
+    def _fail(self, *_: Any) -> Any:
+        raise ArithmeticError
+
+    __bool__ = __eq__ = __ne__ = __repr__ = __hash__ = __format__ = _fail
+
+
+FAILED = _Failed()
+SELECT = "{1} if {0} else {2}"
+ARITHMETIC = {
+    "Add": "+", "Sub": "-", "Mult": "*", "Div": "/", "FloorDiv": "//", "Mod": "%", "Pow": "**",
+    "MatMult": "@", "LShift": "<<", "RShift": ">>", "BitAnd": "&", "BitOr": "|", "BitXor": "^",
+}  # fmt: skip
+COMPARISONS = {"Eq": "==", "NotEq": "!=", "Lt": "<", "LtE": "<=", "Gt": ">", "GtE": ">="}
+TEMPLATES = {name: f"{{0}} {sign} {{1}}" for name, sign in (ARITHMETIC | COMPARISONS).items()}
+TEMPLATES |= {"USub": "-{0}", "UAdd": "+{0}", "Invert": "~{0}", "Not": "not {0}"}
+TEMPLATES |= {"Select": SELECT, "Abs": "abs({0})", "Min": "min({0}, {1})", "Max": "max({0}, {1})"}
+TEMPLATES |= {"Bool": "bool({0})"}
+NAMES = {template: name for name, template in TEMPLATES.items()}
+
+
+class Axis:
+    """The iterations of one rolled loop."""
+
+    def __init__(self, length: int, depth: int, site: Any) -> None:
+        self.length, self.depth, self.site = length, depth, site
+        self.tracer: Any = None  # the index on the device, while the body is traced
+        self.guessing = False  # some carried numbers are not worked out yet
+        self.index = self.variable(0)
+        self.index.bounds = 0, length - 1
+
+    def variable(self, first: Any) -> Expr:
+        expr = Expr("", (), first)
+        expr.axes = frozenset([self])
+        return expr
+
+
+def innermost(expr: Expr) -> Axis:
+    return max(expr.axes, key=lambda axis: axis.depth)  # type: ignore[no-any-return]
+
+
+def signature(value: Any) -> Any:
+    """All that a program may depend on of a host value, short of the value."""
+    cls = type(value)
+    return (cls, value.shape, value.dtype) if cls is np.ndarray else cls
+
+
+# What can be proved
+
+
+def bounds_of(arg: Any) -> Bounds | None:
+    if type(arg) is Expr:
+        return (0, 1) if arg.bounds is None and type(arg.value) is bool else arg.bounds
+    return (arg, arg) if type(arg) in (int, bool) or _is_finite(arg) else None
+
+
+def _is_finite(value: Any) -> bool:
+    return type(value) is float and math.isfinite(value)
+
+
+def interval(name: str, *operands: Bounds | None) -> Bounds | None:
+    """Bounds on the result of an operation that cannot raise on these operands, or None."""
+    if name == "Select":
+        name, operands = "Hull", operands[1:]
+    known = [operand for operand in operands if operand is not None]
+    if len(known) < len(operands) or any(abs(end) > 2**200 for pair in known for end in pair):
+        return None
+    (low, high), (least, most) = known[0], known[-1]
+    if name in ("Div", "FloorDiv", "Mod") and least <= 0 <= most:
+        return None
+    if name in ("Not", "Bool") or name in COMPARISONS:
+        return _outcomes(name, known[0], known[-1])
+    match name:
+        case "Hull":
+            return min(low, least), max(high, most)
+        case "Abs":
+            return max(low, -high, 0), max(-low, high)
+        case "Mod" if all(type(end) is not float for end in (low, high, least, most)):
+            return (0, most - 1) if least > 0 else (least + 1, 0)
+        case "Add" | "Sub" | "Mult" | "Div" | "FloorDiv" | "Min" | "Max" | "USub" | "UAdd":
+            run = evaluator(TEMPLATES[name], len(known))
+            corners = list(itertools.starmap(run, itertools.product(*known)))
+            return min(corners), max(corners)
+    return None
+
+
+def _outcomes(name: str, left: Bounds, right: Bounds) -> Bounds:
+    if name in ("Not", "Bool"):
+        name, right = "Eq" if name == "Not" else "NotEq", (0, 0)
+    run = evaluator(TEMPLATES[name], 2)
+    outcomes = {run(a, b) for a in left for b in right}
+    if name in ("Eq", "NotEq") and left[0] <= right[1] and right[0] <= left[1]:
+        outcomes.add(name == "Eq")
+    return min(outcomes), max(outcomes)
+
+
+def linear_of(arg: Any) -> Linear | None:
+    if type(value_of(arg)) is not int:
+        return None
+    return (arg.linear or {arg: 1}) if type(arg) is Expr else {None: arg}
+
+
+def linear(name: str, args: Sequence[Any]) -> Linear | None:
+    forms = [form for form in map(linear_of, args) if form is not None]
+    if len(forms) < 2 or len(args) != 2 or name not in ("Add", "Sub", "Mult"):
+        return None
+    left, right = forms
+    if name == "Mult":
+        left, right = (right, left) if left.keys() == {None} else (left, right)
+        terms = (
+            {key: n * right[None] for key, n in left.items()} if right.keys() == {None} else None
+        )
+    else:
+        sign = 1 if name == "Add" else -1
+        terms = {key: left.get(key, 0) + sign * right.get(key, 0) for key in left | right}
+    if terms is None or len(terms) > 16:
+        return None
+    return {key: n for key, n in terms.items() if n} or {None: 0}
+
+
+def difference(left: Any, right: Any) -> int | None:
+    """`left - right`, if that is the same integer in every iteration."""
+    form = linear("Sub", (left, right))
+    return form[None] if form and form.keys() == {None} else None
+
+
+# Values for every iteration
+
+
+def _writer(
+    results: Sequence[Any], variables: Sequence[Expr], axes: Any
+) -> tuple[Writer, list[Expr]]:
+    inner = upstream(results, lambda expr: bool(expr.axes & axes))
+    used = [*results, *(arg for expr in inner for arg in expr.args)]
+    fixed = list(dict.fromkeys(a for a in used if type(a) is Expr and not a.axes & axes))
+    writer = Writer([*variables, *fixed], "try: {0} = {1}\nexcept Exception: {0} = FAILED")
+    writer.scope["FAILED"] = FAILED
+    return writer, fixed
+
+
+def compiled(
+    results: Sequence[Any], variables: Sequence[Expr], axes: Any
+) -> tuple[Any, list[Expr]]:
+    """A function of `variables`, and of the parts of `results` that do not depend on `axes`."""
+    writer, fixed = _writer(results, variables, axes)
+    writer.lines.append("return " + writer.text(f"({fields(len(results))})", results))
+    return writer.function(), fixed
+
+
+def derived(function: Callable[..., Any], args: Sequence[Any]) -> Any:
+    """`function(*args)`: an expression if any of `args` is one."""
+    value = function(*map(value_of, args))
+    if Expr not in map(type, args):
+        return value
+    return Expr(f"{{0}}({fields(len(args), 1)})", (function, *args), value)
+
+
+def ordered_axes(exprs: Sequence[Expr]) -> list[Axis]:
+    return sorted(frozenset().union(*(expr.axes for expr in exprs)), key=lambda axis: axis.depth)
+
+
+def _over_grid(results: Sequence[Expr], reduce: Callable[..., Any]) -> tuple[Any, list[Axis]]:
+    """`reduce` of the results of all iterations. Each part is worked out in its own loop."""
+    axes = ordered_axes(results)
+    shape = [axis.length for axis in axes]
+    if math.prod(shape) * max(np.size(expr.value) for expr in results) > costs.TABLE_ENTRIES:
+        current().decline(axes[0], "its index arithmetic needs too large a table")
+    writer, fixed = _writer(results, [], frozenset(axes))
+    parts = upstream(results, lambda expr: bool(expr.axes))
+    for depth, axis in enumerate(axes):
+        writer.names[axis.index] = name = f"i{depth}"
+        writer.lines.append(f"{' ' * depth}for {name} in range({axis.length}):")
+        start = len(writer.lines)
+        for expr in parts:
+            if innermost(expr) is axis:
+                writer.name(expr)
+        writer.lines[start:] = [" " * (depth + 1) + line for line in writer.lines[start:]]
+    writer.lines.append(
+        " " * len(axes) + "yield " + writer.text(f"({fields(len(results))})", results)
+    )
+    rows = writer.function()
+    return derived(lambda *values: reduce(rows(*values), shape), fixed), axes
+
+
+def table(expr: Expr) -> tuple[Any, list[Axis]]:
+    """A NumPy array of the values of `expr`, with zeros where it fails, and the array's axes."""
+    wanted, filler = signature(expr.value), np.zeros_like(expr.value).tolist()
+    dtype = np.result_type(expr.value) if type(expr.value) is not int else object
+
+    def gather(rows: Any, shape: list[int]) -> Any:
+        values = np.array([v if signature(v) == wanted else filler for (v,) in rows], dtype)
+        return values.reshape(*shape, *values.shape[1:])
+
+    return _over_grid([expr], gather)
+
+
+def some_value(expr: Expr) -> Any:
+    """A value of `expr` from any iteration in which it does not fail."""
+    expr.value = 0
+
+    def first(rows: Any, _: Any) -> Any:
+        return next((value for (value,) in rows if value is not FAILED), FAILED)
+
+    return value_of(_over_grid([expr], first)[0])
+
+
+def is_sound(exprs: Sequence[Expr], masks: Sequence[Expr]) -> Any:
+    """Whether, wherever the masks hold, each expression gives a value of its first type."""
+    wanted, count = [signature(expr.value) for expr in exprs], len(masks)
+
+    def agree(rows: Any, _: Any) -> bool:
+        return all(
+            [*map(signature, row[count:])] == wanted
+            for row in rows
+            if all(mask is not FAILED and mask for mask in row[:count])
+        )
+
+    return _over_grid([*masks, *exprs], agree)[0]
+
+
+def substitute(arg: Any, axis: Axis, index: Any) -> Any:
+    """`arg` in one iteration of `axis`: an expression, or a constant if it needs nothing else."""
+    done: dict[Expr, Any] = {axis.index: index}
+    for expr in upstream([arg], lambda expr: axis in expr.axes and expr is not axis.index):
+        args = [done.get(a, a) if type(a) is Expr else a for a in expr.args]
+        done[expr] = rebuilt(expr.template, args, expr.value)
+    return done.get(arg, arg) if type(arg) is Expr else arg
+
+
+def rebuilt(template: str, args: list[Any], like: Any = FAILED) -> Any:
+    """`template` of `args`, for an operation that is known to be sound wherever it matters."""
+    if template == SELECT and type(args[0]) is not Expr and args[0] is not FAILED:
+        return args[1] if args[0] else args[2]
+    try:
+        value = evaluator(template, len(args))(*map(value_of, args))
+    except Exception:  # Only in an iteration that a mask hides.
+        value = FAILED
+    if not any(type(arg) is Expr for arg in args):
+        return value
+    if like is not FAILED and signature(value) != signature(like):
+        value = like
+    expr, name = Expr(template, args, value), NAMES.get(template, "")
+    expr.bounds = interval(name, *map(bounds_of, args)) if name else None
+    expr.linear = linear(name, args)
+    if expr.linear and expr.linear.keys() == {None}:
+        return expr.linear[None]
+    return expr
+
+
+def recurrence(axis: Axis, variables: list[Expr], starts: list[Any], updates: list[Any]) -> Any:
+    """For each carried number, the list of its values before each iteration and after the last."""
+    step, fixed = compiled(updates, [axis.index, *variables], frozenset([axis]))
+    length, count = axis.length, len(starts)
+    if length * count > costs.TABLE_ENTRIES:
+        current().decline(axis, "the Python numbers that it carries need too large a table")
+
+    def run(*values: Any) -> Any:
+        states = [values[:count]]
+        for index in range(length):
+            states.append(step(index, *states[-1], *values[count:]))
+        return list(zip(*states, strict=True))
+
+    return derived(run, [*starts, *fixed])
+
+
+def sweep(axis: Axis, arg: Any) -> Any:
+    """The lists that `arg` gives in each iteration, end to end."""
+    row, fixed = compiled([arg], [axis.index], frozenset([axis]))
+    length = axis.length
+
+    def run(*values: Any) -> Any:
+        parts = (row(index, *values)[0] for index in range(length))
+        return [value for part in parts for value in part]
+
+    return derived(run, fixed)

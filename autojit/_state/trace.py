@@ -1,0 +1,193 @@
+"""One attempt to trace one call: all that it has read, and where in the program it is."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import sys
+import threading
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+import jax
+from jax.extend import core
+
+from autojit import _private
+from autojit._context import ownership
+from autojit._context.decorated import Options, tracing
+from autojit._context.signals import Decline, Refuse, Restart, Signal
+from autojit._ir import jaxprs
+from autojit._report.errors import Place, refusal
+from autojit._state.exprs import Expr, Guard
+
+
+class Marker:
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __repr__(self) -> str:
+        return f"<{self.name}>"
+
+
+UNBOUND: Any = Marker("unbound")  # in a slot that holds nothing
+VOID: Any = Marker("void")  # in a slot that nothing on this path will read
+
+
+@dataclasses.dataclass
+class Notes:
+    """What earlier traces of a function have learnt."""
+
+    numbers: dict[str, Any] = dataclasses.field(default_factory=dict)  # first value, by path
+    changing: set[str] = dataclasses.field(default_factory=set)  # paths of numbers that change
+    constant: set[str] = dataclasses.field(default_factory=set)  # paths of arrays needed by value
+    calls: dict[Any, int] = dataclasses.field(default_factory=dict)  # the mode each site needs
+    unrolled: dict[Any, str] = dataclasses.field(default_factory=dict)  # loops, with the reason
+
+    def __copy__(self) -> "Notes":
+        return Notes(*(part.copy() for part in vars(self).values()))
+
+
+class Trace:
+    def __init__(self, notes: Notes, options: Options, own_package: str) -> None:
+        self.notes, self.options, self.own_package = notes, options, own_package
+        self.detached = False
+        self.abstract = False  # a `ShapeDtypeStruct` stands for an array
+        with core.take_current_trace() as self.jax_trace:
+            pass
+
+        # What was read
+        self.steps: list[Expr | Guard] = []
+        self.inputs: dict[Expr, Any] = {}  # the tracer of each of the program's inputs
+        self.sources: dict[int, Expr] = {}  # and back, by the tracer's id
+        self.converted: dict[Expr, Any] = {}  # the tracer of each host value that has one
+        self.arrays: list[Expr] = []
+        self.pinned: set[Expr] = set()
+        self.shadows: dict[int, Any] = {}  # by the id of the user's object
+        self.records: dict[int, Any] = {}  # by the id of the shadow
+        self.outside: dict[int, Expr] = {}  # the caller's objects that could not be copied
+        self.watched: dict[tuple[int, Any], Expr] = {}  # slots that unshadowed code reads
+        self.reads: dict[str, tuple[str, str]] = {}  # for each label, its role and the reason
+        self.classes: dict[type, bool] = {}  # whether each class that was met is hooked
+        self.hooks: list[tuple[type, str, Any]] = []
+
+        # What was made
+        self.with_runs: dict[int, list[Any]] = {}  # lists that may hold stacked items
+        self.looked: dict[int, float] = {}  # how far back from its end each list was read
+        self.kept: dict[int, Any] = {}  # objects that stacked items refer to
+        self.copies: dict[int, Any] = {}  # objects that stand for one of several
+        self.mixed: dict[int, Any] = {}  # tracers that are a Python number on some path
+        self.tags: dict[Any, tuple[int, Any]] = {}
+        self.frozen: dict[int, tuple[Any, Any]] = {}  # NumPy arrays, as JAX was given them
+        self.faults: dict[Any, Any] = {"code": 0}
+        self.payloads: dict[int, Any] = {}  # the exception and its place, for each code
+        self.fault_codes: dict[Any, int] = {}
+        self.ticket: Any = None
+        self.for_effects: list[Any] = []
+        self.decisions: dict[Any, Any] = {}
+        self.declined: dict[Any, str] = {}
+        self.prelude: dict[str, Any] = {}
+        self.spent: dict[int, Any] = {}  # iterators that a loop with a traced exit has drained
+        self.hints: dict[Any, Any] = {}  # what inner loops carried in the last pass of the outer
+        self.python_loops: list[Any] = []
+        self.iterations = 0  # of loops that ran as Python
+
+        # Where tracing stands
+        self.snapshots: list[Any] = []  # one for each enclosing region
+        self.loops: list[Any] = []  # the enclosing loops that are being rolled
+        self.conditions: list[Any] = []  # what must be true on the device to be here
+        self.masks: list[Expr] = []  # those of them that the host knows
+        self.checks: list[tuple[Expr, tuple[Expr, ...]]] = []  # to hold where their masks do
+        self.handlers: list[Any] = []
+        self.caller: Any = None  # the library call in progress, while its own code runs
+        self.sealed = 0  # how many of the loops a library call hides its own state from
+        self.plain = False  # inside code that JAX may cache, which must not see shadows
+        self.signal: Signal | None = None
+        self.raised: BaseException | None = None  # by the user's latest `raise`
+        self.stamps: list[Any] = [core.get_opaque_trace_state()]
+
+    def guard(self, template: str, subject: Expr, *args: Any) -> None:
+        """Require `template`, whose first field is `subject`, of every call of this program."""
+        self.steps.append(Guard(template, (subject, *args), subject))
+
+    def input(self, expr: Expr, aval: Any) -> Any:
+        """The tracer by which the value of `expr` enters the program."""
+        if expr not in self.inputs:
+            with core.set_current_trace(self.jax_trace):
+                tracer = jaxprs.new_input(len(self.inputs), aval)
+            self.inputs[expr], self.sources[id(tracer)] = tracer, expr
+        return self.inputs[expr]
+
+    def is_users(self, thing: Any) -> bool:
+        return ownership.is_users(ownership.module_of(thing), self.own_package)
+
+    def abandon(self, signal: Signal) -> NoReturn:
+        """Raise `signal`, and remember it in case something swallows it."""
+        self.signal = signal
+        raise signal
+
+    def refuse(self, kind: str, what: str, place: Place | None = None) -> NoReturn:
+        self.abandon(Refuse(refusal(kind, what, place or ownership.here())))
+
+    def decline(self, loop: Any, reason: str) -> NoReturn:
+        self.abandon(Decline(loop, reason))
+
+    def restart(self) -> NoReturn:
+        self.abandon(Restart())
+
+    def check(self) -> None:
+        if self.signal is not None:
+            raise self.signal
+
+
+one_at_a_time = threading.RLock()  # Hooks are on classes, which all threads share.
+
+
+@contextlib.contextmanager
+def running(trace: Trace) -> Iterator[Trace]:
+    """Make `trace` this thread's, and leave every class as it was, whatever happens."""
+    with one_at_a_time:
+        limit = sys.getrecursionlimit()
+        try:
+            sys.setrecursionlimit(limit + 4000)  # One frame of the user's can take ten of ours.
+            tracing[threading.get_ident()] = trace
+            yield trace
+        finally:
+            tracing.pop(threading.get_ident(), None)
+            while trace.hooks:
+                cls, name, original = trace.hooks[-1]
+                if original is not UNBOUND:
+                    type.__setattr__(cls, name, original)
+                elif name in vars(cls):
+                    type.__delattr__(cls, name)
+                trace.hooks.pop()
+            sys.setrecursionlimit(limit)
+
+
+def detached() -> contextlib.AbstractContextManager[Trace]:
+    """A trace for rewritten code that runs after its own has ended. It takes no inputs."""
+    trace = Trace(Notes(), Options(), "")
+    trace.detached = True
+    return running(trace)
+
+
+def active() -> Trace | None:
+    return tracing.get(threading.get_ident())
+
+
+def current() -> Trace:
+    trace: Trace | None = tracing.get(threading.get_ident())
+    if trace is None:
+        raise refusal("cannot-leave", "A value of a finished trace was used.", None)
+    return trace
+
+
+def is_array(value: Any) -> bool:
+    """A JAX array or tracer. It goes by the real type, which a stand-in cannot feign."""
+    return issubclass(type(value), _ARRAYS)
+
+
+def is_tracer(value: Any) -> bool:
+    return issubclass(type(value), jax.core.Tracer)
+
+
+_ARRAYS = (jax.Array, jax.core.Tracer, _private.ARRAY)
