@@ -86,7 +86,9 @@ def _export(captured: Capture) -> list[Any]:
     captured.forms = [
         leaving(value) for value in (captured.result, *(w.value for w in captured.writes))
     ]
-    errors = {code: (leaving(error), place) for code, (error, place) in trace.payloads.items()}
+    errors = {
+        code: (leaving(error), trace.fault_places[code]) for code, error in trace.payloads.items()
+    }
     if errors:
         captured.fault = leaving(numbers.to_device(trace.faults["code"]))
     captured.builders = [*map(leaving.builder, captured.forms)]

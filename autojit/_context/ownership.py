@@ -20,7 +20,7 @@ STATELESS = frozenset(
     lineax optimistix jaxtyping distrax builtins math cmath operator _operator functools
     _functools itertools collections _collections dataclasses typing types enum abc copy
     copyreg contextlib numbers fractions decimal statistics string re json bisect _bisect
-    heapq _heapq""".split()  # noqa: SIM905
+    heapq _heapq""".split()
 )
 
 
@@ -53,7 +53,11 @@ def is_users(module: str, own_package: str) -> bool:
         return False
     if top == own_package:
         return True
-    return not _installed(file) if file else top not in sys.stdlib_module_names
+    return (
+        not _installed(file)
+        if file
+        else top not in sys.stdlib_module_names and not top.startswith("_cython")
+    )
 
 
 def user_frames() -> Iterator[FrameType]:

@@ -6,10 +6,10 @@ import threading
 import types
 import weakref
 from collections.abc import Callable
-from typing import Any, Concatenate, Generic, NamedTuple, TypeVar, overload
+from typing import Any, Concatenate, Generic, NamedTuple, Self, TypeVar, overload
 
 import jax
-from typing_extensions import ParamSpec, Self
+from typing_extensions import ParamSpec
 
 from autojit._capture.arguments import Signature
 from autojit._capture.capture import Capture, capture

@@ -143,7 +143,7 @@ def _power(fn: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 _MATH: dict[str, Any] = {
-    **{name: getattr(jnp, name) for name in "sin cos tan sinh cosh tanh exp exp2 expm1 log1p log2 log10 sqrt cbrt fabs hypot copysign fmod degrees radians isnan isinf isfinite asin acos atan atan2 asinh acosh atanh pow".split()},  # noqa: SIM905
+    **{name: getattr(jnp, name) for name in "sin cos tan sinh cosh tanh exp exp2 expm1 log1p log2 log10 sqrt cbrt fabs hypot copysign fmod degrees radians isnan isinf isfinite asin acos atan atan2 asinh acosh atanh pow".split()},
     "log": lambda x, base=None: jnp.log(x) if base is None else jnp.log(x) / jnp.log(base),
     "erf": jax.lax.erf, "erfc": jax.lax.erfc, "lgamma": jax.lax.lgamma,
     "gamma": lambda x: jax.scipy.special.gamma(x),

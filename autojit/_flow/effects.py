@@ -97,7 +97,7 @@ def _log(logger: Any, place: Any, level: int, message: Any, *args: Any, **kwargs
 def raise_from_inside(code: Any, payloads: dict[int, Any]) -> None:
     """Hand the host an exception from inside a library's trace, which no result can leave."""
     number = jnp.asarray(numbers.to_device(code))
-    for key, (error, _) in payloads.items():
+    for key, error in payloads.items():
         test = number == key
         lax.cond(
             test, lambda error=error, test=test: emit(_raise, [error], {}, [test]), lambda: None

@@ -102,7 +102,7 @@ def defer(error: Exception, host_test: Host | None = None) -> None:
     walk = Outline(is_traced, export.postponed)
     form = walk(error)
     code = numbers.fault_code(object())
-    trace.payloads[code] = build(form, walk.leaves, {}), place
+    trace.payloads[code], trace.fault_places[code] = build(form, walk.leaves, {}), place
     numbers.record_fault(True, code)
 
 
@@ -178,7 +178,7 @@ class Frame:
 
     __slots__ = ("caller", "late", "outer", "plain", "trace")
 
-    def __enter__(self) -> "Frame":
+    def __enter__(self) -> Frame:
         self.late = None
         if active() is None:  # JAX is calling a derivative rule after the trace has ended.
             self.late = detached()

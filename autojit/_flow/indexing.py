@@ -86,7 +86,7 @@ class Updater:
     def __init__(self, array: Any, key: Any = ()) -> None:
         self.array, self.key = array, key
 
-    def __getitem__(self, key: Any) -> "Updater":
+    def __getitem__(self, key: Any) -> Updater:
         return Updater(self.array, key)
 
     def update(self, name: str, /, *args: Any, **kwargs: Any) -> Any:

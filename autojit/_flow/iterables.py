@@ -82,7 +82,7 @@ class Lazy:
         self.stands_for, self.whole, self._start = stands_for, whole, start
         self.iterator: Iterator[Any] | None = None
 
-    def __iter__(self) -> "Lazy":
+    def __iter__(self) -> Lazy:
         return self
 
     def __next__(self) -> Any:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,12 +13,13 @@ from jax.extend import source_info_util
 from autojit._context import ownership
 from autojit._context.markers import Marked
 from autojit._context.signals import Decline, Refuse, Unreachable
-from autojit._flow import arithmetic, branches, effects, faults, iterables, rolling, values
+from autojit._flow import arithmetic, branches, effects, faults, iterables, library, rolling
 from autojit._flow.iterables import Source
 from autojit._ir import costs, fold
 from autojit._report.decisions import Decision
-from autojit._state import heap, host, join
-from autojit._state.forms import Union
+from autojit._state import heap, host, join, runs
+from autojit._state.forms import Run, Union
+from autojit._state.host import Host
 from autojit._state.numbers import Number
 from autojit._state.trace import UNBOUND, current
 
@@ -35,6 +38,27 @@ class Loop:
         frame = next(ownership.user_frames(), None)
         self.site = body.__code__, frame and (frame.f_code, frame.f_lasti)
         self.number: int | None = None
+        self.bar: effects.Bar | None = None
+        self.folds = False
+
+    def __enter__(self) -> Loop:
+        current().bodies.append(self.body)
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        current().bodies.pop()
+
+    def run(self, index: Any, item: Any) -> None:
+        """The body of a `for`, and then its progress bar if that is due."""
+        self.body(item)
+        if bar := self.bar:
+            done = arithmetic.binary("Add", index, 1)
+            due = arithmetic.compare("Eq", arithmetic.binary("Mod", done, bar.every), 0)
+            due = arithmetic.binary("BitOr", due, arithmetic.compare("Eq", done, bar.total))
+            branches.branch(branches.truth(due), lambda: effects.emit(bar, [done], {}), None)
+
+    def run_at(self, source: Source, index: Any) -> None:
+        self.run(index, source.at(index))
 
     def going(self) -> Any:
         if self.flag is None:
@@ -122,47 +146,33 @@ class Loop:
 
 def for_loop(items: Any, body: Callable[[Any], Any], flag: Any, dead: Any, unread: Any) -> None:
     if type(items) is Union:
-        return branches.each_option(for_loop, items, body, flag, dead, unread)  # type: ignore[no-any-return]
-    trace, loop = current(), Loop(body, flag, dead, unread, goes_on=False)
+        branches.each_option(for_loop, items, body, flag, dead, unread)
+        return
+    loop = Loop(body, flag, dead, unread, goes_on=False)
     while type(items) is Marked:
         loop.wishes, items = items.wishes | loop.wishes, items.iterable
     if type(items) is iterables.Stream and items.iterator is None and not loop.wishes:
-        iterables.library.will_use(items)
+        library.will_use(items)
         items.finish()
-        return items.push(lambda item: (body(item), branches.negation(loop.going()))[1])  # type: ignore[no-any-return]
-    insists, unrolled = loop.wishes.get("rung") == "roll", loop.wishes.get("rung") == "unroll"
-    source = None if unrolled else iterables.source(items, stack=insists)
-    loop.reason = "it was asked for" if unrolled else "its items are not stacked"
-    bar = None
+        items.push(lambda item: (body(item), branches.negation(loop.going()))[1])
+        return
+    rung = loop.wishes.get("rung")
+    source = None if rung == "unroll" else iterables.source(items, stack=rung == "roll")
+    loop.reason = "it was asked for" if rung == "unroll" else "its items are not stacked"
     if loop.wishes.get("progress"):
-        bar = effects.Bar(source.length if source and type(source.length) is int else None)
-        effects.emit(bar, [0], {})
-    loop.run = _with_progress(body, bar)  # type: ignore[attr-defined]
-    if source is None:
-        _as_python(loop, items)
-    else:
-        _by_index(loop, source, items)
-    if bar:
-        effects.emit(bar, [None], {})
-    trace.check()
-    return None
+        known = source.length if source else len(items) if type(items) in (list, tuple) else None
+        loop.bar = effects.Bar(known if type(known) is int else None)
+        effects.emit(loop.bar, [0], {})
+    with loop:
+        if source is None:
+            _as_python(loop, iterables.iterate(items))
+        else:
+            _by_index(loop, source, items)
+    if loop.bar:
+        effects.emit(loop.bar, [None], {})
 
 
-def _with_progress(
-    body: Callable[[Any], Any], bar: effects.Bar | None
-) -> Callable[[Any, Any], Any]:
-    def run(index: Any, item: Any) -> None:
-        body(item)
-        if bar:
-            done = arithmetic.binary("Add", index, 1)
-            due = arithmetic.compare("Eq", arithmetic.binary("Mod", done, bar.every), 0)
-            due = arithmetic.binary("BitOr", due, arithmetic.compare("Eq", done, bar.total))
-            branches.branch(branches.truth(due), lambda: effects.emit(bar, [done], {}), None)
-
-    return run
-
-
-def _why_not(loop: Loop, source: Source, left: Any) -> str:
+def _why_not(loop: Loop, left: Any) -> str:
     trace = current()
     if not trace.options.loops:
         return "the function has `loops=False`"
@@ -174,78 +184,68 @@ def _why_not(loop: Loop, source: Source, left: Any) -> str:
 
 
 def _by_index(loop: Loop, source: Source, items: Any) -> None:
-    trace, run = current(), vars(loop)["run"]
+    """Roll what is left of the loop, or run one more iteration as Python and try again."""
+    trace, length = current(), source.length
     for index in itertools.count():
         going = loop.going()
-        length = host.pin(source.length) if index > costs.PEELED_TRIPS else source.length
-        if going is False or (type(length) is int and index >= length):
-            break
-        iteration = lambda index=index: run(index, source.at(index))  # noqa: E731
         there = True if length is None else branches.truth(arithmetic.compare("Lt", index, length))
+        if going is False or there is False:
+            break
+        iteration = functools.partial(loop.run_at, source, index)
         if type(length) is Number or (length is None and going is not True):
             loop.must_roll(source, index, iteration, there)
             break
-        if there is False:
-            break
-        if why := _why_not(loop, source, length - index if type(length) is int else length):
+        why = _why_not(loop, length - index if type(length) is int else length)
+        if why and not index and not source.there and type(length) is int:
             loop.reason = why
-            if index == 0 and length is not None and not source.there and type(length) is int:
-                return _as_python(loop, items)
-            there = bool(there)
+            return _as_python(loop, iterables.iterate(items))
+        if why:
+            loop.reason, there = why, bool(there)
         elif loop.roll(source, index):
             break
         elif index >= costs.PEELED_TRIPS:
             trace.declined[loop.site] = loop.reason
-        if there is not False:
-            loop.step(iteration, branches.truth(source.there(index)) if source.there else there)
+        lists = [(each, list(each)) for each in source.lists if type(each) is list]
+        loop.step(iteration, branches.truth(source.there(index)) if source.there else there)
         if any(
-            type(x) is list and not source.there and iterables.access.length(x) != length
-            for x in source.lists[:1]
-            if x is items
+            len(each) != len(before) or not all(map(operator.is_, each, before))
+            for each, before in lists
+            if not runs.has_runs(each) and Run not in map(type, before)
         ):
-            source = source._replace(
-                length=len(items), at=lambda k: iterables.containers.item_of(items, k)
-            )
-            trace.declined[loop.site] = "its body changes the list"
-    for lazy in (each for each in source.lists if isinstance(each, iterables.Lazy)):
-        lazy.finish()
+            trace.notes.unrolled[loop.site] = "its body changes the list"
+            trace.restart()
+    for lazy in source.lists:
+        if isinstance(lazy, iterables.Lazy):
+            lazy.finish()
     return None
 
 
-def _as_python(loop: Loop, items: Any) -> None:
-    trace, run = current(), vars(loop)["run"]
-    iterator: Iterator[Any] = iterables.iterate(items)
-    for index in itertools.count():
+def _as_python(loop: Loop, iterator: Iterator[Any]) -> None:
+    trace = current()
+    for index in itertools.count(loop.done):
         going = loop.going()
         if going is False:
             break
         if going is True:
             item = next(iterator, UNBOUND)
         else:  # Whether Python would take this item is not known, so taking it must be harmless.
-            snapshot = heap.Snapshot([loop.body])
+            snapshot = heap.Snapshot([])
             item = next(iterator, UNBOUND)
             trace.spent[id(iterator)] = iterator
             if snapshot.rewind():
-                trace.refuse(
-                    "conditional-host-state",
-                    "This loop has a traced exit, and its iterator changes state.",
-                    loop.place,
-                )
+                what = "This loop has a traced exit, and its iterator changes state."
+                trace.refuse("conditional-host-state", what, loop.place)
         if item is UNBOUND:
             break
-        loop.step(lambda index=index, item=item: run(index, item))  # type: ignore[misc]
+        loop.step(functools.partial(loop.run, index, item))
 
 
 def while_loop(body: Callable[[], Any], flag: Any, dead: Any, unread: Any) -> None:
-    loop = Loop(body, flag, dead, unread, goes_on=True)
-    loop.reason = "its test is Python's to decide"
-    while (going := loop.going()) is True:
-        loop.step(body)
-    if going is not False:
-        heap.hold(
-            loop.flag, Number(host.to_device(going), bool) if host.is_indexed(going) else going
-        )
-        if host.is_indexed(going):
-            host.pin(going)
-        loop.must_roll(None, 0, body)
-    values.unbind(dead)
+    with Loop(body, flag, dead, unread, goes_on=True) as loop:
+        loop.reason = "its test is Python's to decide"
+        while (going := loop.going()) is True:
+            loop.step(body)
+        if going is not False:
+            if type(going) is Host:  # It depends on an outer loop's index, and on no array.
+                host.pin(going)
+            loop.must_roll(None, 0, body)

@@ -18,14 +18,14 @@ def product(items: Any, /, *, start: Any = 1) -> Any:
 
 
 def some(items: Any, /) -> Any:
-    for item in items:  # noqa: SIM110
+    for item in items:
         if item:
             return True
     return False
 
 
 def every(items: Any, /) -> Any:
-    for item in items:  # noqa: SIM110
+    for item in items:
         if not item:
             return False
     return True
@@ -65,7 +65,7 @@ def in_range(value: Any, start: int, stop: int, step: int) -> Any:
 def equal(left: Any, right: Any) -> Any:
     if len(left) != len(right):
         return False
-    for a, b in zip(left, right):  # noqa: B905, SIM110
+    for a, b in zip(left, right):  # noqa: B905
         if not (a is b or a == b):
             return False
     return True

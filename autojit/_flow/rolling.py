@@ -33,7 +33,7 @@ class Plan:
     Carried slots come first. The rest are only written, so they start as zeros.
     """
 
-    def __init__(self, attempt: "Attempt", side: heap.Side) -> None:
+    def __init__(self, attempt: Attempt, side: heap.Side) -> None:
         snapshot, loop, trace = attempt.snapshot, attempt.loop, current()
         self.side, entry = side, heap.Side(snapshot)
         entry.skipped = {key for key in side.changes if attempt.is_written_only(key, side)}
@@ -240,7 +240,7 @@ class Attempt:
 
         def run(tests: Sequence[Any]) -> None:
             if not tests:
-                return loop.run(at, source.at(at))  # type: ignore[no-any-return]
+                return loop.run_at(source, at)  # type: ignore[no-any-return]
             return branches.branch(
                 branches.truth(tests[0]()), lambda: run(tests[1:]), None, loop.dead
             )  # type: ignore[no-any-return]

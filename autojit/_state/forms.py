@@ -169,7 +169,7 @@ class Leaf:
 class Node:
     kind: Kind
     meta: Any
-    children: list[tuple["Form", "Form"]]  # keys and values
+    children: list[tuple[Form, Form]]  # keys and values
     made: Callable[[Any], None] | None = None  # told of each mutable object that is built
 
 

@@ -80,7 +80,9 @@ class Snapshot:
         self.loop = loop  # the loop that would give way, if the region is only an optimisation
         self.axis = axis  # the loop whose body it is
         self.saved: dict[int, Saved] = {}
-        self.add([(root, "") for root in (*roots, trace.faults, trace.payloads)])
+        self.add(
+            [(root, "") for root in (*roots, *trace.bodies[-1:], trace.faults, trace.payloads)]
+        )
         self.add([(record.shadow, record.path.label) for record in trace.records.values()])
 
     def keep(self, node: Any, kind: Kind | None, label: str, items: Items) -> None:

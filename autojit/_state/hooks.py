@@ -17,7 +17,8 @@ from autojit._state.trace import UNBOUND, active, current
 _WHOLE_OBJECT = {"__dict__", "__reduce_ex__", "__reduce__", "__getstate__", "__dir__"}
 _UNHOOKED = {"__getattribute__", "__del__", "__annotate__", "__annotate_func__"}
 # Python insists that these give a real bool, int, float or str.
-_EXACT = {f"__{name}__" for name in "bool hash len repr str format index int float".split()}  # noqa: SIM905
+_EXACT = {f"__{name}__" for name in "bool hash len repr str format index int float".split()}
+_IMMUTABLE = 1 << 8  # the flag of a class that is written in C
 _C_DESCRIPTORS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 
 
@@ -103,6 +104,8 @@ def install(cls: type) -> None:
     """Hook a class of the user's, and their classes above it, the first time that it is met."""
     trace = current()
     if cls in trace.classes or issubclass(cls, (enum.Enum, type)) or not trace.is_users(cls):
+        return
+    if cls.__flags__ & _IMMUTABLE:
         return
     trace.classes[cls] = True
     for parent in cls.__mro__[1:]:

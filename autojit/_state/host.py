@@ -153,7 +153,8 @@ def pin(value: Any) -> Any:
             trace.refuse("needs-a-value", f"`{source.label}` is `Traced`, but its value is needed.")
         if role == "input" and source is value.expr:
             trace.reads[source.label] = "static", "its value is needed while tracing"
-    return fix(argument(value))
+    expr = argument(value)
+    return fix(expr) if type(expr) is Expr else expr
 
 
 def argument(value: Any) -> Any:

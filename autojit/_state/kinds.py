@@ -433,7 +433,7 @@ FAMILIES: dict[type, Kind] = {
     Decorated: Inlined("_original"),
 }
 _STDLIB_DATA = {"argparse", "collections", "functools", "contextlib"}
-_by_class: "weakref.WeakKeyDictionary[type, Kind | None]" = weakref.WeakKeyDictionary()
+_by_class: weakref.WeakKeyDictionary[type, Kind | None] = weakref.WeakKeyDictionary()
 
 
 def kind_of(value: Any) -> Kind | None:
@@ -484,7 +484,7 @@ def _family(cls: type) -> Kind | None:
     top = ownership.package(cls.__module__)
     if issubclass(cls, type | enum.Enum | types.ModuleType) or _private.nnx_bookkeeping(cls):
         return None
-    if top == "autojit" and not issubclass(cls, Decorated):
+    if top == "autojit" and not issubclass(cls, Decorated | BaseException):
         return None
     family = next((FAMILIES[parent] for parent in cls.__mro__ if parent in FAMILIES), None)
     native = [p for p in cls.__mro__ if type(vars(p).get("__new__")) is types.BuiltinMethodType]

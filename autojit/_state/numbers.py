@@ -50,7 +50,7 @@ class Number:
     __bool__ = __index__ = __int__ = __float__ = __complex__ = __hash__ = _needs_value
     __str__ = __repr__ = __format__ = __array__ = __round__ = __reduce_ex__ = _needs_value
 
-    def __deepcopy__(self, memo: Any = None) -> "Number":
+    def __deepcopy__(self, memo: Any = None) -> Number:
         return self
 
     __copy__ = __deepcopy__
@@ -102,7 +102,8 @@ def fail_if(test: Any, error: BaseException) -> None:
     for handler in trace.handlers:
         handler(error)
     code = fault_code((here(), type(error), str(error)))
-    trace.payloads.setdefault(code, (error, here()))
+    trace.payloads.setdefault(code, error)
+    trace.fault_places[code] = here()
     record_fault(test, code)
 
 

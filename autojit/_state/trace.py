@@ -43,7 +43,7 @@ class Notes:
     calls: dict[Any, int] = dataclasses.field(default_factory=dict)  # the mode each site needs
     unrolled: dict[Any, str] = dataclasses.field(default_factory=dict)  # loops, with the reason
 
-    def __copy__(self) -> "Notes":
+    def __copy__(self) -> Notes:
         return Notes(*(part.copy() for part in vars(self).values()))
 
 
@@ -79,7 +79,8 @@ class Trace:
         self.tags: dict[Any, tuple[int, Any]] = {}
         self.frozen: dict[int, tuple[Any, Any]] = {}  # NumPy arrays, as JAX was given them
         self.faults: dict[Any, Any] = {"code": 0}
-        self.payloads: dict[int, Any] = {}  # the exception and its place, for each code
+        self.payloads: dict[int, Any] = {}  # the exception for each code
+        self.fault_places: dict[int, Place | None] = {}
         self.fault_codes: dict[Any, int] = {}
         self.ticket: Any = None
         self.for_effects: list[Any] = []
@@ -97,6 +98,7 @@ class Trace:
         self.conditions: list[Any] = []  # what must be true on the device to be here
         self.masks: list[Expr] = []  # those of them that the host knows
         self.checks: list[tuple[Expr, tuple[Expr, ...]]] = []  # to hold where their masks do
+        self.bodies: list[Any] = []  # of the enclosing loops, whatever their rung
         self.handlers: list[Any] = []
         self.caller: Any = None  # the library call in progress, while its own code runs
         self.sealed = 0  # how many of the loops a library call hides its own state from
