@@ -1,0 +1,85 @@
+"""Plain Python is the oracle: run the same code undecorated and decorated, and compare."""
+
+import contextlib
+import io
+from collections.abc import Mapping
+
+import jax
+import numpy as np
+import pytest
+
+from autojit import AutojitError, autojit
+
+
+class Plain:
+    """A decorator that changes nothing."""
+
+    def __call__(self, fn=None, **_):
+        return self if fn is None else fn
+
+    method = __call__
+
+
+def assert_same(got, want, tol=1e-4, at="result"):
+    """Equal in type, order, dtype and value. Floats agree to rounding, and integers exactly."""
+    if isinstance(want, jax.Array):
+        assert isinstance(got, jax.Array), f"{at}: {got!r} is not an array"
+        assert got.dtype == want.dtype, f"{at}: {got.dtype} is not {want.dtype}"
+        if jax.dtypes.issubdtype(want.dtype, jax.dtypes.prng_key):
+            got, want = jax.random.key_data(got), jax.random.key_data(want)
+        return _assert_close(got, want, tol, at)
+    if isinstance(want, np.ndarray | np.generic | int | float | complex):
+        # A number that is an array on another path through the code comes back as an array.
+        assert type(got) is type(want) or isinstance(got, jax.Array), f"{at}: {got!r}, not {want!r}"
+        return _assert_close(got, want, tol, at)
+    assert type(got) is type(want), f"{at}: {got!r} is not a {type(want).__name__}"
+    if isinstance(want, Mapping):
+        assert list(got) == list(want), f"{at}: keys {list(got)}, not {list(want)}"
+        for key in want:
+            assert_same(got[key], want[key], tol, f"{at}[{key!r}]")
+    elif isinstance(want, list | tuple):
+        assert len(got) == len(want), f"{at}: {len(got)} items, not {len(want)}"
+        for i, pair in enumerate(zip(got, want)):
+            assert_same(*pair, tol, f"{at}[{i}]")
+    else:
+        assert got == want, f"{at}: {got!r}, not {want!r}"
+
+
+def _assert_close(got, want, tol, at):
+    got, want = np.asarray(got), np.asarray(want)
+    assert got.shape == want.shape, f"{at}: shape {got.shape}, not {want.shape}"
+    if want.dtype.kind in "biuO":
+        return np.testing.assert_array_equal(got, want, err_msg=at)
+    got, want = got.astype(complex), want.astype(complex)
+    scale = np.abs(want[np.isfinite(want)]).max(initial=0)
+    np.testing.assert_allclose(got, want, rtol=0, atol=tol * scale + 1e-30, err_msg=at)
+
+
+def printing(run, *args):
+    with contextlib.redirect_stdout(io.StringIO()) as text:
+        result = run(*args)
+    return result, text.getvalue()
+
+
+def check(fn, *calls, tol=1e-4, **options):
+    """Call `fn` with each tuple of arguments, plain and decorated. Returns the decorated one."""
+    compiled = autojit(fn, **options)
+    compiled.clear_cache()
+    for args in calls:
+        assert_same(printing(compiled, *args), printing(fn, *args), tol)
+    return compiled
+
+
+def scenario(body, tol=1e-4):
+    """Run `body(jit)` with a decorator that does nothing and with autojit, and compare."""
+    assert_same(printing(body, autojit), printing(body, Plain()), tol)
+
+
+def refused(kind):
+    """Expect the refusal that docs/errors.md lists under `kind`."""
+    return pytest.raises(AutojitError, match=f"errors.md#{kind}")
+
+
+def operations(compiled, *args):
+    """The size of the program that these arguments compile to."""
+    return compiled.lower(*args).as_text().count("stablehlo.")
