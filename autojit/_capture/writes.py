@@ -51,6 +51,11 @@ def _of(record: Record) -> list[Write]:
     after = heap.contents(record.shadow, kind)
     if heap.same_items(before, after):
         return []
+    if record.foreign and _is_normalised(heap.settled(before.get(0)), after.get(0)):
+        return []
+    if isinstance(kind, kinds.Deque) and not record.counted:  # It was only appended to.
+        added = [item for item in after.values() if type(item) is not Unread]
+        return [Write("{0} += {1}", (path,), added, f"{path.label} (appended to)")]
     changed = {
         key: v for key, v in after.items() if key not in before or not heap.same(before[key], v)
     }
@@ -86,6 +91,11 @@ def _of(record: Record) -> list[Write]:
         return [_store(record, key, value) for key, value in (gone | changed).items()]
     record.count()
     return [Write("{1}({0}, {2})", (path, kind.fill), after, path.label)]
+
+
+def _is_normalised(old: Any, new: Any) -> bool:
+    """A library that turns its own 10 into 10.0 at each call has changed nothing."""
+    return {type(old), type(new)} == {int, float} and old == new
 
 
 def _entries(record: Record, entries: Any) -> list[Any]:

@@ -27,7 +27,7 @@ from autojit._state.exprs import Expr
 from autojit._state.forms import Later, Union
 from autojit._state.host import Host
 from autojit._state.numbers import Number
-from autojit._state.trace import UNBOUND, current, is_array
+from autojit._state.trace import UNBOUND, current, is_array, is_tracer
 
 _target = object.__getattribute__
 _LAYOUT = {"shape", "ndim", "size", "dtype", "itemsize", "nbytes"}  # guarded with the array
@@ -80,6 +80,8 @@ class Method:
 def attribute(obj: Any, name: str) -> Any:
     trace, cls = current(), type(obj)
     if is_array(obj):
+        if name in _OF_ARRAYS and is_tracer(obj):
+            return Method(_OF_ARRAYS[name], obj)
         return indexing.Updater(obj) if name == "at" else getattr(obj, name)
     if issubclass(cls, (types.ModuleType, type)):
         return _namespace_attribute(obj, name)
@@ -118,6 +120,21 @@ def attribute(obj: Any, name: str) -> Any:
     ):
         return getattr(obj, name)
     return library.call(getattr, (obj, name), {})
+
+
+def _python_number(array: Any, *index: Any) -> Any:
+    """`array.item()`."""
+    kind = type(np.broadcast_to(np.zeros((), array.dtype), array.shape).item(*map(host.pin, index)))
+    return calls.callee(kind)(array[index] if index[1:] else array.ravel()[index or 0])
+
+
+def _python_numbers(array: Any) -> Any:
+    """`array.tolist()`."""
+    return calls.prelude("listed")(array) if array.ndim else _python_number(array)
+
+
+# Methods that a tracer lacks, or that JAX would refuse it.
+_OF_ARRAYS = {"item": _python_number, "tolist": _python_numbers, "block_until_ready": lambda x: x}
 
 
 def _namespace_attribute(owner: Any, name: str) -> Any:

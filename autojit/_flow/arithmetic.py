@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from autojit._flow import access, branches, calls, containers, library, text
-from autojit._state import heap, hooks, host, numbers
+from autojit._state import heap, hooks, host, numbers, shadows
 from autojit._state.forms import Later, Union
 from autojit._state.host import DUNDERS, NUMBERS, Host
 from autojit._state.numbers import Number
@@ -51,17 +51,9 @@ def operate(name: str, *operands: Any) -> Any:
         return host.compute(TEMPLATES[name], *operands) if Host in types else run(*operands)
     if Host in types and all(x is None or host.is_host(x) for x in operands):
         return host.compute(TEMPLATES[name], *operands)
-    if (
-        Number in types
-        and name in ("Eq", "NotEq")
-        and (None in map(_none, operands) or str in types)
-    ):
+    if Number in types and name in ("Eq", "NotEq") and types & {type(None), str}:
         return name == "NotEq"
     return _on_objects(name, operands)
-
-
-def _none(value: Any) -> Any:
-    return None if value is None else True
 
 
 def _on_objects(name: str, operands: tuple[Any, ...]) -> Any:
@@ -143,6 +135,9 @@ def _is(left: Any, right: Any) -> Any:
             return operate("Eq", one, other) if alike else False
         if id(one) in trace.copies and type(one) is type(other):
             heap.will_change(one)
+    records = [*map(shadows.record_of, (left, right))]
+    if records[0] and records[1] and type(left) is type(right):
+        trace.guard("{0} is not {1}", records[0].path, records[1].path)
     paths = [
         trace.sources.get(id(x), getattr(x, "expr", None) if type(x) is Host else None)
         for x in (left, right)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from autojit._state import host, numbers, tables
+from autojit._state.exprs import value_of
 from autojit._state.join import Slot
 from autojit._state.numbers import Number
 from autojit._state.tables import TEMPLATES, Axis
@@ -35,7 +36,7 @@ class HostNumbers:
                 [self.starts[index], tables.rebuilt(TEMPLATES["Mult"], [stride, when])],
             )
         if self.solved is None:
-            return self.axis.variable(tables.value_of(self.starts[index]))
+            return self.axis.variable(value_of(self.starts[index]))
         column = tables.rebuilt("{0}[{1}]", [self.solved, self._unknown.index(index)])
         return tables.rebuilt("{0}[{1}]", [column, when])
 
@@ -50,7 +51,8 @@ class HostNumbers:
         return {index: host.wrap(value) for index, value in self.given.items()}
 
     def after(self) -> dict[int, Any]:
-        return {index: host.wrap(self._at(index, self.axis.length)) for index in self.strides}
+        known = (i for i in self.strides if self.solved is not None or i not in self._unknown)
+        return {index: host.wrap(self._at(index, self.axis.length)) for index in known}
 
     def review(self, slots: dict[int, Slot], same: bool, give_up: Callable[[str], None]) -> bool:
         """Learn from a pass. Returns whether that pass had every number right."""

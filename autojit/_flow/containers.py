@@ -283,10 +283,8 @@ def setdefault(mapping: Any, key: Any, default: Any = None) -> Any:
 
 def update(mapping: Any, /, *others: Any, **named: Any) -> None:
     heap.will_change(mapping)
-    new = library.call(
-        dict, [opened(o) for o in others], {}, shallow=all(type(o) is dict for o in others)
-    )
-    mapping.update(new, **named)
+    plain = (opened(o) if type(o) is dict else library.call(dict, [o], {}) for o in others)
+    mapping.update(*plain, **named)
 
 
 def shallow(name: str, container: Any, /, *args: Any) -> Any:
@@ -303,6 +301,7 @@ def shallow(name: str, container: Any, /, *args: Any) -> Any:
 
 METHODS: dict[tuple[type, str], Any] = {
     (list, "append"): append,
+    (collections.deque, "append"): append,
     (list, "extend"): extend,
     (list, "copy"): copied,
     **{

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import jax.numpy as jnp
@@ -76,7 +77,7 @@ def _window(array: Any, key: Any) -> _Window | None:
 def element(array: Any, key: Any) -> Any:
     window = _window(array, key)
     if window is None:
-        return library.call(type(array).__getitem__, (array, key), {}, package="jax")
+        return library.call(operator.getitem, (array, key), {}, package="jax")
     return lax.squeeze(jaxprs.window(array, window.on_device, window.sizes), window.dropped)
 
 

@@ -38,7 +38,13 @@ class Range:
         if any(type(part) is Number for part in (index, self.start, self.step)):
             start, step, index = map(numbers.to_device, (self.start, self.step, index))
             return Number(start + step * index, int)  # It lies between the bounds, so it fits.
-        return _progression(self.start, self.step, index)
+        item = _progression(self.start, self.step, index)
+        first, end = numbers.bounds_of(self.start), numbers.bounds_of(self.stop)
+        if host.is_indexed(item) and item.expr.args and type(self.step) is int and first and end:
+            # Iterations past this range's end are masked, so the body never sees their items.
+            low, high = (first[0], end[1] - 1) if self.step > 0 else (end[0] + 1, first[1])
+            item.expr.bounds = low, max(low, high)
+        return item
 
     def __iter__(self) -> Iterator[int]:
         return iter(range(self.start, self.stop, self.step))

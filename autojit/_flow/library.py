@@ -18,6 +18,7 @@ from autojit._context.signals import Refuse
 from autojit._flow import branches, iterables
 from autojit._state import escape, forms, heap, host, kinds
 from autojit._state.escape import DEVICE, KEEP, PIN, Mode, Passage
+from autojit._state.exprs import fields
 from autojit._state.forms import Union
 from autojit._state.host import Host
 from autojit._state.trace import current, is_array
@@ -135,11 +136,8 @@ def _modes(fn: Any, module: str, package: str) -> Sequence[Mode]:
         return [PIN]
     if package in _CARRIERS:
         return KEEP, PIN
-    if (
-        kinds.kind_of(fn) is kinds.FUNCTION
-        and not current().is_users(fn)
-        or module.startswith("jax._src.tree")
-    ):
+    made = kinds.kind_of(fn) is kinds.FUNCTION and not current().is_users(fn)
+    if (made and package != "optax") or module.startswith("jax._src.tree"):
         return _TRANSPARENT, _FLOATS, DEVICE, _ARRAYS, PIN  # Most often `grad(f)` or `vmap(f)`.
     if fn is jax.lax.fori_loop:  # With traced bounds, reverse mode could not cross it.
         return Mode("pin", "device", "device", pure=True), _ARRAYS
@@ -151,11 +149,9 @@ def _modes(fn: Any, module: str, package: str) -> Sequence[Mode]:
 
 
 def call(
-    fn: Any, args: Sequence[Any], kwargs: dict[str, Any], package: str = "", shallow: bool = False
+    fn: Any, args: Sequence[Any], kwargs: dict[str, Any], package: str = ""
 ) -> Any:
     trace = current()
-    if shallow:
-        return fn(*args, **kwargs)
     module = package or _module(fn)
     package = ownership.package(module)
     if Union in map(type, args) and not (issubclass(type(fn), type) and trace.is_users(fn)):
@@ -220,7 +216,7 @@ def _replay(fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         fn = getattr(host.frozen(_owner(fn)), fn.__name__)
     if kwargs:
         return host.compute("{0}(*{1}, **{2})", fn, args, kwargs)
-    return host.compute(f"{{0}}({host.fields(len(args), 1)})", fn, *args)
+    return host.compute(f"{{0}}({fields(len(args), 1)})", fn, *args)
 
 
 def _global_streams() -> Any:

@@ -49,6 +49,10 @@ def collect(items: Any) -> list[Any]:
     return [item for item in items]  # noqa: C416
 
 
+def listed(array: Any) -> list[Any]:
+    return [row.tolist() for row in array]
+
+
 def contains(items: Any, wanted: Any) -> Any:
     found = False
     for item in items:

@@ -1,10 +1,15 @@
-"""The roll rung: trace a loop's body with a symbolic index, until what it carries has settled."""
+"""The roll rung: trace a loop's body with a symbolic index, until what it carries has settled.
+
+The first pass finds what the body changes, and the second carries that. In a nest this would
+double at each level, so inside a first pass an inner loop is only sketched: after one pass of its
+own it leaves values of the right types. A pass that holds a sketch is never the one compiled.
+"""
 
 from __future__ import annotations
 
 import collections
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -14,7 +19,7 @@ from jax import lax
 from autojit._flow import arithmetic, branches, containers, values
 from autojit._flow.carried import HostNumbers, IntegerBounds
 from autojit._flow.iterables import Source
-from autojit._ir import costs, fold
+from autojit._ir import costs, fold, jaxprs
 from autojit._ir import loops as emitter
 from autojit._ir.body import Body
 from autojit._state import heap, host, join, kinds, leaves, numbers, runs, tables
@@ -25,6 +30,7 @@ from autojit._state.numbers import Number
 from autojit._state.trace import UNBOUND, VOID, current, is_array
 
 _PASSES = 12
+Emitted = tuple[list[Any], str, str]  # the last carry and the stacked outputs, the rung, and why
 
 
 class Plan:
@@ -36,6 +42,7 @@ class Plan:
     def __init__(self, attempt: Attempt, side: heap.Side) -> None:
         snapshot, loop, trace = attempt.snapshot, attempt.loop, current()
         self.side, entry = side, heap.Side(snapshot)
+        self.appended: dict[int, Run] = side.result[0]
         entry.skipped = {key for key in side.changes if attempt.is_written_only(key, side)}
         self.join = merged = join.Join([entry, side], loop.site)
         if attempt.axis is None:
@@ -99,6 +106,7 @@ class Attempt:
             type(self.left) is int and loop.going() is True and not (source and source.there)
         )
         self.windows: dict[int, tuple[float, tuple[Any, ...]]] = {}  # how far back, and the items
+        self.holds_sketch = False
         self.numbers, self.bounds = HostNumbers(self.axis), IntegerBounds(self.axis)
 
     def give_up(self, reason: str) -> None:
@@ -138,7 +146,7 @@ class Attempt:
                 )
                 new = Plan(self, side)
                 self._screen(new)
-                same = new.shape == plan.shape if plan else len(new.shape) == 1
+                same = new.shape == plan.shape if plan else len(new.shape) == 1 and not self.holds_sketch
                 carried = [(i, slot) for i, slot in enumerate(new.slots[: new.count])]
                 known = self.numbers.review(
                     {i: s for i, s in carried if new.is_on_host(i, s)}, same, self.give_up
@@ -147,7 +155,9 @@ class Attempt:
                 plan = new
                 if same and known and bounded:
                     self._validate(trace.checks[checks:])
-                    return self._emit(plan)
+                    return self._finish(plan, self._emit)
+                if len(trace.probes) > bool(self.numbers.strides):  # Those are only guesses yet.
+                    return self._finish(plan, self._sketch)
         finally:
             del trace.checks[checks:]
         self.give_up("what it carries does not settle")
@@ -156,7 +166,7 @@ class Attempt:
     def _screen(self, plan: Plan) -> None:
         """Run a first iteration as Python wherever carrying a value would change its meaning."""
         if self.source and any(
-            id(items) in plan.side.changes or id(items) in plan.side.result[0]
+            id(items) in plan.side.changes or id(items) in plan.appended
             for items in self.source.lists
         ):
             self.give_up("its body changes the list")
@@ -195,6 +205,8 @@ class Attempt:
         if axis:
             axis.tracer = index
             trace.loops.append(axis)
+        probes = trace.probes
+        trace.probes = probes if plan else [*probes, self]
         try:
             sizes = self._install(plan, carry) if plan else {}
             self._iteration(
@@ -204,6 +216,7 @@ class Attempt:
             return self._appended(sizes)
         finally:
             del trace.loops[len(trace.loops) - bool(axis) :]
+            trace.probes = probes
             for key, back in looked.items():
                 trace.looked[key] = max(back, trace.looked.get(key, 0))
 
@@ -298,12 +311,17 @@ class Attempt:
                     why = "in some iteration its Python arithmetic raises, changes type or clips a slice"
                     trace.decline(self.axis or trace.loops[-1], why)
 
-    def _emit(self, plan: Plan) -> tuple[str, str]:
-        loop, axis, side, slots = self.loop, self.axis, plan.side, plan.slots
-        appended: dict[int, Run] = side.result[0]
-        columns = {
-            id(c): c for run in appended.values() for c in runs.columns_of(run) if is_array(c.data)
-        }
+    def _sketch(self, plan: Plan, columns: Sequence[Column]) -> Emitted:
+        for outer in current().probes:
+            outer.holds_sketch = True
+        avals = [plan.slots[i].type.aval for i in plan.on_device]
+        if self.axis:
+            rows = [*(jax.typeof(column.data) for column in columns), jax.typeof(jnp.ones(1, bool))]
+            avals += [jaxprs.with_shape(row, (self.axis.length, *row.shape)) for row in rows]
+        return [*map(jaxprs.zeros, avals)], "roll", ""
+
+    def _emit(self, plan: Plan, columns: Sequence[Column]) -> Emitted:
+        axis, side, slots = self.axis, plan.side, plan.slots
 
         def step(index: Any, *carry: Any) -> list[Any]:
             if axis:
@@ -314,34 +332,35 @@ class Attempt:
                 i: slots[i].type.convert(side.fetch(slots[i].values[1], outputs))
                 for i in plan.on_device
             }
-            for i in (i for i in after if i >= plan.payloads and plan.code in before):
-                after[i] = lax.select(before[plan.code] == 0, after[i], before[i])  # type: ignore[index]
-            ran = [jnp.ones(1, bool)] if plan.exits and appended else []
-            return [
-                *after.values(),
-                *(side.fetch(column, outputs) for column in columns.values()),
-                *ran,
-            ]
+            if plan.code in before:  # An exception keeps the arguments that it was raised with.
+                for i in (i for i in after if i >= plan.payloads):
+                    after[i] = lax.select(before[plan.code] == 0, after[i], before[i])
+            ran = [jnp.ones(1, bool)] if plan.exits and plan.appended else []
+            return [*after.values(), *(side.fetch(column, outputs) for column in columns), *ran]
 
         entry = heap.Side(self.snapshot)
         start = [slots[i].type.convert(entry.fetch(slots[i].values[0], ())) for i in plan.on_device]
         body = Body(step, [slots[i].type.aval for i in plan.on_device])
         if plan.exits:
-            results = self._interruptible(plan, body, start)
-            rung, why = "roll", "it ends on a traced value"
-        else:
-            assert axis
-            results, rung, why = emitter.counted(body, start, axis.length, loop.wishes)
+            return self._interruptible(plan, body, start), "roll", "it ends on a traced value"
+        assert axis
+        return emitter.counted(body, start, axis.length, self.loop.wishes)
+
+    def _finish(self, plan: Plan, emit: Callable[..., Emitted]) -> tuple[str, str]:
+        """Leave the state as it is after the loop."""
+        every = (column for run in plan.appended.values() for column in runs.columns_of(run))
+        columns = {id(column): column for column in every if is_array(column.data)}
+        results, rung, why = emit(plan, list(columns.values()))
         final = self.numbers.after()
         for index, array in zip(plan.on_device, results, strict=False):
             final[index] = self._result(plan, index, array)
-        for index, slot in enumerate(slots):
+        for index, slot in enumerate(plan.slots):
             if index not in final:
-                final[index] = _in_last_iteration(slot.values[1], axis)
+                final[index] = _in_last_iteration(slot.values[1], self.axis)
         plan.join.alive = (1,) if self.sure else (0, 1)
-        plan.join.apply([final[index] for index in range(len(slots))])
-        stacks = dict(zip(columns, results[len(start) :], strict=False))
-        for key, run in appended.items():
+        plan.join.apply([final[index] for index in range(len(plan.slots))])
+        stacks = dict(zip(columns, results[len(plan.on_device) :], strict=False))
+        for key, run in plan.appended.items():
             items = containers.tracked(self.snapshot.saved[key].node)
             items += self._whole_run(run, stacks, results[-1] if plan.exits else None)
         return rung, why
@@ -354,15 +373,12 @@ class Attempt:
                 index < plan.count
                 and not slot.type.python
                 and not numbers.is_number(slot.values[1])
-                and not self.numbers_only(slot)
+                and id(slot.values[1]) not in current().mixed
             ):
                 return slot.type.wrap(array)
         return (
             self.bounds.after(index, slot.wrap(array)) if index < plan.count else slot.wrap(array)
         )
-
-    def numbers_only(self, slot: join.Slot) -> bool:
-        return id(slot.values[1]) in current().mixed
 
     def _interruptible(self, plan: Plan, body: Body, start: list[Any]) -> list[Any]:
         loop, tests = self.loop, branches.guards()

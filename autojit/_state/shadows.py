@@ -48,10 +48,9 @@ class Record:
     owner: type | None = None  # the class whose namespace this is
     keys: dict[int, Expr] = dataclasses.field(default_factory=dict)  # of keys that are shadows
     private: bool = False  # it is part of another object, so two calls cannot share it
+    foreign: bool = False  # it is a variable of a library's function
     length: Any = None  # of a list, once it was asked for
-    routes: dict[int, int] = dataclasses.field(
-        default_factory=dict
-    )  # from which end items were read
+    routes: dict[int, int] = dataclasses.field(default_factory=dict)  # the index each was read by
     _holder: Expr | None = None
 
     @property
@@ -365,7 +364,7 @@ def _is_lazy(kind: Kind, real: Any) -> bool:
     """Whether every way to reach the slots goes through an operator or a hook."""
     if isinstance(kind, kinds.Object):
         return not issubclass(type(real), BaseException)
-    return type(real) in (list, dict, types.CellType, collections.defaultdict)
+    return type(real) in (list, dict, types.CellType, collections.defaultdict, collections.deque)
 
 
 def _eager_slots(record: Record) -> Items:
@@ -425,7 +424,7 @@ def _function(record: Record) -> Any:
         if key == "__dict__":
             continue
         if type(value) is types.CellType and id(value) not in trace.shadows:
-            record.initial[key] = _copy(Record(path, CELL))
+            record.initial[key] = _copy(Record(path, CELL, foreign=not users))
         else:
             record.initial[key] = shadow(path)
     record.initial["__dict__"] = {}

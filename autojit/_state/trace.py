@@ -88,13 +88,13 @@ class Trace:
         self.declined: dict[Any, str] = {}
         self.prelude: dict[str, Any] = {}
         self.spent: dict[int, Any] = {}  # iterators that a loop with a traced exit has drained
-        self.hints: dict[Any, Any] = {}  # what inner loops carried in the last pass of the outer
         self.python_loops: list[Any] = []
         self.iterations = 0  # of loops that ran as Python
 
         # Where tracing stands
         self.snapshots: list[Any] = []  # one for each enclosing region
         self.loops: list[Any] = []  # the enclosing loops that are being rolled
+        self.probes: list[Any] = []  # those of the loops whose bodies are in their first pass
         self.conditions: list[Any] = []  # what must be true on the device to be here
         self.masks: list[Expr] = []  # those of them that the host knows
         self.checks: list[tuple[Expr, tuple[Expr, ...]]] = []  # to hold where their masks do
