@@ -1,0 +1,74 @@
+"""Run programs by seed, keep a log and the source of each that is not the same, and sum it up."""
+
+import collections
+import faulthandler
+import gc
+import json
+import multiprocessing
+import random
+import time
+
+from generator.compare import Outcome, compare, rungs
+from generator.programs import program
+
+BATCH = 1000  # programs in one process, whose caches only grow
+PATIENCE = 600  # seconds for one program
+EXPLAINED = 10  # Rungs take another trace to find, so one program in this many is counted.
+
+
+def records(folder):
+    log = folder / "log.jsonl"
+    return [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
+
+
+def record(folder, seed, outcome, **more):
+    with open(folder / "log.jsonl", "a") as log:
+        entry = {"seed": seed, "verdict": outcome.verdict, "cause": outcome.cause, **more}
+        print(json.dumps(entry), file=log)
+    if outcome.verdict != "same":
+        (folder / f"{seed}.py").write_text(program(random.Random(seed)))
+        (folder / f"{seed}.txt").write_text("\n".join(outcome))
+
+
+def batch(folder, seeds):
+    gc.freeze()
+    gc.set_threshold(20_000)
+    for seed in seeds:
+        faulthandler.dump_traceback_later(PATIENCE, exit=True)
+        start, source = time.process_time(), program(random.Random(seed))
+        outcome = compare(source)
+        found = rungs(source) if outcome.verdict == "same" and seed % EXPLAINED == 0 else []
+        record(folder, seed, outcome, rungs=found, seconds=round(time.process_time() - start, 3))
+
+
+def run(folder, seeds):
+    """A program that hangs or kills its process is a failure like any other."""
+    folder.mkdir(parents=True, exist_ok=True)
+
+    def left():
+        return sorted(set(seeds) - {entry["seed"] for entry in records(folder)})
+
+    while todo := left()[:BATCH]:
+        child = multiprocessing.get_context("spawn").Process(target=batch, args=(folder, todo))
+        child.start()
+        child.join()
+        if child.exitcode:
+            record(folder, left()[0], Outcome("crashed", f"exit code {child.exitcode}"))
+
+
+def report(folder):
+    """Returns whether all is well."""
+    entries, groups = records(folder), collections.defaultdict(list)
+    for entry in entries:
+        groups[entry["verdict"], entry["cause"]].append(entry["seed"])
+    seconds = sum(entry.get("seconds", 0) for entry in entries)
+    print(f"{len(entries):,} programs in {seconds:,.0f} s of CPU")
+    for (verdict, cause), seeds in sorted(groups.items()):
+        share = len(seeds) / len(entries)
+        print(f"{len(seeds):7,} {share:7.2%} {verdict} {cause}", *(seeds[:8] if cause else []))
+    loops = collections.Counter(rung for entry in entries for rung in entry.get("rungs", []))
+    shares = [f"{rung} {count / loops.total():.1%}" for rung, count in loops.most_common()]
+    print(f"{loops.total():,} loops in every {EXPLAINED}th program:", ", ".join(shares))
+    verdicts = collections.Counter(entry["verdict"] for entry in entries)
+    print(f"refused: {verdicts['refused'] / len(entries):.2%}")
+    return verdicts.keys() <= {"same", "refused"} and verdicts["refused"] < len(entries) / 20

@@ -1,0 +1,182 @@
+"""Run a program plain and decorated, one top-level statement at a time, and compare everything."""
+
+import ast
+import contextlib
+import io
+import itertools
+import linecache
+import math
+import re
+import traceback
+import warnings
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from autojit import AutojitError, autojit
+from oracle import Plain
+
+EXACT = 2**22  # Derivatives can grow by multiplication, and are rounded beyond about this.
+_files = itertools.count()
+
+
+class Outcome(NamedTuple):
+    verdict: str  # "same", "refused", "different", "crashed", or "invalid" for a bad program
+    cause: str = ""  # the same for programs that fail in the same way
+    detail: str = ""
+
+    @property
+    def failed(self):
+        return self.verdict not in ("same", "refused")
+
+
+def array(values):
+    return jax.device_put(np.asarray(values, np.float32))
+
+
+def inputs(seed):
+    """A vector, a matrix and a vector of ints."""
+    draw = np.random.RandomState(seed).randint
+    return array(draw(-3, 4, 6)), array(draw(-2, 3, (6, 6))), jnp.asarray(draw(0, 6, 6), "int32")
+
+
+def is_float(leaf):
+    return isinstance(leaf, float) or getattr(leaf, "dtype", None) == np.float32
+
+
+def flatten(value, path, seen, found):
+    """Map the path of everything reachable to its type and value, or to an alias's first path."""
+    if isinstance(value, jax.Array):
+        found[path] = str(value.dtype), np.asarray(value).tolist()
+    elif value is None or type(value) in (bool, int, float, str):
+        found[path] = type(value).__name__, value
+    elif type(value) is not tuple and seen.setdefault(id(value), path) != path:
+        found[path] = "alias", seen[id(value)]
+    else:
+        if isinstance(value, dict):
+            items = value
+        elif isinstance(value, list | tuple):
+            items = dict(enumerate(value))
+        else:
+            items = dict(sorted(getattr(value, "__dict__", {}).items()))
+        found[path] = type(value).__name__, list(items)
+        for key, item in items.items():
+            flatten(item, f"{path}.{key}", seen, found)
+    return found
+
+
+class World:
+    """The globals of one run of a program."""
+
+    def __init__(self, jit):
+        self.scope = {"__name__": "generated", "jit": jit, "autojit": autojit}
+        self.scope |= {"jax": jax, "jnp": jnp, "math": math}
+        self.scope |= {"array": array, "inputs": inputs, "is_float": is_float}
+
+    def run(self, code):
+        """What the statement printed and raised."""
+        self.scope["result"] = error = None
+        with contextlib.redirect_stdout(io.StringIO()) as text:
+            try:
+                exec(code, self.scope)
+            except Exception as raised:
+                error = raised
+        # The sign of a zero depends on the order of a sum, and an array's padding on the sign.
+        return re.sub(r"(?<=\[) +| +(?= )", "", re.sub(r"-(?=0\.)", "", text.getvalue())), error
+
+    def state(self):
+        roots = {name: self.scope.get(name) for name in "box other COUNT TOTAL result".split()}
+        roots["cells"] = self.scope.get("peek", tuple)()
+        return flatten(roots, "", {}, {})
+
+
+def difference(got, want, mixed):
+    for path, (kind, value) in want.items():
+        # A variable that is a Python float on one path and an array on another is an array.
+        if got.get(path) != (kind, value) and not (
+            mixed and kind == "float" and got.get(path) == ("float32", value)
+        ):
+            cause = "value" if got.get(path, [None])[0] == kind else "type"
+            return Outcome("different", cause, f"{path[1:]} is {got.get(path)}, not {kind, value}")
+    return None
+
+
+def is_exact(state):
+    floats = [value for kind, value in state.values() if kind == "float32"]
+    return all(np.max(np.abs(value)) < EXACT for value in floats)
+
+
+def unexpected(error):
+    if isinstance(error, AutojitError):
+        return Outcome("refused", str(error).rpartition("#")[2], str(error))
+    gist = re.sub(r"\d+", "N", str(error).partition("\n")[0])[:50]
+    detail = "".join(traceback.format_exception(error))
+    return Outcome("crashed", f"{type(error).__name__}: {gist}", detail)
+
+
+def statements(source):
+    name = f"/generated/program{next(_files)}.py"
+    linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
+    return [compile(ast.Module([node], []), name, "exec") for node in ast.parse(source).body]
+
+
+def compare(source, jit=autojit):
+    with warnings.catch_warnings(action="ignore"):
+        return _compare(statements(source), jit)
+
+
+def _compare(codes, jit):
+    plain, compiled, done = World(Plain()), World(jit), []
+    for code in codes:
+        if "result" not in code.co_names:
+            for world in plain, compiled:
+                if error := world.run(code)[1]:
+                    return unexpected(error)._replace(verdict="invalid")
+            done.append(code)
+            continue
+        mixed, before = plain.scope.get("MIXED"), plain.state()
+        (text, error), want = plain.run(code), plain.state()
+        if type(error) not in (type(None), ValueError, AssertionError, ZeroDivisionError):
+            return unexpected(error)._replace(verdict="invalid")
+        if not is_exact(want):
+            break
+        got_text, got_error = compiled.run(code)
+        if got_error and type(got_error) is not type(error):
+            return unexpected(got_error)
+        if repr(got_error) != repr(error):
+            return Outcome("different", "exception", f"{got_error!r}, not {error!r}")
+        if got_text != text:
+            return Outcome("different", "text", f"printed {got_text!r}, not {text!r}")
+        try:
+            got = compiled.state()
+        except RuntimeError as deleted:
+            return unexpected(deleted)
+        if not (found := difference(got, want, mixed)):
+            done.append(code)
+            continue
+        untouched = {path: entry for path, entry in before.items() if path[:7] != ".result"}
+        if not error or difference(got, untouched, mixed):
+            return found
+        # A call that raises may leave things as they were. The plain run then has to forget it.
+        plain = World(Plain())
+        for earlier in done:
+            plain.run(earlier)
+    return Outcome("same")
+
+
+def rungs(source):
+    """The rung of each loop that the program's first call reaches."""
+    world, found = World(autojit), []
+
+    def explain(fn, *args):
+        decisions = autojit.explain(fn, *args).decisions
+        found.extend(each.outcome for each in decisions if each.construct == "loop")
+
+    first = re.search(r"^result = (run|box\.run)\((.*)", source, re.MULTILINE)
+    if first:
+        world.scope["explain"] = explain
+        for code in statements(f"{source[: first.start()]}explain({first[1]}, {first[2]}\n"):
+            world.run(code)
+    return found

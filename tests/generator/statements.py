@@ -1,0 +1,302 @@
+"""Write statements. Each writer returns lines, and a block is a writer's lines indented."""
+
+from generator.expressions import (
+    BOOL,
+    FLOAT,
+    INDEX,
+    INT,
+    INTEGER,
+    LIST,
+    MATRIX,
+    SCALAR,
+    VECTOR,
+    Expressions,
+    of,
+)
+
+EXITS = "break", "continue", "return"
+
+
+def indented(lines):
+    return [f"    {line}" for line in lines]
+
+
+class Statements(Expressions):
+    budget = 0  # how many more statements may hold others
+
+    def block(self, scope, most=2):
+        count = 1 + self.random.randrange(most)
+        return indented([line for _ in range(count) for line in self.statement(scope)])
+
+    def statement(self, scope):
+        def offer(writer, feature=None, weight=1, applies=True):
+            usable = applies and (feature is None or self.may(feature, scope))
+            return [lambda: writer(scope)] * weight if usable else []
+
+        loops, lists = self.may_loop(scope), of(LIST, scope.places)
+        helpers = [helper for helper in scope.helpers if self.can_call(helper, scope)]
+        if self.budget > 0 and self.chance(75 if scope.trips == 1 else 50):
+            self.budget -= 1
+            return self.one(
+                *offer(self.branch, weight=4),
+                *offer(self.for_loop, weight=6, applies=loops),
+                *offer(self.elementwise, "elementwise", 4, loops),
+                *offer(self.ragged_for, "bound", 3, loops),
+                *offer(self.while_loop, "while", 4, loops),
+                *offer(self.over_parts, "alias", 2, loops),
+                *offer(self.over_list, "append", 2, scope.trips == 1 and lists),
+                *offer(self.history, "history", 2, loops),
+                *offer(self.search, "none", 2, loops),
+                *offer(self.protected, "try", 3),
+                *offer(self.matched, "match", 2),
+                *offer(self.temporary, "temporary", 3),
+                *offer(self.aliased, "alias", 2),
+                *offer(self.leave, weight=6, applies=scope.in_loop and self.exits(scope)),
+            )
+        return self.one(
+            *offer(self.assignment, weight=3),
+            *offer(self.update, weight=4),
+            *offer(self.swap, "unpack", 2),
+            *offer(self.append, "append", 4, lists),
+            *offer(self.printed, "print", 2),
+            *offer(self.raised, "raise", 1),
+            *offer(self.leave, weight=2, applies=self.exits(scope)),
+            *offer(lambda _: [self.call(self.pick(*helpers), scope)], weight=3, applies=helpers),
+        )
+
+    # Simple statements
+
+    def place(self, scope):
+        return self.recent([place for place in scope.places if place[0] != LIST])
+
+    def assignment(self, scope):
+        kind, place = self.place(scope)
+        return [f"{place} = {self.value(kind, scope)}"]
+
+    def update(self, scope):
+        kind, place = self.place(scope)
+        if kind == BOOL:
+            return [f"{place} = not {place}"]
+        if kind in (VECTOR, MATRIX) and self.chance(70):
+            return [self.written(kind, place, scope)]
+        return [f"{place} {self.pick('+=', '+=', '-=')} {self.small(kind, scope)}"]
+
+    def written(self, kind, place, scope):
+        at, item = self.index(scope), SCALAR
+        if kind == MATRIX:
+            at, item = self.pick((f"{at}, {self.index(scope)}", SCALAR), (at, VECTOR))
+        if self.chance(50):
+            return f"{place} = {place}.at[{at}].set({self.value(item, scope)})"
+        method = self.pick("add", "add", "max", "min")
+        return f"{place} = {place}.at[{at}].{method}({self.small(item, scope)})"
+
+    def swap(self, scope):
+        kind, first = self.place(scope)
+        second = self.pick(*of(kind, scope.places))
+        if self.chance(25):
+            return [f"{first} = {second} = {self.value(kind, scope)}"]
+        return [f"{first}, {second} = {second}, {self.value(kind, scope)}"]
+
+    def append(self, scope):
+        self.used.add("append")
+        items = self.pick(*of(LIST, scope.places))
+        form = self.pick(*["{}.append({})"] * 3, "{}.extend([s, {}])")
+        return [form.format(items, self.value(SCALAR, scope))]
+
+    def printed(self, scope):
+        kind = self.kind(scope, INT, SCALAR, FLOAT, VECTOR, INTEGER)
+        value = self.variable(kind, scope)
+        if kind == SCALAR:  # It may be a Python float on one path, and prints alike in this form.
+            return [f'print(f"at {{{value}:.1f}}")']
+        return [self.pick("print({})", "print('is', {}, end=';')", 'print(f"<{{{}}}>")').format(value)]
+
+    def raised(self, scope):
+        self.used.add("raise")
+        rare = f"{self.variable(self.kind(scope, SCALAR, INT), scope)} == {self.pick(2, 4, -2)}"
+        count = self.variable(INT, scope)
+        return self.pick(
+            [f"if {rare}:", f"    raise ValueError({self.name('')})"],
+            [f"if {rare}:", f'    raise ValueError(f"got {{{count}}}")'],
+            [f"assert not {rare}, 'no'"],
+        )
+
+    def exits(self, scope):
+        return [e for e in EXITS if self.may(e, scope) and (scope.in_loop or e == "return")]
+
+    def leave(self, scope):
+        word = self.pick(*self.exits(scope))
+        before = self.update(scope) if self.chance(40) else []
+        last = f"return {scope.result(scope)}" if word == "return" else word
+        return [f"if {self.test(scope)}:", *indented([*before, last])]
+
+    # Branches
+
+    def branch(self, scope):
+        scope = scope.plus(banned=["slice"])
+        lines = [f"if {self.test(scope)}:", *self.block(scope)]
+        if self.chance(20):
+            lines += [f"elif {self.test(scope)}:", *self.block(scope, 1)]
+        return lines + (["else:", *self.block(scope)] if self.chance(45) else [])
+
+    def matched(self, scope):
+        subject = self.variable(self.pick(INT, INTEGER), scope)
+        second = self.pick("1 | 2", f"1 if {self.test(scope, 0)}")
+        cases = [[f"case {case}:", *self.block(scope, 1)] for case in ("0", second, "_")]
+        return [f"match {subject} % 4:", *indented(sum(cases[: self.pick(2, 3)], []))]
+
+    def protected(self, scope):
+        calm = scope.plus(banned=EXITS)
+        return self.one(
+            lambda: ["try:", *self.block(scope), "finally:", *self.block(calm, 1)],
+            lambda: ["with Counting(other):", *self.block(scope)],
+            lambda: [
+                "try:",
+                *self.block(calm, 1),
+                f"    if {self.pick('n', 'STEP', *of(INDEX, scope.leaves))} > 2:",
+                "        raise KeyError(n)",
+                *self.block(scope, 1),
+                "except KeyError:",
+                *self.block(scope, 1),
+                *(["else:", *self.block(scope, 1)] if self.chance(30) else []),
+            ],
+        )
+
+    # New names
+
+    def continued(self, scope):
+        return [line for _ in range(self.pick(1, 2)) for line in self.statement(scope)]
+
+    def temporary(self, scope):
+        kind, name = self.kind(scope, SCALAR, INT), self.name("t")
+        start = self.one(
+            lambda: [f"{name} = {self.value(kind, scope)}"],
+            lambda: [
+                f"if {self.test(scope)}:",
+                f"    {name} = {self.value(kind, scope)}",
+                "else:",
+                f"    {name} = {self.value(kind, scope)}",
+            ],
+            lambda: [f"if ({name} := {self.small(kind, scope)}) > 0:", *self.block(scope, 1)],
+            lambda: self.left_by_loop(kind, name, scope) if self.may_loop(scope) else [f"{name} = {self.leaf(kind, scope)}"],
+        )
+        rest = self.continued(scope.plus(places=[(kind, name)]))
+        return [*start, *rest, *self.using(kind, name, scope)]
+
+    def left_by_loop(self, kind, name, scope):
+        target, items, inner = self.iteration(scope)
+        first = f"    {name} = {self.value(kind, inner)}"
+        return [f"for {target} in {items}:", first, *self.block(inner.plus(in_loop=True), 1)]
+
+    def using(self, kind, text, scope):
+        """Make a value count, by assigning it to something that outlives it."""
+        spare = {SCALAR: "self.total", INT: "self.count", VECTOR: "self.vec"}[kind]
+        return [f"{self.pick(*of(kind, scope.places) or [spare])} = {text}"]
+
+    def aliased(self, scope):
+        name = self.name("o")
+        if self.chance(25):
+            chosen = f"{name} = self.part if {self.test(scope)} else other"
+            return [chosen, *self.using(SCALAR, f"{name}.total", scope)]
+        if self.chance(25):
+            made = f"{name} = Part({self.value(SCALAR, scope)})"
+        else:
+            made = f"{name} = {self.pick('self.part', 'other', 'self', 'self.parts[1]')}"
+        inner = scope.plus(places=[(INT, f"{name}.count"), (SCALAR, f"{name}.total")])
+        return [made, *self.continued(inner), *self.using(SCALAR, f"{name}.total", scope)]
+
+    # Loops
+
+    def loop(self, header, scope, inner, first=()):
+        lines = [header, *indented(first), *self.block(inner.plus(in_loop=True), 3)]
+        if self.may("break", scope) and self.chance(25):
+            lines += ["else:", *self.block(scope, 1)]
+        return lines
+
+    def for_loop(self, scope):
+        target, items, inner = self.iteration(scope)
+        if self.may("marker", scope) and self.chance(50):
+            items = f"autojit.unroll({items})"
+        return self.loop(f"for {target} in {items}:", scope, inner)
+
+    def ragged_for(self, scope):
+        """A loop whose length is a Python number, an outer index or an array, and may be zero."""
+        i = self.name("i")
+        bound = self.pick("n", "n", "self.size", *of(INDEX, scope.leaves) * 3, None, None)
+        banned = [] if bound else ["append", "slice", "history"]
+        bound = bound or f"{self.variable(self.pick(INTEGER, INT), scope)} % 6"
+        items = self.pick("range({})", "range({})", "range({}, 6)", "range({} - 1, -1, -1)")
+        inner = self.looping(scope, leaves=[(INDEX, i)], banned=banned)
+        return self.loop(f"for {i} in {items.format(bound)}:", scope, inner)
+
+    def elementwise(self, scope):
+        """Writes and sums by the index, which are often independent and sometimes nearly so."""
+        name, i, j = self.name("t"), self.name("i"), self.name("i")
+        lines = [f"for {i} in {self.pick('range(6)', 'range(1, 6)', 'range(5)')}:"]
+        kind = self.pick(VECTOR, VECTOR, SCALAR, MATRIX)
+        inner = self.looping(scope, places=[(kind, name)], leaves=[(INDEX, i)])
+        nested = self.may_loop(inner) and self.chance(70 if kind == MATRIX else 25)
+        if nested:
+            lines.append(f"    for {j} in {self.pick('range(6)', 'range(5)', f'range({i})')}:")
+            inner = self.looping(inner, leaves=[(INDEX, j)])
+        if kind == SCALAR:
+            form = self.pick("{0} += {1}", "{0} = {1} - {0}", "{0} = jnp.minimum({0}, {1})")
+            body = [form.format(name, self.small(SCALAR, inner))]
+        else:
+            body = [self.written(kind, name, inner) for _ in range(self.pick(1, 1, 2))]
+        if self.chance(25):
+            body = [f"if {self.test(inner, 0)}:", *indented(body)]
+        lines += indented(indented(body) if nested else body)
+        result = (VECTOR, f"(x @ ({name} % 7))") if kind == MATRIX else (kind, name)
+        return [f"{name} = {self.variable(kind, scope)}", *lines, *self.using(*result, scope)]
+
+    def while_loop(self, scope):
+        """Its `fuel` rises first in every iteration, so it ends whatever the body does."""
+        fuel = self.name("fuel")
+        start, step = self.pick(("0", "1"), ("n", "1"), ("s", "2"), ("ids[0]", "1"))
+        test = f"{fuel} < 4"
+        inner = self.looping(scope, banned=["append", "slice", "history"])
+        inner = inner.plus(leaves=[({"s": SCALAR, "ids[0]": INTEGER}.get(start, INT), fuel)])
+        first = [f"{fuel} += {step}"]
+        if self.chance(25):
+            test, first = "True", [*first, f"if {fuel} > 4:", "    break"]
+        elif self.chance(40):
+            test += f" and {self.test(inner, 1)}"
+        return [f"{fuel} = {start}", *self.loop(f"while {test}:", scope, inner, first)]
+
+    def over_parts(self, scope):
+        name = self.name("o")
+        places = [(INT, f"{name}.count"), (SCALAR, f"{name}.total")]
+        return self.loop(f"for {name} in self.parts:", scope, self.looping(scope, places=places))
+
+    def over_list(self, scope):
+        name, items = self.name("e"), self.pick(*of(LIST, scope.places))
+        inner = self.looping(scope, 12, leaves=[(SCALAR, f"({name} % 5)")], banned=["append"])
+        return self.loop(f"for {name} in {items}:", scope, inner)
+
+    def history(self, scope):
+        """A list or dict that a loop fills, and perhaps reads back."""
+        self.used.add("history")
+        name, i = self.name("h"), self.name("i")
+        inner = self.looping(scope, leaves=[(INDEX, i)], banned=EXITS)
+        small = self.small(SCALAR, inner)
+        if self.chance(25):
+            start, step = "{-1: s}", f"{name}[{i}] = {name}[{i} - 1] + {small}"
+            result = SCALAR, f"{name}[4]"
+        else:
+            back = self.pick("s", f"{name}[-1]", f"{name}[-2]", f"{name}[{i}]", f"{name}[0]")
+            start, step = "[s, x[0]]", f"{name}.append({back} + {small})"
+            result = self.pick((SCALAR, f"{name}[-2]"), (VECTOR, f"jnp.stack({name}[1:])"))
+        more = self.block(inner, 1) if self.chance(40) else []
+        loop = [f"for {i} in range(5):", f"    {step}", *more]
+        return [f"{name} = {start}", *loop, *self.using(*result, scope)]
+
+    def search(self, scope):
+        """A variable that is None until something is found."""
+        name, kind = self.name("best"), self.pick(SCALAR, INT)
+        target, items, inner = self.iteration(scope)
+        item = self.leaf(kind, inner)
+        test = self.pick(f"{name} is None or {item} > {name}", self.test(inner, 1))
+        stop = ["        break"] if self.chance(40) else []
+        loop = [f"for {target} in {items}:", f"    if {test}:", f"        {name} = {item}", *stop]
+        use = [f"if {name} is not None:", *indented(self.using(kind, name, scope))]
+        return [f"{name} = None", *loop, *use]
