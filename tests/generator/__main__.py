@@ -34,7 +34,7 @@ def main():
             outcome = compare(source)
             if outcome.verdict != "same":
                 source, outcome = shrink(source, outcome)
-                print(source, end="")
+                print(source.replace("\n\n", "\n"), end="")
             print(f"# {file}:", *outcome, flush=True)
         return
     if args.command == "run":

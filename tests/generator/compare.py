@@ -124,7 +124,10 @@ def statements(source):
 
 def compare(source, jit=autojit):
     with warnings.catch_warnings(action="ignore"):
-        return _compare(statements(source), jit)
+        try:
+            return _compare(statements(source), jit)
+        except (SyntaxError, NameError) as error:  # Shrinking makes such programs.
+            return Outcome("invalid", str(error))
 
 
 def _compare(codes, jit):

@@ -23,7 +23,7 @@ def _simpler(node):
             return [node.body, node.orelse]
         case ast.BoolOp():
             return node.values
-        case ast.Call():
+        case ast.Call(func=ast.Name(id="abs" | "min" | "max" | "int" | "bool")):
             return node.args[:2]
     return []
 
