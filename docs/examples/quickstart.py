@@ -72,9 +72,9 @@ def compare(title, program):
         print(f"  {name}   first call {first:6.2f} s   later calls {later * 1e6:7.0f} us")
 
 
-def main():
+def main(stars=16):
     rng = np.random.default_rng(0)
-    positions, masses = jnp.asarray(rng.normal(size=(16, 3))), jnp.asarray(rng.random(16))
+    positions, masses = jnp.asarray(rng.normal(size=(stars, 3))), jnp.asarray(rng.random(stars))
     source = jnp.asarray(rng.normal(size=1000))
     inputs = jnp.asarray(rng.normal(size=(500, 8)))
     targets = inputs @ jnp.arange(8.0)
@@ -98,7 +98,7 @@ def main():
         return run
 
     print(f"JAX {jax.__version__} on {jax.default_backend()}")
-    compare("Nested loops: the energy of 16 stars", cluster)
+    compare(f"Nested loops: the energy of {stars} stars", cluster)
     compare("A function argument and a `while` on data: a solver with 1,000 unknowns", solver)
     compare("State on `self`: 500 steps of gradient descent", training)
     print("\nEvery result above agrees with plain Python's.")

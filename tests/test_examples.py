@@ -1,0 +1,39 @@
+"""Each script in docs/examples gives what it gives as plain Python."""
+
+import pathlib
+import runpy
+
+import jax
+import pytest
+from oracle import assert_same, printing
+
+EXAMPLES = pathlib.Path(__file__).parent.parent / "docs" / "examples"
+
+# Sizes at which plain Python is quick too, and at which the loops still roll.
+SMALL = {
+    "branch": {},
+    "epoch": {"rows": 120, "epochs": 2},
+    "function_argument": {},
+    "nested_loops": {"sizes": [9]},
+    "simulate_gas": {"side": 3, "steps": 30, "temperatures": [8.0, 1.0]},
+    "trainer": {"batches": 10},
+}
+
+
+def load(name):
+    return runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name=name)
+
+
+@pytest.mark.parametrize("name", SMALL)
+def test_example_agrees_with_plain_python(name):
+    main = load(name)["main"]
+    with jax.disable_jit():
+        plain = main(**SMALL[name])
+    assert_same(main(**SMALL[name]), plain, tol=1e-3)
+
+
+def test_quickstart_times_both_decorators():
+    _, report = printing(load("quickstart")["main"], 5)
+    rows = [line.split()[:2] for line in report.splitlines() if line.startswith("  ")]
+    assert rows[:2] == [["jax.jit", "first"], ["autojit", "first"]]
+    assert rows[2:] == [["jax.jit", "raises"], ["autojit", "first"]] * 2
