@@ -42,10 +42,6 @@ def inputs(seed):
     return array(draw(-3, 4, 6)), array(draw(-2, 3, (6, 6))), jnp.asarray(draw(0, 6, 6), "int32")
 
 
-def is_float(leaf):
-    return isinstance(leaf, float) or getattr(leaf, "dtype", None) == np.float32
-
-
 def flatten(value, path, seen, found):
     """Map the path of everything reachable to its type and value, or to an alias's first path."""
     if isinstance(value, jax.Array):
@@ -60,7 +56,8 @@ def flatten(value, path, seen, found):
         elif isinstance(value, list | tuple):
             items = dict(enumerate(value))
         else:
-            items = dict(sorted(getattr(value, "__dict__", {}).items()))
+            items = {"ticks": getattr(value, "ticks", 0)}  # It may be the class's or the object's.
+            items |= sorted(getattr(value, "__dict__", {}).items())
         found[path] = type(value).__name__, list(items)
         for key, item in items.items():
             flatten(item, f"{path}.{key}", seen, found)
@@ -73,7 +70,7 @@ class World:
     def __init__(self, jit):
         self.scope = {"__name__": "generated", "jit": jit, "autojit": autojit}
         self.scope |= {"jax": jax, "jnp": jnp, "math": math}
-        self.scope |= {"array": array, "inputs": inputs, "is_float": is_float}
+        self.scope |= {"array": array, "inputs": inputs}
 
     def run(self, code):
         """What the statement printed and raised."""

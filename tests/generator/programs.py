@@ -183,7 +183,7 @@ class Programs(Statements):
         loss = [
             "box, other = Box(), Part(s)",
             f"result = {call}, box.total, box.vec, box.part.total, other.total, box.stats",
-            "return sum(jnp.sum(leaf) for leaf in jax.tree.leaves(result) if is_float(leaf))",
+            "return sum(jnp.sum(leaf) for leaf in jax.tree.leaves(result))",
         ]
         slope = self.pick(
             "jax.value_and_grad(loss, (0, 1, 3))",
