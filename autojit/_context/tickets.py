@@ -1,59 +1,64 @@
 """How a callback finds the call that it belongs to: the program is given a ticket's number."""
 
 import itertools
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 from jax.extend import core
 
-_open: dict[int, "Ticket"] = {}
+_open: "weakref.WeakValueDictionary[int, Ticket]" = weakref.WeakValueDictionary()
 _numbers = itertools.count(1)
 
 
 class Ticket:
     """The host values that one call's effects need, and the first exception that one raised."""
 
-    def __init__(self, values: Sequence[Any], awaited: bool) -> None:
-        self.values, self.awaited = values, awaited
-        self.error: BaseException | None = None
+    def __init__(self, values: Sequence[Any]) -> None:
+        self.values, self.awaited = values, True
+        self.errors: list[BaseException] = []
 
     def run(self, effect: Callable[..., None], *args: Any) -> None:
         try:
-            if self.error is None:
+            if not self.errors:
                 effect(self.values, *args)
-        except Exception as error:
+        except BaseException as error:  # JAX would turn it into an error of its own.
             if not self.awaited:
                 raise
-            self.error = error
+            self.errors.append(error)
+
+    def keep(self) -> None:
+        """A callback that does nothing. The ticket is open while a program holds it."""
 
 
-_open[0] = Ticket((), awaited=False)
+class _Closed(Ticket):
+    def run(self, effect: Callable[..., None], *args: Any) -> None:
+        """A backward pass is repeating the work of a call whose effects have happened."""
 
 
 def find(number: int) -> Ticket:
-    return _open[number]
+    return _open.get(number) or _Closed(())
 
 
-def _is_eager() -> bool:
+def is_eager() -> bool:
+    """Whether no JAX transformation is in progress."""
     now = core.get_opaque_trace_state()
     with jax.core.eval_context():
         return bool(now == core.get_opaque_trace_state())
 
 
-def call(program: Callable[[int], Any], values: Sequence[Any]) -> Any:
-    """Run `program(number)`, and wait for its effects so that they come before the caller's."""
-    eager, number = _is_eager(), next(_numbers) % 2**31 or 1
-    if not eager and not values:
-        return program(0)
-    ticket = _open[number] = Ticket(values, eager)
-    if not eager:  # An outer program may run at any later time, so its ticket stays open.
-        return program(number)
+def call(program: Callable[..., Any], inputs: list[Any], at: int, values: Sequence[Any]) -> Any:
+    """Run `program` with a new ticket as input `at`. Its effects come before the caller's next."""
+    inputs[at] = number = next(_numbers) % 2**31
+    ticket = _open[number] = Ticket(values)
     try:
-        results = program(number)
+        results = program(*inputs)
     finally:
         jax.effects_barrier()  # type: ignore[no-untyped-call]
-        del _open[number]
-    if ticket.error:
-        raise ticket.error
+        ticket.awaited = False
+    if ticket.errors:
+        raise ticket.errors.pop()
+    if not is_eager():  # An outer program may run this one at any later time.
+        jax.debug.callback(ticket.keep)
     return results

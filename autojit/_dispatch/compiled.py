@@ -1,28 +1,36 @@
 """The decorated callable."""
 
+import contextlib
 import copy
 import functools
+import sys
 import threading
 import types
-import weakref
 from collections.abc import Callable
 from typing import Any, Concatenate, Generic, NamedTuple, Self, TypeVar, overload
 
 import jax
 from typing_extensions import ParamSpec
 
-from autojit._capture.arguments import Signature
+from autojit._capture.arguments import ROOT, Signature
 from autojit._capture.capture import Capture, capture
+from autojit._context import tickets
 from autojit._context.decorated import Decorated, Options, tracing
-from autojit._dispatch import cache, stages
-from autojit._dispatch.program import MISS, Program, binder
+from autojit._dispatch import cache, causes, parameters, stages
+from autojit._dispatch.bound import Bound
+from autojit._dispatch.program import MISS, Program, is_disabled
 from autojit._flow import calls
 from autojit._report import tracebacks
 from autojit._report.errors import refusal
 from autojit._state import kinds
+from autojit._state.trace import Notes, one_at_a_time
 
 P, Q = ParamSpec("P"), ParamSpec("Q")
-R = TypeVar("R", covariant=True)
+R, S = TypeVar("R", covariant=True), TypeVar("S")
+Route = Callable[..., Any]  # a program's generated function, bound to one original
+
+ATTEMPTS = 5  # to compile for one call, while another thread changes what the guards read
+plainly: set[int] = set()  # the threads in which `verify` is running plain Python
 
 
 class CacheInfo(NamedTuple):
@@ -32,8 +40,13 @@ class CacheInfo(NamedTuple):
     currsize: int
 
 
-def _miss(*_: Any, **__: Any) -> Any:
+def _no_route(*args: Any, **kwargs: Any) -> Any:
     return MISS
+
+
+def _is_from_debug_nans(error: Exception) -> bool:
+    checking = jax.config.jax_debug_nans or jax.config.jax_debug_infs  # type: ignore[attr-defined]
+    return checking and type(error) is FloatingPointError and "encountered in" in str(error)  # type: ignore[no-any-return]
 
 
 class Compiled(Decorated, Generic[P, R]):
@@ -47,109 +60,144 @@ class Compiled(Decorated, Generic[P, R]):
         super().__init__(original, options)
         if threading.get_ident() not in tracing or type(original) is types.FunctionType:
             functools.update_wrapper(self, original, updated=())
-        self._jit, self._latest, self._hits, self._misses = jit or {}, _miss, 0, 0
-        self._bound: weakref.WeakKeyDictionary[Program, Any] = weakref.WeakKeyDictionary()
+        self._jit = jit or {}
+        self._forget()
+
+    def _forget(self) -> None:
+        self._hits = self._misses = 0
+        self._latest: Route = _no_route
+        self._programs: tuple[Program, ...] = ()  # the cache's, when the routes were made
+        self._routes: dict[Route, Program] = {}
+        self._followers: dict[Route, Route] = {}  # what was needed after each, the last time
 
     @functools.cached_property
     def _cache(self) -> cache.Cache:
-        inner = kinds.innermost_function(self._original)
         if self._jit:
             return cache.Cache()
+        inner = kinds.innermost_function(self._original)
         code = getattr(inner, "__code__", None)
-        identity = (
-            (id(code), code) if code else id(inner) if kinds.kind_of(inner) is None else type(inner)
-        )
+        identity = (id(code), code) if code else type(inner) if kinds.kind_of(inner) else id(inner)
         return cache.shared((identity, Signature.of(self._original), self._options))
 
     @property
     def _name(self) -> str:
-        return str(
-            getattr(self, "__name__", None)
-            or getattr(kinds.innermost_function(self._original), "__name__", "function")
-        )
+        inner = kinds.innermost_function(self._original)
+        return str(getattr(self, "__name__", None) or getattr(inner, "__name__", "function"))
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        result: R
         if tracing and threading.get_ident() in tracing:
-            return calls.from_library(self, args, kwargs)  # type: ignore[no-any-return]
+            result = calls.from_library(self, args, kwargs)
+            return result
+        if plainly and threading.get_ident() in plainly and tickets.is_eager():
+            return self._original(*args, **kwargs)  # type: ignore[no-any-return]
         try:
             result = self._latest(*args, **kwargs)
             if result is MISS:
-                return self._search(args, kwargs)  # type: ignore[no-any-return]
-        except Exception as error:
-            if type(error) is not FloatingPointError or not _is_from_debug_nans(error):
-                raise error.with_traceback(tracebacks.cleaned(error.__traceback__))  # noqa: B904
-        else:
+                result = self._switch(args, kwargs)
+                if result is MISS:
+                    return self._cold(args, kwargs)  # type: ignore[no-any-return]
             self._hits += 1
-            return result  # type: ignore[no-any-return]
+            return result
+        except Exception as error:
+            if not _is_from_debug_nans(error):
+                tracebacks.clean(error)
+                raise
         # As `jax.jit` does under `jax_debug_nans`: run it step by step, to fail at the user's line.
         with jax.disable_jit():
-            return self._original(*args, **kwargs)
+            return self._original(*args, **kwargs)  # type: ignore[no-any-return]
 
-    def _try(self, programs: Any, args: Any, kwargs: Any) -> Any:
-        for program in programs:
-            function = self._bound.get(program) or self._bound.setdefault(
-                program, program.bind(self._original)
-            )
-            if (result := function(*args, **kwargs)) is not MISS:
-                self._latest = function
-                self._cache.use(program)
-                return result
-        return MISS
+    def _switch(self, args: Any, kwargs: Any) -> Any:
+        """Try the other programs. Calls often take them in a fixed order, so guess by that."""
+        if (programs := self._cache.programs) is not self._programs:
+            known = {program: route for route, program in self._routes.items()}
+            self._routes = {known.get(p) or p.bind(self._original): p for p in programs}
+            self._programs, self._followers = programs, {}
+        latest, routes = self._latest, self._routes
+        route = guess = self._followers.get(latest, _no_route)
+        if (result := guess(*args, **kwargs)) is MISS:
+            for route in routes:
+                if route is not latest and route is not guess:
+                    if (result := route(*args, **kwargs)) is not MISS:
+                        break
+            else:
+                return MISS
+        self._latest = self._followers[latest] = route
+        if route in routes:
+            routes[route].used = next(cache.clock)
+        return result
 
-    def _search(self, args: Any, kwargs: Any) -> Any:
-        if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
+    def _cold(self, args: Any, kwargs: Any) -> Any:
+        """Compile, unless another thread just has, and call.
+
+        Guards on a class fail while a trace has hooks on it, so they are checked under the
+        tracing lock. It is let go before the program compiles and runs.
+        """
+        if is_disabled():
             return self._original(*args, **kwargs)
-        known = self._cache
-        result = self._try(known.programs, args, kwargs)
-        for attempt in range(4):  # Another thread may be tracing, or changing what the guards read.
-            if result is not MISS:
-                self._hits += attempt == 0
-                return result
-            with known.lock, stages.no_trace_running():
-                if (result := self._try(known.programs, args, kwargs)) is not MISS:
+        stale = None
+        for _ in range(ATTEMPTS):
+            with contextlib.ExitStack() as held:
+                held.enter_context(one_at_a_time)
+                found = self._cache.find(self._original, args, kwargs)
+                if isinstance(found, Program) and found is not stale:
                     self._hits += 1
-                    return result
-                captured = self._capture(args, kwargs, known.notes)
-                program = Program(captured, self._name, self._jit)
-                self._misses += 1
-                known.record(captured, self._name)
-                del captured
-                if not program.keeps:
-                    return program.bind(self._original)(*args, **kwargs)
-                known.use(program)
-                result = self._try([program], args, kwargs)
-        raise refusal(
-            "hidden-state", f"What `{self._name}` reads changes each time that it is read.", None
-        )
+                else:
+                    cause = causes.SETTINGS if isinstance(found, Program) else found
+                    found = self._compile(args, kwargs, cause)
+                result = found.bind(self._original, ready=held.close)(*args, **kwargs)
+            if result is not MISS:
+                return result
+            stale = found
+        what = f"What `{self._name}` reads changes each time that it is read."
+        raise refusal("hidden-state", what, None)
+
+    def _compile(self, args: Any, kwargs: Any, cause: causes.Cause) -> Program:
+        captured = self._capture(args, kwargs, self._cache.notes)
+        program = Program(captured, self._name, self._jit)
+        if program.lasts:
+            self._cache.add(program)
+        self._misses += 1
+        self._cache.record(self._name, cause, captured.warnings)
+        return program
 
     def _capture(
-        self, args: Any, kwargs: Any, notes: Any = None, abstract: bool = False
+        self, args: Any, kwargs: Any, notes: Notes | None = None, abstract: bool = False
     ) -> Capture:
-        values = binder(self._original)(*args, **kwargs)
-        notes = notes or copy.copy(self._cache.notes)
-        return capture(self._original, values, notes, self._options, self._jit, abstract)
+        """Trace one call. Without `notes`, what it learns is dropped."""
+        try:
+            values = parameters.values(self._original, args, kwargs)
+            notes = notes or copy.copy(self._cache.notes)
+            return capture(self._original, values, notes, self._options, self._jit, abstract)
+        except Exception as error:
+            tracebacks.clean(error)
+            raise
 
     @overload
     def __get__(self, instance: None, owner: type | None = None) -> Self: ...
 
     @overload
     def __get__(
-        self: "Compiled[Concatenate[Any, Q], R]", instance: object, owner: type | None = None
-    ) -> "Bound[Q, R]": ...
+        self: "Compiled[Concatenate[Any, Q], S]", instance: object, owner: type | None = None
+    ) -> Bound[Q, S]: ...
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        binds = isinstance(self._original, types.FunctionType | Compiled)
-        return Bound(self, instance) if instance is not None and binds else self
+        if instance is not None and isinstance(self._original, _BINDING):
+            return Bound(self, instance)
+        return self
 
     def trace(self, /, *args: Any, **kwargs: Any) -> stages.Stage:
         """As `jax.jit`'s. What it compiles to is called with the function's own arguments."""
-        return stages.traced(
-            self._capture(args, kwargs, abstract=True), self._original, self._name, self._jit
-        )
+        # There is no second compilation in which a float argument could become an input.
+        notes, names = copy.copy(self._cache.notes), Signature.of(self._original).names
+        values = parameters.values(self._original, args, kwargs)
+        notes.changing |= {ROOT + n for n, v in zip(names, values, strict=True) if type(v) is float}
+        captured = self._capture(args, kwargs, notes, abstract=True)
+        return stages.traced(captured, self._name, self._jit)
 
     def lower(self, /, *args: Any, **kwargs: Any) -> stages.Stage:
         """As `jax.jit`'s."""
-        return self.trace(*args, **kwargs).lower()  # type: ignore[no-any-return]
+        return self.trace(*args, **kwargs).lower()
 
     def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
         """The result, with a `ShapeDtypeStruct` for each traced value. It changes nothing."""
@@ -161,79 +209,33 @@ class Compiled(Decorated, Generic[P, R]):
 
     def clear_cache(self) -> None:
         """Forget every program, and which numbers were seen to change."""
-        with self._cache.lock:
+        with one_at_a_time:
             self._cache.clear()
-            self._latest, self._hits, self._misses = _miss, 0, 0
+            self._forget()
 
     def __reduce__(self) -> Any:
-        found: Any = __import__("sys").modules.get(self.__module__)
+        found: Any = sys.modules.get(self.__module__)
         for name in getattr(self, "__qualname__", "").split("."):
             found = getattr(found, name, None)
-        return (
-            self.__qualname__
-            if found is self
-            else (Compiled, (self._original, self._options, self._jit))
-        )
+        if found is self:
+            return self.__qualname__
+        return Compiled, (self._original, self._options, self._jit)
 
     def __repr__(self) -> str:
         return f"<autojit of {self._original!r}>"
 
 
-def _is_from_debug_nans(error: FloatingPointError) -> bool:
-    return bool(jax.config.jax_debug_nans or jax.config.jax_debug_infs) and "encountered in" in str(
-        error
-    )  # type: ignore[attr-defined]
+_BINDING = (types.FunctionType, Compiled)
 
 
-class Bound(Generic[P, R]):
-    """A decorated method of one instance."""
-
-    __slots__ = ("__func__", "__self__")
-
-    def __init__(self, function: Any, instance: Any) -> None:
-        self.__func__, self.__self__ = function, instance
-
-    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        return self.__func__(self.__self__, *args, **kwargs)  # type: ignore[no-any-return]
-
-    def trace(self, /, *args: Any, **kwargs: Any) -> stages.Stage:
-        return self.__func__.trace(self.__self__, *args, **kwargs).given(self.__self__)  # type: ignore[no-any-return]
-
-    def lower(self, /, *args: Any, **kwargs: Any) -> stages.Stage:
-        return self.trace(*args, **kwargs).lower()  # type: ignore[no-any-return]
-
-    def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.__func__.eval_shape(self.__self__, *args, **kwargs)
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "__wrapped__":
-            return types.MethodType(self.__func__._original, self.__self__)
-        return getattr(self.__func__, name)
-
-    @property
-    def __doc__(self) -> str | None:  # type: ignore[override]
-        return self.__func__.__doc__  # type: ignore[no-any-return]
-
-    def __eq__(self, other: object) -> bool:
-        return (
-            type(other) is Bound
-            and self.__func__ is other.__func__
-            and self.__self__ is other.__self__
-        )
-
-    def __hash__(self) -> int:
-        return hash((id(self.__func__), id(self.__self__)))
-
-    def __reduce__(self) -> Any:
-        return Bound, (self.__func__, self.__self__)
-
-    def __repr__(self) -> str:
-        return f"<bound method {self.__func__!r}>"
-
-
-class _BoundKind(kinds.Method):
-    def create(self, meta: Any, items: kinds.Items) -> Any:
-        return (types.MethodType if threading.get_ident() in tracing else Bound)(*items.values())
-
-
-kinds.FAMILIES[Bound] = _BoundKind("__func__", "__self__")
+def resolve(fn: Any, args: tuple[Any, ...]) -> tuple[Compiled[..., Any], tuple[Any, ...]]:
+    """The decorated function that a call of `fn` is, or would be, and all its arguments."""
+    if isinstance(fn, Compiled):
+        return fn, args
+    if isinstance(fn, Bound | types.MethodType):
+        return resolve(fn.__func__, (fn.__self__, *args))
+    if not callable(fn):
+        raise TypeError(f"autojit needs a callable, not {type(fn).__name__}")
+    if isinstance(call := type(fn).__call__, Compiled):
+        return call, (fn, *args)
+    return Compiled(fn, Options()), args

@@ -8,32 +8,12 @@ from typing import Any
 import jax
 
 from autojit._capture.capture import Capture
-from autojit._state.exprs import upstream
-from autojit._state.trace import is_array
+from autojit._dispatch.donation import ancestry
+from autojit._state.trace import is_array, is_tracer
 
 JIT_OPTIONS = frozenset(inspect.signature(jax.jit).parameters) - {"fun"}
-_OURS_TO_MAP = {
-    "static_argnums",
-    "static_argnames",
-    "donate_argnums",
-    "donate_argnames",
-    "in_shardings",
-    "out_shardings",
-}
-
-
-def _donated(captured: Capture) -> list[int]:
-    """Arrays that the user gave up, or that the call overwrites; never one that it hands back."""
-    trace, roots = captured.trace, set(captured.arguments.picked("donate"))
-    replaced: set[int] = set()
-    if trace.options.donate and captured.fault is None and trace.ticket is None:
-        replaced = {id(write.replaces) for write in captured.writes}
-    passed_on = [source.value for source in captured.sources]
-    return [
-        i for i, expr in enumerate(captured.inputs)
-        if is_array(expr.value) and not any(expr is other for other in passed_on)
-        and (id(trace.inputs[expr]) in replaced or roots & {*upstream([expr], lambda _: True)})
-    ]  # fmt: skip
+DONATING = frozenset({"donate_argnums", "donate_argnames"})
+_BY_ARGUMENT = DONATING | {"static_argnums", "static_argnames"}
 
 
 def _by_leaf(prefix: Any, tree: Any) -> dict[int, Any]:
@@ -47,34 +27,43 @@ def _by_leaf(prefix: Any, tree: Any) -> dict[int, Any]:
     return found
 
 
-def _unless_shared(donating: Any, plain: Any, donated: list[int], *args: Any) -> Any:
-    """An array that is passed twice cannot be given up."""
-    ids = [*map(id, args)]
-    shared = len({*ids}) < len(ids) and any(ids.count(ids[i]) > 1 for i in donated)
-    return (plain if shared else donating)(*args)
+def _in_shardings(captured: Capture, prefix: Any) -> tuple[Any, ...]:
+    """An object that is not a pytree is one leaf, whose sharding goes to every array in it."""
+    static = captured.arguments.picked("static")
+    roots = [path for path in captured.arguments.positional if path not in static]
+    if not isinstance(prefix, tuple | list) or isinstance(prefix, jax.sharding.PartitionSpec):
+        prefix = [prefix] * len(roots)
+    if len(prefix) > len(roots):
+        raise ValueError(f"in_shardings has {len(prefix)} entries for {len(roots)} arguments")
+    leaves = {root: _by_leaf(part, root.value) for root, part in zip(roots, prefix, strict=False)}
+
+    def sharding(path: Any) -> Any:
+        steps = list(ancestry(path))
+        known = next((leaves[step] for step in steps if step in leaves), {})
+        return next((known[id(step.value)] for step in steps if id(step.value) in known), None)
+
+    return tuple(map(sharding, captured.inputs))
 
 
-def jitted(
-    flat: Callable[..., Any], captured: Capture, given: dict[str, Any]
-) -> tuple[Any, Callable[..., Any]]:
-    """The `jax.jit` of `flat`, and the function by which to call it."""
-    options = {name: value for name, value in given.items() if name not in _OURS_TO_MAP}
+def flattened(captured: Capture, given: dict[str, Any]) -> dict[str, Any]:
+    """The options for the `jax.jit` of the flat program, donation aside."""
+    options = {name: value for name, value in given.items() if name not in _BY_ARGUMENT}
     if "in_shardings" in given:
-        prefix, static = given["in_shardings"], captured.arguments.picked("static")
-        args = tuple(path.value for path in captured.arguments.positional if path not in static)
-        found = _by_leaf(tuple(prefix) if type(prefix) is list else prefix, args)
-        paths = [
-            expr if is_array(expr.value) or not expr.args else expr.args[-1]
-            for expr in captured.inputs
-        ]
-        options["in_shardings"] = tuple(
-            found.get(id(getattr(path, "value", None))) for path in paths
-        )
+        options["in_shardings"] = _in_shardings(captured, given["in_shardings"])
     if "out_shardings" in given:
         found = _by_leaf(given["out_shardings"], captured.result)
         options["out_shardings"] = tuple(found.get(id(tracer)) for tracer in captured.outputs)
-    plain = jax.jit(flat, **options)
-    if not (donated := _donated(captured)):
-        return plain, plain
-    donating = jax.jit(flat, donate_argnums=donated, **options)
-    return donating, functools.partial(_unless_shared, donating, plain, donated)
+    return options
+
+
+def placements(captured: Capture, given: dict[str, Any]) -> dict[int, Callable[[Any], Any]]:
+    """How to apply `out_shardings` to each leaf that is returned without passing the program."""
+    if "out_shardings" not in given:
+        return {}
+    found = _by_leaf(given["out_shardings"], captured.result)
+    pairs = zip(captured.leaving.leaves, captured.sources, strict=True)
+    return {
+        i: functools.partial(jax.device_put, device=found[id(leaf)])
+        for i, (leaf, source) in enumerate(pairs)
+        if is_array(leaf) and not is_tracer(source.value) and found.get(id(leaf)) is not None
+    }

@@ -1,32 +1,38 @@
-"""Tracebacks that show the user's lines and not the compiler's."""
+"""Tracebacks and warnings that show the user's lines and not the compiler's."""
 
 import os
-from types import TracebackType
+import sys
+import warnings
+from types import FrameType, TracebackType
 from typing import NoReturn
 
 import jax
 
-from autojit._report.errors import Place
+from autojit._report.errors import AutojitWarning, Place
 
-_OURS = (os.path.dirname(os.path.dirname(__file__)) + os.sep, "<autojit>")
-_JAX = os.path.dirname(jax.__file__) + os.sep
+_HIDDEN = (
+    os.path.dirname(os.path.dirname(__file__)) + os.sep,
+    os.path.dirname(jax.__file__) + os.sep,
+    "<autojit>",
+)
 
 
-def cleaned(traceback: TracebackType | None) -> TracebackType | None:
-    """Without our frames and JAX's. The regions of one function show as one frame."""
-    if jax.config.jax_traceback_filtering == "off":  # type: ignore[attr-defined]
-        return traceback
+def _is_hidden(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith(_HIDDEN)
+
+
+def _is_region_of(frame: FrameType, outer: FrameType) -> bool:
+    """Whether `frame` is a loop's body or a branch's side, and `outer` the function around it."""
+    code = frame.f_code
+    is_region = "@load" in frame.f_builtins and "@origin" not in code.co_varnames
+    return is_region and outer.f_code.co_qualname == code.co_qualname
+
+
+def _cleaned(traceback: TracebackType | None) -> TracebackType | None:
     entries: list[TracebackType] = []
     while traceback:
-        code = traceback.tb_frame.f_code
-        if not code.co_filename.startswith((*_OURS, _JAX)):
-            before = entries[-1].tb_frame.f_code if entries else None
-            if (
-                before
-                and before.co_qualname == code.co_qualname
-                and "@origin" not in code.co_varnames
-                and "@load" in traceback.tb_frame.f_builtins
-            ):
+        if not _is_hidden(traceback.tb_frame):
+            if entries and _is_region_of(traceback.tb_frame, entries[-1].tb_frame):
                 entries.pop()
             entries.append(traceback)
         traceback = traceback.tb_next
@@ -35,14 +41,33 @@ def cleaned(traceback: TracebackType | None) -> TracebackType | None:
     return traceback
 
 
+def clean(error: BaseException) -> None:
+    """Drop our frames and JAX's from `error` and its causes, unless JAX is told to keep its own."""
+    if jax.config.jax_traceback_filtering == "off":  # type: ignore[attr-defined]
+        return
+    seen: set[int] = set()
+    link: BaseException | None = error
+    while link is not None and id(link) not in seen:
+        seen.add(id(link))
+        link.__traceback__ = _cleaned(link.__traceback__)
+        link = link.__cause__
+
+
+def warn(message: str) -> None:
+    """Warn at the line that made the call."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and _is_hidden(frame):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, AutojitWarning, stacklevel=level)
+
+
 def raise_at(error: BaseException, place: Place | None) -> NoReturn:
     """Raise `error` from a frame that stands at the user's line."""
-    if place is not None:
-        code = compile("raise error", place.file, "exec")
-        # One entry of the line table, with no columns, for every instruction.
-        table = bytes([0x80 | 13 << 3, 0]) * (len(code.co_code) // 2)
-        exec(
-            code.replace(co_name=place.function, co_firstlineno=place.line, co_linetable=table),
-            {"error": error},
-        )
-    raise error
+    if place is None:
+        raise error
+    code = compile("raise error", place.file, "exec")
+    # One entry of the line table, with no columns, for every instruction.
+    table = bytes([0x80 | 13 << 3, 0]) * (len(code.co_code) // 2)
+    code = code.replace(co_name=place.function, co_firstlineno=place.line, co_linetable=table)
+    exec(code, {"error": error})
+    raise AssertionError("unreachable")

@@ -1,0 +1,76 @@
+"""A decorated method of one instance."""
+
+import functools
+import types
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+
+from typing_extensions import ParamSpec
+
+from autojit._dispatch.stages import Stage
+from autojit._state import kinds
+from autojit._state.trace import active
+
+P, R = ParamSpec("P"), TypeVar("R")
+
+
+class Bound(functools.partial[R], Generic[P, R]):
+    """Like a bound method, but `lower` and the rest know the instance too.
+
+    It is a `partial` so that making it and calling it run no Python.
+    """
+
+    __slots__ = ()
+
+    if TYPE_CHECKING:
+
+        def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R: ...  # type: ignore[override]
+
+    @property
+    def __func__(self) -> Any:
+        return self.func
+
+    @property
+    def __self__(self) -> Any:
+        return self.args[0]
+
+    def trace(self, /, *args: Any, **kwargs: Any) -> Stage:
+        stage: Stage = self.__func__.trace(self.__self__, *args, **kwargs)
+        return stage.given(self.__self__)
+
+    def lower(self, /, *args: Any, **kwargs: Any) -> Stage:
+        return self.trace(*args, **kwargs).lower()
+
+    def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.__func__.eval_shape(self.__self__, *args, **kwargs)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Self:
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "__wrapped__":
+            return types.MethodType(self.__func__._original, self.__self__)
+        return getattr(self.func, name)
+
+    @property
+    def __doc__(self) -> str | None:  # type: ignore[override]
+        return self.func.__doc__
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Bound and self.func is other.func and self.__self__ is other.__self__
+
+    def __hash__(self) -> int:
+        return hash((id(self.func), id(self.__self__)))
+
+    def __reduce__(self) -> Any:
+        return Bound, (self.func, self.__self__)
+
+    def __repr__(self) -> str:
+        return f"<bound method {self.func!r}>"
+
+
+class _BoundKind(kinds.Method):
+    def create(self, meta: Any, items: kinds.Items) -> Any:
+        return (types.MethodType if active() else Bound)(*items.values())
+
+
+kinds.FAMILIES[Bound] = _BoundKind("__func__", "__self__")

@@ -1,0 +1,199 @@
+"""Write the warm path of one program: check the guards, gather the inputs, run, write back.
+
+try:
+    if not (type(v0) is k0): return miss()
+    v2 = v0.__dict__
+    v3 = v2[k1]
+    if not (v3.aval == k2): return miss()
+except Exception as error: return miss(error)
+if ready: ready()
+try: o = run(v3, v1)
+except Stale: return miss()
+v2[k1] = o[1]
+return o[0]
+"""
+
+import inspect
+import itertools
+import types
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import jax
+
+from autojit._capture.arguments import Signature
+from autojit._capture.capture import Capture
+from autojit._context import tickets
+from autojit._dispatch import causes, donation, parameters
+from autojit._dispatch.raising import Raiser
+from autojit._dispatch.rebuild import Rebuilder
+from autojit._state import host
+from autojit._state.exprs import Expr, Guard, Writer, value_of
+from autojit._state.trace import is_array, is_tracer
+
+FREE = ("fn", "run", "ready", "miss")
+_EQUALS = 256  # objects that one guard remembers as equal to its own
+
+
+class Stale(Exception):
+    """JAX's settings are not those that the program was traced under."""
+
+
+def _remember(equals: dict[int, Any], value: Any, wanted: Any) -> bool:
+    if not host.same_value(value, wanted):
+        return False
+    if len(equals) >= _EQUALS:
+        equals.clear()
+    equals[id(value)] = value
+    return True
+
+
+def _slot_name(getter: Any, obj: Any) -> str | None:
+    """The attribute of `obj` that gives just what `getter(obj)` gives, if there is one."""
+    if type(getter) is not types.MethodWrapperType or getter.__name__ != "__get__":
+        return None
+    member, cls = getter.__self__, type(obj)
+    if type(member) is not types.MemberDescriptorType:
+        return None
+    plain = inspect.getattr_static(cls, "__getattribute__") is object.__getattribute__
+    visible = inspect.getattr_static(cls, member.__name__, None) is member
+    return member.__name__ if plain and visible else None
+
+
+class _Writer(Writer):
+    """Writes two templates in forms that mean the same and take a tenth of the time."""
+
+    def __init__(self, roots: Iterable[Expr]) -> None:
+        super().__init__(roots)
+        self.attributes: dict[str, str] = {}
+
+    def text(self, template: str, args: Iterable[Any]) -> str:
+        args = tuple(args)
+        if template == "{1}({0})" and (slot := _slot_name(args[1], value_of(args[0]))):
+            self.attributes[stand_in := f"a{self.constant(slot)}"] = slot
+            template = f"{{0}}.{stand_in}"
+        elif template == "{0} is {1} or {2}({0}, {1})" and args[2] is host.same_value:
+            # Each NNX module has a table of its own, which is hashable and compares in Python.
+            if type(type(args[1]).__eq__) is types.FunctionType:
+                template = "{0} is {1} or id({0}) in {3} or {2}({3}, {0}, {1})"
+                args = (*args[:2], _remember, {})
+        return super().text(template, args)
+
+
+def _indented(lines: Iterable[str]) -> list[str]:
+    return [f" {line}" for line in lines]
+
+
+class WarmPath:
+    """`undonated` runs the program without giving up the `donated` inputs."""
+
+    def __init__(
+        self,
+        captured: Capture,
+        donated: Sequence[Expr],
+        undonated: Callable[..., Any],
+        converters: dict[int, Callable[[Any], Any]],
+    ) -> None:
+        self._captured, self._converters = captured, converters
+        self._writer = writer = _Writer(captured.arguments.roots)
+        self._outputs = {id(tracer): i for i, tracer in enumerate(captured.outputs)}
+        self.clues: dict[int, causes.Clue] = {}  # by line
+        lines = self._gather()
+        lines += ["if ready: ready()", *self._run(donated, undonated)]
+        signature = Signature.of(captured.arguments.fn.value)
+        self.code = parameters.code(signature, lines, FREE, writer.attributes)
+        self.scope = writer.scope | {"Stale": Stale, "Tracer": jax.core.Tracer}
+
+    def _gather(self) -> list[str]:
+        """The guards, and every path and host value that the rest will use."""
+        captured, trace, writer = self._captured, self._captured.trace, self._writer
+        writer.names[captured.arguments.fn] = "fn"
+        if trace.ticket is not None:
+            writer.names[trace.ticket] = "None"  # `tickets.call` fills it in.
+        guards: dict[int, Guard] = {}
+        for step in trace.steps:
+            if isinstance(step, Guard):
+                test = writer.text(step.template, step.args)
+                guards[len(writer.lines)] = step
+                writer.lines.append(f"if not ({test}): return miss()")
+            else:
+                writer.name(step)
+        used = [*captured.inputs, *trace.for_effects, *(s.value for s in captured.sources)]
+        for arg in itertools.chain(used, *(write.args for write in captured.writes)):
+            if type(arg) is Expr:
+                writer.name(arg)
+        exprs = {name: expr for expr, name in writer.names.items()}
+        for i, line in enumerate(writer.lines):
+            about = guards.get(i) or exprs[line.partition(" ")[0]]
+            self.clues[parameters.FIRST_LINE + 1 + i] = causes.clue(about, writer.names)
+        # A path that is not there, or arithmetic that raises, is one more failed guard.
+        return ["try:", *_indented(writer.lines), "except Exception as error: return miss(error)"]
+
+    def _listed(self, args: Iterable[Any]) -> str:
+        return "".join(f"{self._writer.name(arg)}, " for arg in args)
+
+    def _run(self, donated: Sequence[Expr], undonated: Callable[..., Any]) -> list[str]:
+        captured, trace, constant = self._captured, self._captured.trace, self._writer.constant
+        run, inputs, given_up = "run", self._listed(captured.inputs), set(donated)
+        if donated:
+            kept = [e for e in self._writer.names if is_array(e.value) and e not in given_up]
+            test = (
+                f"{constant(donation.overlaps)}(({self._listed(donated)}), ({self._listed(kept)}))"
+            )
+            run = f"({constant(undonated)} if {test} else run)"
+        finish, result = self._finish()
+        stale, end = "except Stale: return miss()", f"return {result}"
+        if trace.ticket in captured.inputs:
+            at, values = captured.inputs.index(trace.ticket), self._listed(trace.for_effects)
+            call = f"{constant(tickets.call)}({run}, [{inputs}], {at}, [{values}])"
+        elif donated and captured.writes:
+            # Python looks for Ctrl-C as a call returns, and by then the old arrays are gone.
+            # So `extend` makes the call, and has stored the new ones before that.
+            call = f"done.extend({constant(itertools.starmap)}({run}, [({inputs})]))"
+            finish = _indented(["if done:", *_indented(["o, = done", *finish])])
+            return ["done = []", f"try: {call}", stale, "finally:", *finish, end]
+        else:
+            call = f"{run}({inputs})"
+        return [f"try: o = {call}", stale, *finish, end]
+
+    def _leaf(self, index: int) -> str:
+        value, convert = self._captured.sources[index]
+        convert = self._converters.get(index, convert)
+        text = f"o[{self._outputs[id(value)]}]" if is_tracer(value) else self._writer.name(value)
+        return f"{self._writer.constant(convert)}({text})" if convert else text
+
+    def _finish(self) -> tuple[list[str], str]:
+        """The lines that follow the run, and the source for the result."""
+        captured, constant = self._captured, self._writer.constant
+        leaves = [self._leaf(i) for i in range(len(captured.sources))]
+        lines, converted = [], []
+        if captured.fault is not None:
+            code = Rebuilder(self._writer, self._leaf, "").text(captured.fault)
+            raiser, every = constant(Raiser(captured)), f"[{', '.join(leaves)}]"
+            lines += [
+                f"code = {code}",
+                f"if isinstance(code, Tracer): o = {raiser}.later(code, o)",
+                f"elif code: {raiser}.now(code, {every})",
+            ]
+        for i, text in enumerate(leaves):
+            if text.endswith(")"):  # It is converted: once, and before anything is written.
+                converted.append(f"c{i} = {text}")
+                leaves[i] = f"c{i}"
+        rebuilder = Rebuilder(self._writer, leaves.__getitem__, f"[{', '.join(leaves)}]")
+        result, *values = rebuilder.values(captured.forms, captured.builders)
+        return [*lines, *converted, *rebuilder.lines, *self._write_back(values)], result
+
+    def _write_back(self, values: Sequence[str]) -> list[str]:
+        """After an interrupt every store is made again, so that no object is left half new."""
+        lengths, stores, again = [], [], []
+        for i, (write, value) in enumerate(zip(self._captured.writes, values, strict=True)):
+            target, *args = map(self._writer.name, write.args)
+            stores.append(store := write.template.format(target, *args, value))
+            if "+=" in write.template:
+                lengths.append(f"n{i} = len({target})")
+                store = f"if len({target}) == n{i}: {store}"
+            again.append(store)
+        if not stores:
+            return []
+        handler = ["except BaseException:", *_indented([*again, "raise"])]
+        return [*lengths, "try:", *_indented(stores), *handler]

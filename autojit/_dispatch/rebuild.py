@@ -1,0 +1,89 @@
+"""Source lines that rebuild a call's result, and the values that it writes, around its outputs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from autojit._state import kinds
+from autojit._state.exprs import Writer
+from autojit._state.forms import Const, Form, Leaf, Node
+from autojit._state.trace import UNBOUND
+
+_DEPTH = 50  # Anything deeper, and so any cycle, is left to the form's own builder.
+
+
+def _nodes(forms: Sequence[Form]) -> Iterator[Node]:
+    pending, seen = list(forms), set()
+    while pending:
+        form = pending.pop()
+        if type(form) is Node and form not in seen:
+            seen.add(form)
+            yield form
+            pending += [part for pair in form.children for part in pair]
+
+
+class Rebuilder:
+    """`leaf` gives the source for one leaf, and `leaves` is the source for them all."""
+
+    def __init__(self, writer: Writer, leaf: Callable[[int], str], leaves: str) -> None:
+        self.writer, self.leaf, self.leaves = writer, leaf, leaves
+        self.lines: list[str] = []
+        self._names: dict[Node, str] = {}
+        self._fixed: dict[Node, bool] = {}
+
+    def values(self, forms: Sequence[Form], builders: Sequence[Any]) -> list[str]:
+        """The source for each form, which is valid after `self.lines`."""
+        texts = [self.text(form) if self._is_fixed(form) else "" for form in forms]
+        rest = [i for i, text in enumerate(texts) if not text]
+        if rest:
+            made = [node for node in _nodes([forms[i] for i in rest]) if node in self._names]
+            memo = ", ".join(f"{self.writer.constant(node)}: {self._names[node]}" for node in made)
+            self.lines.append(f"leaves, memo = {self.leaves}, {{{memo}}}")
+        for i in rest:
+            self.lines.append(f"w{i} = {self.writer.constant(builders[i])}(leaves, memo)")
+            texts[i] = f"w{i}"
+        return texts
+
+    def _is_fixed(self, form: Form, depth: int = 0) -> bool:
+        """Whether it has one structure whatever the outputs are."""
+        if not isinstance(form, Node):
+            return type(form) is not Const or form.value is not UNBOUND or not depth
+        if form not in self._fixed:
+            self._fixed[form] = False
+            self._fixed[form] = (
+                depth < _DEPTH
+                and isinstance(form.kind, kinds.Container | kinds.Object)
+                and all(self._is_fixed(part, depth + 1) for pair in form.children for part in pair)
+            )
+        return self._fixed[form]
+
+    def text(self, form: Form) -> str:
+        if isinstance(form, Leaf):
+            return self.leaf(form.index)
+        if isinstance(form, Const):
+            return self.writer.constant(form.value)
+        if form not in self._names:
+            self._build(form)
+        return self._names[form]
+
+    def _build(self, node: Node) -> None:
+        kind, meta, constant = node.kind, node.meta, self.writer.constant
+        values = [self.text(value) for _, value in node.children]
+        listed = "".join(f"{value}, " for value in values)
+        after = ""
+        if meta is list:
+            made = f"[{listed}]"
+        elif meta is tuple:
+            made = f"({listed})"
+        elif kind is kinds.TUPLE and not meta.__dictoffset__:
+            made = f"{constant(tuple.__new__)}({constant(meta)}, ({listed}))"
+        else:
+            keys = [self.text(key) for key, _ in node.children]
+            made = f"{{{', '.join(map('{}: {}'.format, keys, values))}}}"
+            if isinstance(kind, kinds.Object) and kind.has_dict and not kind.members:
+                made, after = f"{constant(kind.blank)}({constant(meta)})", made
+            elif meta is not dict:
+                made = f"{constant(kind.create)}({constant(meta)}, {made})"
+        self._names[node] = name = f"b{len(self._names)}"
+        self.lines.append(f"{name} = {made}")
+        if after:
+            self.lines.append(f"{constant(kinds.attributes)}({name}).update({after})")
