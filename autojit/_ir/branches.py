@@ -15,7 +15,8 @@ Finish = Callable[[Sequence[Any]], list[Any]]  # from a side's outputs to the br
 _LINEAR = {
     "add", "add_any", "sub", "neg", "select_n", "convert_element_type", "broadcast_in_dim",
     "squeeze", "reshape", "slice", "dynamic_slice", "dynamic_update_slice", "concatenate",
-    "reduce_sum", "stop_gradient", "max", "min", "copy", "copy_p", "transpose", "stack", "unstack",
+    "reduce_sum", "stop_gradient", "max", "min", "copy", "transpose", "stack", "unstack",
+    "gather", "scatter", "scatter-add", "scatter-sub", "rev", "pad", "split",
 }  # fmt: skip
 _COSTLY = {"while", "scan", "cond", "custom_linear_solve", "sort", "pure_callback", "ffi_call"}
 
@@ -33,9 +34,9 @@ def _is_inexact(atom: Any) -> bool:
     return bool(jnp.issubdtype(atom.aval.dtype, jnp.inexact))
 
 
-def _shielded(closed: Any, taken: Any) -> list[Any]:
+def _shielded(closed: Any, taken: Any, operands: Sequence[Any] = ()) -> list[Any]:
     """Run a side whether or not it is `taken`, and let no gradient out of it if it is not."""
-    env, safe = jaxprs.environment(closed), {}
+    env, safe = jaxprs.environment(closed, operands), {}
     for eqn in jaxprs.needed(closed.jaxpr.eqns, closed.jaxpr.outvars):
         args = [jaxprs.fetch(env, atom) for atom in eqn.invars]
         scaled = eqn.primitive.name == "mul" and any(map(jaxprs.is_literal, eqn.invars))
@@ -51,6 +52,20 @@ def _shielded(closed: Any, taken: Any) -> list[Any]:
         env.update(results)
         safe.update(results if risky else {})
     return [jaxprs.fetch(env, atom) for atom in closed.jaxpr.outvars]
+
+
+def as_select(eqn: Any) -> Any:
+    """A closed jaxpr that does what a `cond` does by running every side, or None."""
+    if len(eqn.params["branches"]) != 2 or eqn.params.get("branches_platforms"):
+        return None
+
+    def both(which: Any, *operands: Any) -> list[Any]:
+        no, yes = eqn.params["branches"]
+        test = which != 0
+        pairs = zip(_shielded(yes, test, operands), _shielded(no, ~test, operands), strict=True)
+        return [lax.select(test, *pair) for pair in pairs]
+
+    return jaxprs.trace(both, [atom.aval for atom in eqn.invars])
 
 
 def emit(

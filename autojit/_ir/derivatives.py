@@ -47,6 +47,11 @@ def _partial(fn: Flat, tree: Any, primals: list[Any], moving: Any) -> Flat:
     return of_moving
 
 
+def recomputed(step: Callable[..., Any]) -> Any:
+    """A `scan`'s step of which a gradient stores only the arguments."""
+    return jax.checkpoint(step, prevent_cse=False)  # type: ignore[attr-defined]
+
+
 def like(reference: Flat, fast: Flat, *args: Any) -> list[Any]:
     """`fast(*args)`, differentiated as `reference(*args)` is."""
 

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 
@@ -24,7 +23,7 @@ def counted(
 
 
 def _saving(wishes: dict[str, Any], step: Callable[..., Any]) -> Any:
-    return jax.checkpoint(step, prevent_cse=False) if wishes.get("checkpoint") else step  # type: ignore[attr-defined]
+    return derivatives.recomputed(step) if wishes.get("checkpoint") else step
 
 
 def interruptible(
