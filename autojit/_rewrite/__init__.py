@@ -10,6 +10,7 @@ from typing import Any
 from autojit._rewrite import exits, regions, source, syntax
 from autojit._rewrite.expressions import Expressions
 from autojit._rewrite.operators import Operators
+from autojit._rewrite.runtime import BUILTINS as BUILTINS
 from autojit._rewrite.statements import Statements
 from autojit._rewrite.syntax import at, header, load, op
 
