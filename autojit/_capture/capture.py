@@ -6,17 +6,15 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
-from autojit._capture import writes
+from autojit._capture import review, writes
 from autojit._capture.arguments import ROOT, Arguments
 from autojit._context import ownership
 from autojit._context.decorated import Options
 from autojit._context.signals import Refuse, Restart, Unreachable
 from autojit._flow import calls, faults
-from autojit._ir import costs, fold, jaxprs
-from autojit._report.decisions import Decision
+from autojit._ir import fold, jaxprs
 from autojit._report.errors import refusal
 from autojit._state import export, kinds, numbers
 from autojit._state.exprs import Expr
@@ -113,9 +111,7 @@ def _disarm(trace: Trace) -> None:
             try:
                 object.__setattr__(record.shadow, "__class__", _Husk)
             except TypeError:  # Its layout is not a plain object's.
-                quiet = type(cls)(
-                    cls.__name__, (cls,), {"__del__": lambda _: None, "__slots__": ()}
-                )
+                quiet = type(cls.__name__, (cls,), {"__del__": lambda _: None, "__slots__": ()})
                 object.__setattr__(record.shadow, "__class__", quiet)
 
 
@@ -135,53 +131,20 @@ def _attempt(captured: Capture, notes: Notes, options: Options, abstract: bool) 
         return fold.run(eqns, env, outputs)
 
     captured.jaxpr = jaxprs.trace(program, [var.aval for _, var in found])
-    _review_loops(captured, tally)
-
-
-def _review_loops(captured: Capture, tally: collections.Counter[Any]) -> None:
-    """Say what became of the loops that ran as Python, now that folding is done."""
-    trace, sizes = captured.trace, collections.Counter[Any]()
-    for number, loop in enumerate(trace.python_loops):
-        insists = loop.wishes.get("rung") == "roll"
-        name = f"{number}{'!' * insists}"
-        folded = tally[name, "folded"]
-        if not loop.reason or loop.place is None:
-            continue
-        tuned = loop.wishes.get("checkpoint") or loop.wishes.get("unroll", 1) > 1
-        if insists and (
-            tuned
-            or (loop.done - folded > costs.PEELED_TRIPS and tally[name, "operations"])
-            or (not folded and loop.done > 1 and tally[name, "operations"])
-        ):
-            raise Refuse(
-                refusal("cannot-roll", f"This loop does not roll: {loop.reason}.", loop.place)
-            )
-        rung = "fold" if folded > loop.done / 2 else "unroll"
-        why = (
-            tally.get((name, "why"), "its iterations differ")
-            if rung == "unroll" and loop.done > costs.UNROLLED_TRIPS
-            else ""
-        )
-        reason = loop.reason + (f", and {why}" if why and loop.folds else "")
-        if rung == "fold" or (loop.place, "loop") not in trace.decisions:
-            trace.decisions[loop.place, "loop"] = Decision(loop.place, "loop", rung, reason)
-        sizes[loop.place, reason] += tally[name, "operations"] if loop.folds else 0
-    for (place, reason), size in sizes.most_common(1):
-        if size >= costs.WARNING_OPERATIONS:
-            captured.warnings.append(
-                f"This loop is unrolled into {size:,} operations, because {reason}.\n{place}"
-            )
+    captured.warnings = review.python_loops(trace, tally)
 
 
 def _more_constants(trace: Trace) -> set[str]:
     """Captured arrays that the code may need the values of, as `jax.jit` would let it have."""
     spare = [path for path in trace.arrays if not is_tracer(path.value)]
-    small = {
-        path.key for path in spare
-        if (not path.key.startswith(ROOT) or "/." in path.key) and path.value.size <= 1024
-        and not jax.dtypes.issubdtype(path.value.dtype, jax.dtypes.extended) and np.dtype(path.value.dtype).kind in "biu"
-    }  # fmt: skip
+    small = {path.key for path in spare if _may_be_sizes(path)}
     return small or {path.key for path in spare if not path.key.startswith(ROOT)}
+
+
+def _may_be_sizes(path: Expr) -> bool:
+    """A few integers or flags that are captured, or are an attribute of an argument."""
+    dtype, held = path.value.dtype, not path.key.startswith(ROOT) or "/." in path.key
+    return held and path.value.size <= 1024 and isinstance(dtype, np.dtype) and dtype.kind in "biu"
 
 
 def capture(

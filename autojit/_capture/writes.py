@@ -123,7 +123,7 @@ def collect() -> list[Write]:
             if (id(record.owner or record.real), key) in trace.watched:
                 trace.refuse(
                     "cannot-leave",
-                    f"`{write.label}` is changed here, and read by code that autojit does not rewrite.",
+                    f"`{write.label}` is changed, and code that is not rewritten reads it.",
                 )
     _guard_distinct(
         records,

@@ -13,13 +13,15 @@ from autojit._flow import (
     faults,
     iterables,
     loops,
+    numeric,
+    stacking,
     text,
     values,
 )
 from autojit._state import shadows
 from autojit._state.trace import VOID
 
-__all__ = ["builtin"]  # Importing it fills the table of known builtins.
+__all__ = ["builtin", "numeric", "stacking"]  # Importing them fills the table of known functions.
 
 shadows.BUILTINS.update(vars(builtins))
 shadows.BUILTINS.update(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import importlib
-import operator
 import types
 from typing import Any
 
@@ -19,10 +18,10 @@ from autojit._flow import (
     indexing,
     iterables,
     library,
+    subscripts,
     text,
-    values,
 )
-from autojit._state import escape, heap, hooks, host, kinds, numbers, shadows
+from autojit._state import device, escape, heap, hooks, host, kinds, namespaces, shadows
 from autojit._state.exprs import Expr
 from autojit._state.forms import Later, Union
 from autojit._state.host import Host
@@ -30,11 +29,12 @@ from autojit._state.numbers import Number
 from autojit._state.trace import UNBOUND, current, is_array, is_tracer
 
 _target = object.__getattribute__
+_TEXT_TO_TEXT = {"upper", "lower", "strip", "ljust", "rjust", "center", "replace", "zfill", "join"}
 _LAYOUT = {"shape", "ndim", "size", "dtype", "itemsize", "nbytes"}  # guarded with the array
 
 
 class At:
-    """`@at(x).a` and `@at(x)[k]` stand for `x.a` and `x[k]`, in Python's own order of evaluation."""
+    """`@at(x).a` and `@at(x)[k]` stand for `x.a` and `x[k]`, in Python's order of evaluation."""
 
     __slots__ = ("target",)
 
@@ -51,13 +51,13 @@ class At:
         set_attribute(_target(self, "target"), name, UNBOUND)
 
     def __getitem__(self, key: Any) -> Any:
-        return item(_target(self, "target"), key)
+        return subscripts.item(_target(self, "target"), key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        set_item(_target(self, "target"), key, value)
+        subscripts.set_item(_target(self, "target"), key, value)
 
     def __delitem__(self, key: Any) -> None:
-        set_item(_target(self, "target"), key, UNBOUND)
+        subscripts.set_item(_target(self, "target"), key, UNBOUND)
 
 
 class Key:
@@ -138,10 +138,12 @@ _OF_ARRAYS = {"item": _python_number, "tolist": _python_numbers, "block_until_re
 
 
 def _namespace_attribute(owner: Any, name: str) -> Any:
-    if not shadows.is_users_namespace(owner) or (name[:2] == "__" and not _is_method(owner, name)):
+    if not namespaces.is_users_namespace(owner) or (
+        name[:2] == "__" and not _is_method(owner, name)
+    ):
         return getattr(owner, name)
     if not isinstance(owner, type):
-        value = shadows.entry(shadows.namespace(owner), name)
+        value = shadows.entry(namespaces.namespace(owner), name)
         return getattr(owner, name) if value is UNBOUND else value
     hooks.install(owner)
     found = hooks.class_attribute(owner, name)
@@ -181,7 +183,7 @@ def _host_attribute(value: Host, name: str) -> Any:
     if name in _LAYOUT or name == "__class__":
         return getattr(sample, name)
     if type(sample) is np.ndarray and not hasattr(sample, name):
-        return attribute(host.to_device(value), name)  # As under `jax.jit`: `x.at`, for one.
+        return attribute(device.to_device(value), name)  # As under `jax.jit`: `x.at`, for one.
     if callable(getattr(sample, name)):
         return Method(call_method, value, name)
     return host.compute("getattr({0}, {1})", value, name)
@@ -197,10 +199,10 @@ def call_method(value: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         library.will_change(value)
     elif (
         arithmetic.is_held_exactly(value)
-        and hasattr(host.to_device(value), name)
+        and hasattr(device.to_device(value), name)
         and name not in _LEAVE_JAX
     ):
-        return library.call(getattr(host.to_device(value), name), args, kwargs)
+        return library.call(getattr(device.to_device(value), name), args, kwargs)
     return library.call(_method_of, (value, name, *args), kwargs, package="numpy")
 
 
@@ -221,17 +223,7 @@ def _number_attribute(value: Number, name: str) -> Any:
 
 
 def _text_attribute(value: Later, name: str) -> Any:
-    if name not in (
-        "upper",
-        "lower",
-        "strip",
-        "ljust",
-        "rjust",
-        "center",
-        "replace",
-        "zfill",
-        "join",
-    ):
+    if name not in _TEXT_TO_TEXT:
         value.needs_value()
     return Method(call_method, value, name)
 
@@ -251,8 +243,8 @@ def set_attribute(obj: Any, name: str, value: Any) -> None:
     cls, deleting = type(obj), value is UNBOUND
     if cls is Union:
         return branches.each_option(set_attribute, obj, name, value)  # type: ignore[no-any-return]
-    if shadows.is_users_namespace(obj):
-        return set_item(shadows.namespace(obj), name, value)
+    if namespaces.is_users_namespace(obj):
+        return subscripts.set_item(namespaces.namespace(obj), name, value)
     hooks.install(cls)
     library.will_change(obj)
     method, args = ("__delattr__", (name,)) if deleting else ("__setattr__", (name, value))
@@ -280,86 +272,6 @@ def plain_set_attribute(obj: Any, name: str, value: Any = UNBOUND) -> None:
     if deleting:
         hooks.instance_attribute(obj, name)
     return object.__delattr__(obj, name) if deleting else object.__setattr__(obj, name, value)
-
-
-def item(obj: Any, key: Any) -> Any:
-    cls = type(obj)
-    if Union in (cls, type(key)):
-        return branches.each_option(item, obj, key)
-    if is_array(obj):
-        return indexing.element(obj, key)
-    if cls in (list, tuple) or (issubclass(cls, tuple) and cls.__getitem__ is tuple.__getitem__):  # type: ignore[attr-defined]
-        return containers.item_of(obj, key)
-    if cls in containers.DICTS:
-        return containers.value_of(obj, key)
-    if cls is indexing.Updater:
-        return obj[key]
-    if host.is_host(obj) or cls is range:
-        parts = key if type(key) is tuple else (key,)
-        on_device = any(is_array(part) or type(part) is Number for part in parts)
-        if cls is range and on_device:
-            return containers.item_of(tuple(obj), key)
-        if on_device or (arithmetic.is_held_exactly(obj) and library.has_index(key)):
-            return indexing.element(
-                host.array_input(obj) if cls is np.ndarray else numbers.to_device(obj), key
-            )
-        return library.call(operator.getitem, (obj, key), {}, package="numpy")
-    if calls.is_rewritten(hooks.class_attribute(cls, "__getitem__")):
-        return calls.special(obj, "__getitem__", key)
-    return library.call(operator.getitem, (obj, key), {})
-
-
-def set_item(obj: Any, key: Any, value: Any) -> None:
-    """`obj[key] = value`, or `del obj[key]` if the value is UNBOUND."""
-    cls, deleting = type(obj), value is UNBOUND
-    if Union in (cls, type(key)):
-        return branches.each_option(set_item, obj, key, value)  # type: ignore[no-any-return]
-    if is_array(obj):
-        current().refuse("item-assignment", "This line assigns to an item of a JAX array.")
-    library.will_change(obj)
-    if (
-        cls is list
-        and type(key) is not slice
-        and containers.is_traced_key(key)
-        and type(key) is not Host
-        and not deleting
-    ):
-        return calls.prelude("set_item")(obj, key, value)  # type: ignore[no-any-return]
-    if cls is list or cls in containers.DICTS:
-        key = values.hashable(key)
-        if cls is list:
-            containers.opened(obj)
-            value = (
-                containers.opened(iterables.as_list(value))
-                if type(key) is slice and not deleting
-                else value
-            )
-        elif deleting and (record := shadows.record_of(obj)):
-            record.count()
-        return operator.delitem(obj, key) if deleting else operator.setitem(obj, key, value)
-    method, args = ("__delitem__", (key,)) if deleting else ("__setitem__", (key, value))
-    if cls is np.ndarray:
-        return getattr(obj, method)(*values.whole(args))  # type: ignore[no-any-return]
-    if hooks.class_attribute(cls, method) is UNBOUND:
-        return operator.delitem(obj, key) if deleting else operator.setitem(obj, key, value)
-    return calls.special(obj, method, *args)  # type: ignore[no-any-return]
-
-
-def length(obj: Any) -> Any:
-    cls = type(obj)
-    if cls is Union:
-        return branches.each_option(length, obj)
-    if cls is list or cls in containers.DICTS:
-        return containers.length(obj)
-    if cls is Host and type(obj.expr.value) is str:
-        return host.compute("len({0})", obj)
-    if cls is iterables.Range:
-        return obj.length
-    if is_array(obj) or cls in (Host, tuple, str, range, np.ndarray):
-        return len(host.sample(obj))
-    if calls.is_rewritten(hooks.class_attribute(cls, "__len__")):
-        return calls.special(obj, "__len__")
-    return library.call(len, (obj,), {})
 
 
 def imported(module: str, package: str | None, name: str) -> Any:

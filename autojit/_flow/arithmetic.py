@@ -82,7 +82,9 @@ def _on_objects(name: str, operands: tuple[Any, ...]) -> Any:
         if result is not NotImplemented:
             return result
     if name in ("Eq", "NotEq") and any(id(x) in trace.copies for x in operands):
-        if all(type(x).__eq__ is object.__eq__ for x in operands):
+        if all(
+            hooks.class_attribute(type(x), "__eq__") is vars(object)["__eq__"] for x in operands
+        ):
             _is(left, right)
     return library.call(_function(name), operands, {})
 
@@ -156,7 +158,7 @@ def is_certain(value: Any) -> None:
                 trace.decline(loop, "its body asks the type of a value that starts as a number")
         trace.refuse(
             "sides-differ",
-            "This line asks the type of what is an array on some paths and a Python number on others.",
+            "This line asks the type of what is an array on one path and a number on another.",
         )
 
 

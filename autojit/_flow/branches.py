@@ -11,11 +11,11 @@ import numpy as np
 
 from autojit._context.ownership import here
 from autojit._context.signals import Unreachable
-from autojit._flow import access, arithmetic, calls, faults, values
+from autojit._flow import arithmetic, calls, faults, subscripts, values
 from autojit._ir import branches as emitter
 from autojit._ir import costs, jaxprs
 from autojit._report.decisions import Decision
-from autojit._state import heap, hooks, host, join, numbers, tables
+from autojit._state import device, heap, hooks, host, join, numbers, tables
 from autojit._state.forms import DATA, Conflict, Later, Union, build
 from autojit._state.host import Host
 from autojit._state.numbers import Number
@@ -43,9 +43,9 @@ def truth(value: Any) -> Any:
         test = value if type(value.expr.value) is bool else host.compute(TEMPLATES["Bool"], value)
         if type(test) is not Host or test.expr.axes:
             return test
-        return Number(host.to_device(test), bool) if test.expr.data else host.pin(test)
+        return Number(device.to_device(test), bool) if test.expr.data else host.pin(test)
     if cls in (list, dict):
-        return truth(arithmetic.compare("Gt", access.length(value), 0))
+        return truth(arithmetic.compare("Gt", subscripts.length(value), 0))
     if cls is not Later and current().is_users(cls):
         for name in ("__bool__", "__len__"):
             if hooks.class_attribute(cls, name) is not UNBOUND:
@@ -187,7 +187,7 @@ def _emit(
             slot.type.convert(sides[index].fetch(slot.values[index], outputs)) for slot in wanted
         ]
 
-    arrays, how = [], "select"
+    arrays, how = list[Any](), "select"
     if wanted or any(side.jaxpr and jaxprs.has_effects(side.jaxpr) for side in sides):
         parts = [(side.jaxpr, functools.partial(finish, i)) for i, side in enumerate(sides)]
         arrays, how = emitter.emit(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import functools
+import inspect
 import logging
 import types
 from collections.abc import Callable
@@ -12,14 +13,11 @@ from typing import Any
 from autojit import _rewrite
 from autojit._context import markers
 from autojit._context.decorated import Decorated
-from autojit._flow import access, branches, containers, effects, faults, library
+from autojit._flow import access, branches, containers, effects, faults, known, library
 from autojit._state import hooks, host, shadows, wishes
 from autojit._state.exprs import Expr
 from autojit._state.forms import Union
 from autojit._state.trace import UNBOUND, current
-
-# What stands in for builtins and library functions, by their ids. `builtin` fills it.
-KNOWN: dict[int, Callable[..., Any]] = {}
 
 
 def is_rewritten(fn: Any) -> bool:
@@ -28,8 +26,7 @@ def is_rewritten(fn: Any) -> bool:
 
 def adopt(thing: Any, label: str) -> Any:
     """The shadow of a function that reached the trace by no path, as an enum's method does."""
-    known = current().shadows.get(id(thing))
-    return known or shadows.shadow(Expr("{0}", (thing,), thing, label))
+    return current().shadows.get(id(thing)) or shadows.shadow(Expr("{0}", (thing,), thing, label))
 
 
 def prelude(name: str) -> Callable[..., Any]:
@@ -115,7 +112,7 @@ def callee(fn: Any) -> Callable[..., Any]:
     elif trace.is_users(cls) and hooks.class_attribute(cls, "__call__") is not UNBOUND:
         hooks.install(cls)
         return callee(hooks.bind(hooks.class_attribute(cls, "__call__"), fn, cls, "__call__"))
-    return KNOWN.get(id(fn)) or functools.partial(foreign, fn)
+    return known.KNOWN.get(id(fn)) or functools.partial(foreign, fn)
 
 
 _OF_OBJECT: dict[str, Callable[[], Callable[..., Any]]] = {
@@ -135,14 +132,10 @@ def _inline(decorated: Decorated, /, *args: Any, **kwargs: Any) -> Any:
     """A decorated function inside another is traced in place, under its own options."""
     trace, fn = current(), decorated._original
     if asked := wishes.of_parameters(fn):
-        names = (
-            dict(enumerate(fn.__code__.co_varnames[: fn.__code__.co_argcount]))
-            if hasattr(fn, "__code__")
-            else {}
-        )
-        pin = lambda name, value: host.pin(value) if asked.get(name) == markers.STATIC else value  # noqa: E731
-        args = tuple(pin(names.get(i), value) for i, value in enumerate(args))
-        kwargs = {name: pin(name, value) for name, value in kwargs.items()}
+        static = {name for name, wish in asked.items() if wish == markers.STATIC}
+        names = dict(enumerate(inspect.signature(fn).parameters))
+        args = tuple(host.pin(v) if names.get(i) in static else v for i, v in enumerate(args))
+        kwargs = {name: host.pin(v) if name in static else v for name, v in kwargs.items()}
     outer, trace.options = trace.options, decorated._options
     try:
         return callee(fn)(*args, **kwargs)

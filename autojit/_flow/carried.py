@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from autojit._state import host, numbers, tables
+from autojit._state import device, host, numbers, proofs, tables
 from autojit._state.exprs import value_of
 from autojit._state.join import Slot
 from autojit._state.numbers import Number
@@ -70,7 +70,7 @@ class HostNumbers:
             return False
         wrong = [
             index for index, stride in self.strides.items()
-            if stride is not None and tables.difference(ends[index][1], self.given[index]) != stride
+            if stride is not None and proofs.difference(ends[index][1], self.given[index]) != stride
         ]  # fmt: skip
         if wrong:
             self.strides |= dict.fromkeys(wrong)
@@ -87,7 +87,7 @@ class HostNumbers:
     def _stride(self, start: Any, end: Any) -> int | None:
         """A guess, from a pass that began at `start`, or at the counter that it was taken for."""
         for before in (start, *self.given.values()):
-            stride = tables.difference(end, before)
+            stride = proofs.difference(end, before)
             if stride is not None:
                 return stride
         return None
@@ -133,7 +133,7 @@ class IntegerBounds:
                 for i, b in starts.items()
                 if b and self.axis
             }
-            self.assumed = {index: bounds for index, bounds in wide.items() if host.fits(bounds)}
+            self.assumed = {index: bounds for index, bounds in wide.items() if device.fits(bounds)}
             return False
         wrong = [index for index in self.assumed if not self._holds(index)]
         for index in wrong:
@@ -152,7 +152,7 @@ class IntegerBounds:
             start, growth = self.slots[index].values[0], self._growth(index)
             value.bounds, value.drift = self.assumed.get(index), None
             if value.bounds and growth:
-                value.bounds = tables.interval("Add", numbers.bounds_of(start), growth)
+                value.bounds = proofs.interval("Add", numbers.bounds_of(start), growth)
                 if type(start) is Number and start.drift:
                     value.drift = (
                         start.drift[0],

@@ -22,7 +22,7 @@ def _is_spread() -> bool:
     """JAX keeps callbacks in order on one device only."""
     arrays = [expr.value for expr in current().inputs if is_array(expr.value)]
     if not jax.sharding.get_abstract_mesh().empty:
-        return jax.sharding.get_abstract_mesh().size > 1
+        return bool(jax.sharding.get_abstract_mesh().size > 1)
     return any(jax.typeof(x).sharding.mesh.size > 1 for x in arrays)
 
 
@@ -32,7 +32,7 @@ def emit(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], when: Sequence[An
     forms = [leaving(fn), leaving(kwargs.pop("file", None)) if fn is print else leaving(None)]
     leaving.by_value = True
     builders = [*map(leaving.builder, [*forms, leaving((tuple(args), kwargs))])]
-    arrays, plan = [], []
+    arrays, plan = list[Any](), list[Any]()
     for value, convert in leaving.sources:
         if is_tracer(value):
             plan.append(("device", len(arrays), convert))

@@ -10,7 +10,7 @@ from jax import lax
 
 from autojit._flow import library
 from autojit._ir import jaxprs
-from autojit._state import host, numbers, tables
+from autojit._state import device, host, numbers, proofs, tables
 from autojit._state.trace import current, is_array
 
 
@@ -42,7 +42,7 @@ class _Window:
             self.starts.append(span.start)
             self.sizes.append(len(span))
             return bool(span)
-        width = tables.difference(host.argument(part.stop), host.argument(part.start))
+        width = proofs.difference(host.argument(part.stop), host.argument(part.start))
         if width is None or not 0 < width <= size:
             return False
         bounds = numbers.bounds_of(part.start)
@@ -55,7 +55,7 @@ class _Window:
 
     @property
     def on_device(self) -> list[Any]:
-        return [host.to_device(start) for start in self.starts]
+        return [device.to_device(start) for start in self.starts]
 
 
 def _window(array: Any, key: Any) -> _Window | None:

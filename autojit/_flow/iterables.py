@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autojit._context.markers import Marked
-from autojit._flow import access, arithmetic, branches, calls, containers, library
-from autojit._state import hooks, host, kinds, numbers, runs, shadows
+from autojit._flow import arithmetic, branches, calls, containers, library, subscripts
+from autojit._state import constants, device, hooks, host, kinds, numbers, runs
 from autojit._state.forms import Union
 from autojit._state.host import Host
 from autojit._state.numbers import Number
@@ -60,19 +60,16 @@ def make_range(*args: Any) -> Any:
         type(arg) is Number or host.is_indexed(arg) or _is_declared_traced(arg) for arg in args
     ):
         return range(*args)
-    range(
-        *(arg.kind(1) if type(arg) is Number else host.sample(arg) or 1 for arg in args)
-    )  # its errors
-    parts = [
-        arg
-        if type(arg) is Number or host.is_indexed(arg)
-        else Number(host.to_device(arg), int)
-        if _is_declared_traced(arg)
-        else int(arg)
-        for arg in args
-    ]
+    range(*(arg.kind(1) if type(arg) is Number else host.sample(arg) or 1 for arg in args))
+    parts = [*map(_bound, args)]
     start, stop, step = (0, parts[0], 1) if len(parts) == 1 else (*parts, 1)[:3]
     return Range(start, stop, step)
+
+
+def _bound(value: Any) -> Any:
+    if type(value) is Number or host.is_indexed(value):
+        return value
+    return Number(device.to_device(value), int) if _is_declared_traced(value) else int(value)
 
 
 def _is_declared_traced(value: Any) -> bool:
@@ -189,7 +186,9 @@ def source(items: Any, stack: bool = False) -> Source | None:
         return Source(items.length, items.at)
     if is_array(items) or type(host.sample(items)) is np.ndarray:
         return (
-            Source(len(host.sample(items)), lambda k: access.item(items, k)) if items.ndim else None
+            Source(len(host.sample(items)), lambda k: subscripts.item(items, k))
+            if items.ndim
+            else None
         )
     if issubclass(cls, Lazy):
         library.will_use(items)
@@ -212,11 +211,11 @@ def source(items: Any, stack: bool = False) -> Source | None:
     run = containers.as_run(items) if stack or runs.has_runs(items) else None
     if run is None:
         return None
-    site = lambda: current().loops[-1].site if current().loops else None  # noqa: E731
 
     def at(k: Any) -> Any:
-        exact = type(k) is int and run.mask is None
-        return containers.item_of(items, k) if exact else runs.at(run, k, site())[0]
+        if type(k) is int and run.mask is None:
+            return containers.item_of(items, k)
+        return runs.at(run, k, current().loops[-1].site if current().loops else None)[0]
 
     return Source(
         run.length, at, None if run.mask is None else lambda k: runs.at(run, k)[1], (items,)
@@ -225,30 +224,33 @@ def source(items: Any, stack: bool = False) -> Source | None:
 
 def iterate(items: Any) -> Iterator[Any]:
     """`iter(items)`."""
+    return iter(_readied(items))
+
+
+def _readied(items: Any) -> Any:
     cls = type(items)
     if cls is Marked:
-        return iterate(items.iterable)
+        return _readied(items.iterable)
     if cls is Union:
-        return iter(branches.each_option(lambda option: tuple(iterate(option)), items))
+        return branches.each_option(lambda option: tuple(iterate(option)), items)
     if cls is list or cls in containers.DICTS:
-        return iter(containers.opened(items))
+        return containers.opened(items)
     if is_array(items) or cls is Host:
-        sample = host.sample(items)
-        iter(()) if type(sample) is str or getattr(sample, "ndim", 0) else iter(sample)
-        return (access.item(items, k) for k in range(access.length(items)))
-    if cls in (tuple, range, str, Range, np.ndarray) or cls.__name__ in (
-        "dict_keys",
-        "dict_values",
-        "dict_items",
-    ):
-        return iter(items)
+        if not getattr(sample := host.sample(items), "shape", ()):
+            iter(sample)  # Python's own TypeError.
+        return (subscripts.item(items, k) for k in range(subscripts.length(items)))
+    if cls in _PLAIN:
+        return items
     if kinds.kind_of(items) is None:
-        if not shadows.is_value(items):
+        if not constants.is_value(items):
             library.will_use(items)
-        return iter(items)  # type: ignore[no-any-return]
+        return items
     if calls.is_rewritten(hooks.class_attribute(cls, "__iter__")):
-        return iter(calls.special(items, "__iter__"))
+        return calls.special(items, "__iter__")
     return _from_library(library.call(iter, (items,), {}))
+
+
+_PLAIN = {tuple, range, str, Range, np.ndarray, *map(type, ({}.keys(), {}.values(), {}.items()))}
 
 
 def _from_library(iterator: Any) -> Iterator[Any]:
@@ -270,9 +272,7 @@ def unpack(value: Any, outline: Any) -> Any:
     if outline is None or outline == "*":
         return value
     if type(value) in (int, float, type(None), Number):
-        return (
-            host.sample(value) if type(value) is not Number else value.kind()
-        )  # Python's TypeError
+        return value.__class__()  # for Python's own TypeError
     limit = None if "*" in outline else len(outline) + 1
     items = list(itertools.islice(iterate(value), limit))
     star = outline.index("*") if "*" in outline else len(outline)

@@ -55,6 +55,10 @@ def _owner(fn: Any) -> Any:
 _METHODS = types.MethodType | types.BuiltinMethodType | types.MethodWrapperType
 
 
+def _is_users_class(fn: Any) -> bool:
+    return issubclass(type(fn), type) and current().is_users(fn)
+
+
 def _module(fn: Any) -> str:
     owner = _owner(fn)
     if type(fn) is types.MethodType:
@@ -63,7 +67,7 @@ def _module(fn: Any) -> str:
         return ownership.module_of(owner)
     if type(fn).__module__ == "numpy" or type(fn).__name__ == "cython_function_or_method":
         return getattr(fn, "__module__", None) or "numpy"
-    if issubclass(type(fn), type) and current().is_users(fn):
+    if _is_users_class(fn):
         return next((c.__module__ for c in fn.__mro__ if not current().is_users(c)), "builtins")
     return "jax" if type(fn) is _JITTED else ownership.module_of(fn)
 
@@ -71,7 +75,7 @@ def _module(fn: Any) -> str:
 def _refuse_hidden_state(fn: Any, module: str, args: Sequence[Any]) -> None:
     name, owner = getattr(fn, "__name__", ""), _owner(fn)
     drawn = isinstance(owner, escape.GENERATORS) and (
-        owner is random.random.__self__
+        owner is _owner(random.random)
         or owner is _private.numpy_stream()
         or isinstance(owner, random.SystemRandom)
     )  # type: ignore[attr-defined]
@@ -148,21 +152,19 @@ def _modes(fn: Any, module: str, package: str) -> Sequence[Mode]:
     return _ARRAYS, PIN
 
 
-def call(
-    fn: Any, args: Sequence[Any], kwargs: dict[str, Any], package: str = ""
-) -> Any:
+def call(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], package: str = "") -> Any:
     trace = current()
     module = package or _module(fn)
     package = ownership.package(module)
-    if Union in map(type, args) and not (issubclass(type(fn), type) and trace.is_users(fn)):
-        return branches.each_option(lambda *args: call(fn, args, kwargs, module), *args)
-    for name in [name for name, value in kwargs.items() if type(value) is Union][:1]:
-        if not issubclass(type(fn), type):
-            return branches.each_option(
-                lambda v: call(fn, args, kwargs | {name: v}, module), kwargs[name]
-            )
+    if Union in map(type, values := [*args, *kwargs.values()]) and not _is_users_class(fn):
+
+        def again(*values: Any) -> Any:
+            named = dict(zip(kwargs, values[len(args) :], strict=True))
+            return call(fn, values[: len(args)], named, module)
+
+        return branches.each_option(again, *values)
     if package not in ("jax", "jaxlib"):
-        _refuse_hidden_state(fn, module, [*args, *kwargs.values()])
+        _refuse_hidden_state(fn, module, values)
     if package == "numpy":
         _note_numpy_changes(fn, args, kwargs)
     if package in _REPLAYED and "random" not in module and _is_replayable(fn, args, kwargs):
@@ -203,7 +205,7 @@ def _is_replayable(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool
     if getattr(fn, "__name__", "").startswith(("save", "load", "fromfile", "tofile", "genfromtxt")):
         return False
     passage = Passage(KEEP)
-    walk = forms.Outline(lambda value: forms.is_traced(value))
+    walk = forms.Outline(forms.is_traced)
     walk(passage((tuple(args), kwargs)))
     plain = (
         all(type(node) in (tuple, list, dict, slice) for node in walk.nodes) and not passage.opaque
@@ -228,11 +230,11 @@ def _global_streams() -> Any:
     )
 
 
-def _is_stateless(module: str) -> bool:
-    """Whether a library keeps no state of its own that a second trace of a loop would disturb."""
-    return ownership.package(module) in ownership.STATELESS and not module.startswith(
-        ("flax.linen", "flax.core.scope")
-    )
+def _may_keep_state(module: str) -> bool:
+    """Whether a library may have state of its own that a second trace of a loop would disturb."""
+    if ownership.package(module) in ownership.STATELESS:
+        return module.startswith(("flax.linen", "flax.core.scope"))
+    return not ownership.is_users(module, current().own_package)
 
 
 def enter(
@@ -247,15 +249,7 @@ def enter(
     seals = getattr(fn, "__name__", "") in ("init", "apply", "init_with_output") and any(
         name.startswith("flax.linen") for name in passage.packages
     )
-    unknown = (
-        []
-        if seals
-        else sorted(
-            name
-            for name in passage.packages
-            if not _is_stateless(name) and not ownership.is_users(name, trace.own_package)
-        )
-    )
+    unknown = [] if seals else sorted(filter(_may_keep_state, passage.packages))
     for thing in passage.opaque:
         if id(thing) in direct or (unknown and isinstance(thing, escape.STREAMS)):
             if type(thing) is not iterables.Range:

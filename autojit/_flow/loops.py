@@ -60,6 +60,11 @@ class Loop:
     def run_at(self, source: Source, index: Any) -> None:
         self.run(index, source.at(index))
 
+    def take(self, item: Any) -> Any:
+        """Run the body for an item that a generator expression pushes. Returns whether to stop."""
+        self.body(item)
+        return branches.negation(self.going())
+
     def going(self) -> Any:
         if self.flag is None:
             return True
@@ -135,13 +140,13 @@ class Loop:
             trace.refuse(
                 "needs-a-value", "This loop's length is traced, and the function has `loops=False`."
             )
-        if not self.roll(source, first):  # Its body raises: see whether it does so at once.
-            ended = []
-            self.step(lambda: (iteration(), ended.append(True))[0], there)  # type: ignore[func-returns-value]
-            if ended:
-                trace.refuse(
-                    "loop-changes-type", f"This loop cannot be compiled: {self.reason}.", self.place
-                )
+        if self.roll(source, first):
+            return
+        ended: list[Any] = []  # Its body raises: see whether it does so at once.
+        self.step(lambda: ended.append(iteration()), there)
+        if ended:
+            what = f"This loop cannot be compiled: {self.reason}."
+            trace.refuse("loop-changes-type", what, self.place)
 
 
 def for_loop(items: Any, body: Callable[[Any], Any], flag: Any, dead: Any, unread: Any) -> None:
@@ -154,7 +159,7 @@ def for_loop(items: Any, body: Callable[[Any], Any], flag: Any, dead: Any, unrea
     if type(items) is iterables.Stream and items.iterator is None and not loop.wishes:
         library.will_use(items)
         items.finish()
-        items.push(lambda item: (body(item), branches.negation(loop.going()))[1])
+        items.push(loop.take)
         return
     rung = loop.wishes.get("rung")
     source = None if rung == "unroll" else iterables.source(items, stack=rung == "roll")
@@ -207,17 +212,19 @@ def _by_index(loop: Loop, source: Source, items: Any) -> None:
             trace.declined[loop.site] = loop.reason
         lists = [(each, list(each)) for each in source.lists if type(each) is list]
         loop.step(iteration, branches.truth(source.there(index)) if source.there else there)
-        if any(
-            len(each) != len(before) or not all(map(operator.is_, each, before))
-            for each, before in lists
-            if not runs.has_runs(each) and Run not in map(type, before)
-        ):
+        if any(itertools.starmap(_has_changed, lists)):
             trace.notes.unrolled[loop.site] = "its body changes the list"
             trace.restart()
     for lazy in source.lists:
         if isinstance(lazy, iterables.Lazy):
             lazy.finish()
     return None
+
+
+def _has_changed(items: list[Any], before: list[Any]) -> bool:
+    if runs.has_runs(items) or Run in map(type, before):
+        return False
+    return len(items) != len(before) or not all(map(operator.is_, items, before))
 
 
 def _as_python(loop: Loop, iterator: Iterator[Any]) -> None:

@@ -22,7 +22,7 @@ from autojit._flow.iterables import Source
 from autojit._ir import costs, fold, jaxprs
 from autojit._ir import loops as emitter
 from autojit._ir.body import Body
-from autojit._state import heap, host, join, kinds, leaves, numbers, runs, tables
+from autojit._state import device, heap, host, join, kinds, leaves, numbers, runs, tables
 from autojit._state.exprs import Expr
 from autojit._state.forms import Column, Conflict, Run, Union, build
 from autojit._state.host import Host
@@ -91,13 +91,9 @@ class Attempt:
     def __init__(self, loop: Any, source: Source | None, first: int) -> None:
         trace = current()
         self.loop, self.source, self.first = loop, source, first
-        self.left = (
-            None
-            if source is None or source.length is None
-            else arithmetic.binary("Sub", source.length, first)
-            if first
-            else source.length
-        )
+        self.left: Any = source and source.length  # how many iterations, if that is known
+        if first and self.left is not None:
+            self.left = arithmetic.binary("Sub", self.left, first)
         bounds = None if type(self.left) is Number else numbers.bounds_of(self.left)
         if type(self.left) is Host and not (bounds and bounds[1] < costs.TABLE_ENTRIES):
             host.pin(self.left)
@@ -138,7 +134,7 @@ class Attempt:
         try:
             for _ in range(_PASSES):
                 del trace.checks[checks:]
-                avals = [plan.slots[i].type.aval for i in plan.inputs] if plan else []
+                avals: list[Any] = [plan.slots[i].type.aval for i in plan.inputs] if plan else []
                 side = heap.Side(
                     self.snapshot,
                     lambda k, *carry, plan=plan: self._pass(plan, k, carry),
@@ -146,8 +142,12 @@ class Attempt:
                 )
                 new = Plan(self, side)
                 self._screen(new)
-                same = new.shape == plan.shape if plan else len(new.shape) == 1 and not self.holds_sketch
-                carried = [(i, slot) for i, slot in enumerate(new.slots[: new.count])]
+                same = (
+                    new.shape == plan.shape
+                    if plan
+                    else len(new.shape) == 1 and not self.holds_sketch
+                )
+                carried = list(enumerate(new.slots[: new.count]))
                 known = self.numbers.review(
                     {i: s for i, s in carried if new.is_on_host(i, s)}, same, self.give_up
                 )
@@ -210,7 +210,7 @@ class Attempt:
         try:
             sizes = self._install(plan, carry) if plan else {}
             self._iteration(
-                Host(axis.index) if axis else Number(index, int, (0, host.int_range()[1] - 1))
+                Host(axis.index) if axis else Number(index, int, (0, device.int_range()[1] - 1))
             )
             values.unbind(loop.dead)
             return self._appended(sizes)
@@ -241,7 +241,8 @@ class Attempt:
         if type(loop.going()) is Number:
             heap.hold(loop.flag, loop.goes_on)
         if source is None:
-            return loop.body()  # type: ignore[no-any-return]
+            loop.body()
+            return
         at = arithmetic.binary("Add", index, self.first) if self.first else index
         tests = [loop.going]
         if type(self.left) is Host:
@@ -252,13 +253,12 @@ class Attempt:
             tests.append(lambda: source.there(at))
 
         def run(tests: Sequence[Any]) -> None:
-            if not tests:
-                return loop.run_at(source, at)  # type: ignore[no-any-return]
-            return branches.branch(
-                branches.truth(tests[0]()), lambda: run(tests[1:]), None, loop.dead
-            )  # type: ignore[no-any-return]
+            if tests:
+                branches.branch(branches.truth(tests[0]()), lambda: run(tests[1:]), None, loop.dead)
+            else:
+                loop.run_at(source, at)
 
-        return run(tests)
+        run(tests)
 
     def _appended(self, installed: dict[int, int]) -> tuple[dict[int, Run], dict[int, Any]]:
         """Take what the body appended off each older list. Returns that, and the lists' ends."""
@@ -308,7 +308,7 @@ class Attempt:
             if not any(axis.guessing for axis in tables.ordered_axes([*masks, *exprs])):
                 sound = tables.is_sound(exprs, masks)
                 if not (host.fix(sound) if type(sound) is Expr else sound):
-                    why = "in some iteration its Python arithmetic raises, changes type or clips a slice"
+                    why = "in some iteration its Python raises, changes type or clips a slice"
                     trace.decline(self.axis or trace.loops[-1], why)
 
     def _sketch(self, plan: Plan, columns: Sequence[Column]) -> Emitted:

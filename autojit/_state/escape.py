@@ -14,7 +14,18 @@ import numpy as np
 
 from autojit import _rewrite
 from autojit._context import ownership
-from autojit._state import hooks, host, kinds, numbers, runs, shadows
+from autojit._state import (
+    constants,
+    device,
+    hooks,
+    host,
+    kinds,
+    namespaces,
+    runs,
+    shadows,
+    watching,
+)
+from autojit._state.exprs import Expr
 from autojit._state.forms import Later, Union
 from autojit._state.host import Host
 from autojit._state.numbers import Number
@@ -75,30 +86,22 @@ class Passage:
 
     def _host(self, value: Host, sealed: bool) -> Any:
         sample, mode = value.expr.value, self.mode
-        is_many = type(sample) is np.ndarray
-        action = (
-            mode.ints
-            if isinstance(sample, int | np.integer) and type(sample) is not bool
-            else mode.floats
-        )
-        action = (
-            mode.arrays
-            if is_many
-            else "pin"
-            if type(sample) is str and action != "keep"
-            else action
-        )
-        if sealed and (action == "keep" or not is_many):
-            action = "device" if is_many else "pin"
+        if type(sample) is np.ndarray:
+            action = "device" if sealed and mode.arrays == "keep" else mode.arrays
+        elif sealed or (type(sample) is str and mode.floats != "keep"):
+            action = "pin"
+        else:
+            whole = isinstance(sample, int | np.integer) and type(sample) is not bool
+            action = mode.ints if whole else mode.floats
         if action == "pin":
             return host.pin(value)
         self.guessed = True
-        return host.to_device(value) if action == "device" else value
+        return device.to_device(value) if action == "device" else value
 
     def _node(self, value: Any, sealed: bool) -> Any:
         kind, cls = kinds.kind_of(value), type(value)
         if kind is None:
-            if not shadows.is_value(value):
+            if not constants.is_value(value):
                 self.opaque.append(getattr(value, "__self__", value) if callable(value) else value)
             elif callable(value) and not current().is_users(value):
                 self.packages.add(ownership.module_of(value))
@@ -147,10 +150,10 @@ def ready(fn: Any, names: set[str]) -> None:
     for name in sorted(names - shadows.BUILTINS.keys() | names & scope.keys()):
         if name in scope and (value := shadows.entry(scope, name)) is not UNBOUND:
             scope[name] = value = passage(value, sealed=True)
-            if shadows.is_users_namespace(value):
-                shadows.watch(shadows.Expr("{0}", (value,), value, name), names)
+            if namespaces.is_users_namespace(value):
+                watching.watch(Expr("{0}", (value,), value, name), names)
 
 
 def whole(value: Any) -> Any:
     """A value with no stand-in left in it, for Python's own syntax to work on."""
-    return Passage(PIN)(value) if type(value) is not numbers.Number else value
+    return Passage(PIN)(value) if type(value) is not Number else value

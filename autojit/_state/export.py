@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from autojit._report.errors import refusal
-from autojit._state import heap, host, runs, shadows, tables
+from autojit._state import constants, heap, host, runs, shadows, tables
 from autojit._state.exprs import Expr, value_of
 from autojit._state.forms import (
     DATA,
@@ -28,6 +28,7 @@ from autojit._state.forms import (
     Leaf,
     Node,
     Outline,
+    Unread,
 )
 from autojit._state.host import Host
 from autojit._state.kinds import LIST, kind_of
@@ -46,7 +47,7 @@ def as_number(kind: type, array: Any) -> Any:
     return array if is_tracer(array) else kind(np.asarray(array)[()])
 
 
-_AS_NUMBER = {kind: functools.partial(as_number, kind) for kind in host.NUMBERS}
+_AS_NUMBER: dict[type, Any] = {kind: functools.partial(as_number, kind) for kind in host.NUMBERS}
 
 
 class Rows:
@@ -93,7 +94,7 @@ class Export(Outline):
 
     def _settle(self, value: Any) -> Any:
         trace = current()
-        if type(value) is shadows.Unread:
+        if type(value) is Unread:
             value = value.load()
         value = postponed(heap.settled(value))
         if type(value) is Conflict:
@@ -145,7 +146,7 @@ def real(value: Any) -> Any:
 
 def _can_stay(value: Any) -> bool:
     """Whether every call may hand out this very object."""
-    return value is UNBOUND or value is VOID or is_array(value) or shadows.is_value(value)
+    return value is UNBOUND or value is VOID or is_array(value) or constants.is_value(value)
 
 
 def _source(leaf: Any) -> Source:
@@ -226,7 +227,8 @@ def _finish_root(form: Form, shared: Any, leaves: Sequence[Any], memo: dict[Node
                 return _Several()
             entry = finish(parts["entry"], leaves, made)
             return entry if type(entry) is _Several else _Several([entry])
-        mask, there = finish(parts["mask"], leaves, made), range(form.meta)
+        mask = finish(parts["mask"], leaves, made)
+        there: Sequence[int] = range(form.meta)
         if mask is not None:
             there = np.flatnonzero(_known(mask.data, "a list of a length")).tolist()
         return _Several(finish(parts["item"], _Row(leaves, index), {}) for index in there)

@@ -1,4 +1,4 @@
-"""Find what a region changes by running it: save all that it can reach, compare, and put it back."""
+"""Find what a region changes by running it: save all that it can reach, compare, and restore."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from jax.extend import core
 
 from autojit._context import ownership
 from autojit._ir import jaxprs
-from autojit._state import host, kinds, runs, shadows
+from autojit._state import constants, device, host, kinds, runs
 from autojit._state.forms import Column, Outline, Unread
 from autojit._state.host import Host
 from autojit._state.kinds import CELL, Items, Kind, kind_of
@@ -45,9 +45,9 @@ def same(left: Any, right: Any) -> bool:
     if issubclass(type(left), tuple):
         return tuple.__len__(left) == tuple.__len__(right) and all(map(same, left, right))
     simple = type(left) in (int, float, complex, str, range) or issubclass(type(left), np.generic)
-    by_value = kinds.kind_of(left) is None and shadows.compares_by_value(type(left))
+    by_value = kinds.kind_of(left) is None and constants.compares_by_value(type(left))
     return (
-        simple or (by_value and type(left) not in _PLAIN and shadows.is_value(left))
+        simple or (by_value and type(left) not in _PLAIN and constants.is_value(left))
     ) and host.same_value(left, right)
 
 
@@ -98,7 +98,7 @@ class Snapshot:
                 if type(node) is np.ndarray:
                     self.keep(node, None, label, {})
                     pending += [(node.base, label)]
-                elif not is_array(node) and not shadows.is_value(node):
+                elif not is_array(node) and not constants.is_value(node):
                     self.keep(node, None, label, {})
                 continue
             items = kind.items(node)
@@ -196,16 +196,11 @@ class Side:
         tracer = _tracer(value)
         if id(tracer) in self.outputs:
             return outputs[self.outputs[id(tracer)][0]]
-        return runs.on_device(value) if type(value) is Column else host.to_device(tracer)
+        return runs.on_device(value) if type(value) is Column else device.to_device(tracer)
 
 
 def _tracer(leaf: Any) -> Any:
     return leaf.tracer if type(leaf) is Number else leaf.data if type(leaf) is Column else leaf
-
-
-def variables(fn: Any) -> dict[str, Any]:
-    """The cells of a function's free variables, by name."""
-    return dict(zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True))
 
 
 def held(cell: Any) -> Any:

@@ -11,7 +11,7 @@ import types
 from typing import Any
 
 from autojit._context.decorated import Decorated
-from autojit._state import escape, kinds, shadows
+from autojit._state import escape, kinds, namespaces, shadows
 from autojit._state.trace import UNBOUND, active, current
 
 _WHOLE_OBJECT = {"__dict__", "__reduce_ex__", "__reduce__", "__getstate__", "__dir__"}
@@ -27,10 +27,10 @@ def class_attribute(cls: type, name: str, after: type | None = None) -> Any:
     order = cls.__mro__
     for parent in order[order.index(after) + 1 :] if after else order:
         if (
-            shadows.is_users_namespace(parent)
+            namespaces.is_users_namespace(parent)
             and type(vars(parent).get(name)) not in _C_DESCRIPTORS
         ):
-            value = shadows.entry(shadows.namespace(parent), name)
+            value = shadows.entry(namespaces.namespace(parent), name)
         else:
             value = vars(parent).get(name, UNBOUND)
         if value is not UNBOUND:
@@ -135,7 +135,7 @@ def _special_method(cls: type, name: str, original: Any) -> Any:
         trace = active()
         if trace is None or trace.plain:
             return original(*args, **kwargs)
-        result = shadows.entry(shadows.namespace(cls), name)(*args, **kwargs)
+        result = shadows.entry(namespaces.namespace(cls), name)(*args, **kwargs)
         return escape.Passage(escape.PIN)(result) if name in _EXACT else result
 
     return hook

@@ -12,12 +12,10 @@ import math
 import operator
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from autojit._ir import jaxprs
-from autojit._state import tables
+from autojit._state import device, proofs, tables
 from autojit._state.exprs import Expr, evaluator, fields, upstream, value_of
 from autojit._state.tables import FAILED, NAMES, TEMPLATES
 from autojit._state.trace import active, current
@@ -30,6 +28,7 @@ DUNDERS = {
     "LtE": "le", "Gt": "gt", "GtE": "ge", "USub": "neg", "UAdd": "pos", "Invert": "invert",
     "Abs": "abs",
 }  # fmt: skip
+_DISPLAYS: dict[type, str] = {tuple: "({})", list: "[{}]", dict: "dict([{}])"}
 
 
 def is_numpy(value: Any) -> bool:
@@ -61,11 +60,11 @@ class Host:
     def operate(name: str, *operands: Any) -> Any:
         if active() and all(map(is_host, operands)):
             return compute(TEMPLATES[name], *operands)
-        convert = to_device if active() and any(map(jaxprs.is_jax, operands)) else pin
+        convert = device.to_device if active() and any(map(jaxprs.is_jax, operands)) else pin
         return evaluator(TEMPLATES[name], len(operands))(*map(convert, operands))
 
     def __jax_array__(self) -> Any:
-        return to_device(self)
+        return device.to_device(self)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or not hasattr(self.expr.value, name):
@@ -169,7 +168,7 @@ def argument(value: Any) -> Any:
         return tables.rebuilt("slice({0}, {1}, {2})", [*map(argument, _parts(value))])
     if type(value) in (tuple, list, dict):
         parts = [*map(argument, _parts(value))]
-        template = {tuple: "({})", list: "[{}]", dict: "dict([{}])"}[type(value)]
+        template = _DISPLAYS[type(value)]
         if any(type(part) is Expr for part in parts):
             return tables.rebuilt(template.format(fields(len(parts))), parts)
         return type(value)(parts)
@@ -208,7 +207,7 @@ def compute(template: str, *operands: Any) -> Any:
             fix(arg)
         raise
     trace.steps.append(expr)
-    expr.linear = tables.linear(NAMES.get(template, ""), args)
+    expr.linear = proofs.linear(NAMES.get(template, ""), args)
     if not _keeps_type(template, args):
         guard_signature(expr)
     return wrap(expr)
@@ -258,129 +257,17 @@ def wrap(arg: Any) -> Any:
     if type(arg) is not Expr:
         return arg
     if type(arg.value) is tuple:
-        pin(compute("len({0})", Host(arg))) if not arg.axes else _require_length(arg)
+        _require_length(arg)
         return tuple(compute("{0}[{1}]", Host(arg), i) for i in range(len(arg.value)))
     return Host(arg) if is_host(arg.value) else copy.deepcopy(fix(arg))
 
 
 def _require_length(expr: Expr) -> None:
+    if not expr.axes:
+        pin(compute("len({0})", Host(expr)))
+        return
     check = tables.rebuilt("1 // (len({0}) == {1})", [expr, len(expr.value)])
     current().checks.append((check, tuple(current().masks)))
-
-
-# Onto the device
-
-
-def int_range() -> tuple[int, int]:
-    info = np.iinfo(jax.dtypes.canonicalize_dtype(int))
-    return int(info.min), int(info.max)
-
-
-def fits(bounds: Any) -> bool:
-    low, high = int_range()
-    return bounds is not None and low <= bounds[0] and bounds[1] <= high
-
-
-def narrowed(value: Any) -> Any:
-    """A private copy of a NumPy value in JAX's dtype, or None if its integers do not fit."""
-    dtype = jax.dtypes.canonicalize_dtype(int if value.dtype == object else value.dtype)
-    if value.dtype != dtype and np.issubdtype(dtype, np.integer) and value.size:
-        info = np.iinfo(dtype)
-        if value.min() < info.min or value.max() > info.max:
-            return None
-    return np.array(value, dtype)
-
-
-def to_device(value: Any) -> Any:
-    """What JAX should be given for `value`: a tracer for a `Host`, weak if Python's own."""
-    if type(value) is not Host:
-        return frozen(value) if type(value) is np.ndarray else value
-    expr = argument(value)
-    if type(expr) is not Expr or type(expr.value) is str:
-        return pin(value)
-    done: dict[Expr, Any] = {}
-    for part in upstream([expr], lambda part: bool(part.axes) and _is_native(part)):
-        done[part] = _natively(part, done)
-    return done[expr] if expr in done else _from_host(expr)
-
-
-def _from_host(expr: Expr) -> Any:
-    trace, value = current(), expr.value
-    if expr in trace.converted:
-        return trace.converted[expr]
-    if expr.axes:
-        return _from_table(expr)
-    if type(value) is int and not fits((value, value)):
-        return fix(expr)
-    if type(value) is int:
-        trace.guard("{1} <= {0} <= {2}", expr, *int_range())
-    if type(value) in NUMBERS:
-        return trace.converted.setdefault(expr, trace.input(expr, jax.typeof(value)))
-    if value.dtype.kind in "OSUMm":
-        return fix(expr)
-    trace.converted[expr] = array_input(expr)
-    return trace.converted[expr]
-
-
-def array_input(expr: Any) -> Any:
-    """The tracer for a NumPy value, or for an expression that gives one at each call."""
-    trace = current()
-    ready, label = tables.derived(narrowed, [expr]), getattr(expr, "label", "")
-    if value_of(ready) is None:
-        name = f"`{label}`" if label else "This value"
-        trace.refuse("integer-overflow", f"{name} holds an integer that JAX would truncate.")
-    if type(ready) is not Expr:
-        return jnp.asarray(ready)
-    ready.label = label
-    trace.guard("{0} is not None", ready)
-    return trace.input(ready, jax.typeof(ready.value))
-
-
-def _from_table(expr: Expr) -> Any:
-    if any(axis.guessing for axis in expr.axes):  # This trace of the body will be thrown away.
-        index = tables.innermost(expr).tracer
-        dtype = jax.dtypes.canonicalize_dtype(
-            type(expr.value) if type(expr.value) in NUMBERS else expr.value.dtype
-        )
-        values = jnp.broadcast_to(index.astype(dtype), np.shape(expr.value))
-    else:
-        table, axes = tables.table(expr)
-        values = jaxprs.element(array_input(table), [axis.tracer for axis in axes])
-    return jaxprs.cast(values, values.dtype, type(expr.value) in (int, float, complex))
-
-
-def _is_native(expr: Expr) -> bool:
-    """Whether the device's arithmetic gives Python's result, to one rounding for a float."""
-    if expr is tables.innermost(expr).index:
-        return True
-    name, values = NAMES.get(expr.template), [value_of(arg) for arg in expr.args]
-    if name is None or any(type(value) not in (bool, int, float) for value in values):
-        return False
-    bounds = [tables.bounds_of(arg) for arg in expr.args]
-    if name == "Select" and type(values[1]) is not type(values[2]):
-        return False
-    if any(type(v) is not float and not fits(b) for v, b in zip(values, bounds, strict=True)):
-        return False
-    if type(expr.value) is not float:
-        return fits(expr.bounds) and float not in map(type, values)
-    # Products lose nothing to cancellation, nor do sums of terms of one sign.
-    one_sign = all(b and b[0] >= 0 for b in bounds)
-    moderate = all(b is None or not any(b) or 1e-18 < max(map(abs, b)) < 1e18 for b in bounds)
-    return moderate and (name in ("Mult", "Div", "USub", "Select") or (name == "Add" and one_sign))
-
-
-def _natively(expr: Expr, done: dict[Expr, Any]) -> Any:
-    if not expr.args:
-        return tables.innermost(expr).tracer
-    name = NAMES[expr.template]
-    args = [
-        a if type(a) is not Expr else done[a] if a in done else _from_host(a) for a in expr.args
-    ]
-    if name in ("Mod", "FloorDiv") and all(
-        b and b[0] >= 0 for b in map(tables.bounds_of, expr.args)
-    ):
-        name = f"Positive{name}"
-    return jaxprs.scalar_operation(name, args, type(expr.value))
 
 
 def is_declared_traced(value: Host) -> bool:
@@ -392,8 +279,10 @@ def is_declared_traced(value: Host) -> bool:
 def wrap_table(items: Any) -> Any:
     """A list of host values, ready to be an operand many times over."""
     table = argument(tuple(items))
-    return Host(table) if type(table) is Expr else Table(table)
+    return Host(table) if type(table) is Expr else _Table(table)
 
 
-class Table(tuple[Any, ...]):
+class _Table(tuple[Any, ...]):
+    """A tuple that `argument` need not look into again."""
+
     __slots__ = ()

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from autojit._state import heap, host, kinds, leaves, numbers, shadows, tables
+from autojit._state import constants, device, heap, host, kinds, leaves, numbers, shadows, tables
 from autojit._state.forms import (
     DATA,
     MAYBE,
@@ -21,6 +21,7 @@ from autojit._state.forms import (
     Node,
     Run,
     Union,
+    Unread,
     build,
 )
 from autojit._state.host import Host
@@ -72,7 +73,7 @@ class Slot:
             limits = [numbers.bounds_of(value) for value in self.present]
             if all(limits):
                 bounds = min(b[0] for b in limits if b), max(b[1] for b in limits if b)
-        leaf = self.type.wrap(array, bounds if host.fits(bounds) else None)
+        leaf = self.type.wrap(array, bounds if device.fits(bounds) else None)
         drifts = [value.drift if type(value) is Number else None for value in self.present]
         if type(leaf) is Number and all(d and d[0] == drifts[0][0] for d in drifts):  # type: ignore[index]
             leaf.drift = drifts[0][0], min(d[1] for d in drifts), max(d[2] for d in drifts)  # type: ignore[index]
@@ -241,7 +242,7 @@ class Join:
             if (
                 len(present) == len(each) > 1
                 and all(value is values[0] for value in values)
-                and type(values[0]) is shadows.Unread
+                and type(values[0]) is Unread
             ):
                 forms[key] = Const(values[0])
             else:
@@ -338,7 +339,7 @@ def _outline(items: Items) -> tuple[Any, ...]:
 
 
 def _has_identity(side: Any, value: Any) -> bool:
-    """An older function, or an instance of the caller's that can change: one to choose, not merge."""
+    """An older function, or the caller's changeable instance: one to choose, and not to merge."""
     kind = kind_of(value)
     if kind is kinds.FUNCTION:
         return bool(side.keeps(value))
@@ -349,7 +350,7 @@ def _has_identity(side: Any, value: Any) -> bool:
 
 def _is_fresh_opaque(value: Any, pairs: list[tuple[Any, Any]]) -> bool:
     """A generator or the like that a region made may hold its tracers, out of our sight."""
-    ours = type(value) in (shadows.Unread, Conflict, Host) or shadows.is_value(value)
+    ours = type(value) in (Unread, Conflict, Host) or constants.is_value(value)
     return not ours and all(
         side.jaxpr is not None and value not in side.snapshot for side, _ in pairs
     )

@@ -368,7 +368,7 @@ class Object(Mutable):
     def blank(self, meta: Any) -> Any:
         node = self.base.__new__(meta)
         if self.stamp:
-            self.stamp.__set__(node, _private.nnx_stamp(active() and _in_our_trace))
+            self.stamp.__set__(node, _private.nnx_stamp(_in_our_trace if active() else None))
         return node
 
     def admit(self, node: Any) -> None:

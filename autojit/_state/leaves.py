@@ -105,7 +105,7 @@ def common(types: Sequence[Type]) -> Type | None:
 
 
 def _rank(dtype: Any) -> int:
-    families = jnp.bool_, jnp.integer, jnp.floating, jnp.complexfloating
+    families: tuple[Any, ...] = jnp.bool_, jnp.integer, jnp.floating, jnp.complexfloating
     return next((i for i, family in enumerate(families) if jnp.issubdtype(dtype, family)), 4)
 
 
@@ -120,5 +120,5 @@ def holds(kind: Type, value: Any) -> bool:
 
 
 def note_mixed(array: Any, site: Any) -> None:
-    """Remember that `array` is a Python number on some path, so that no test of type believes it."""
+    """Remember that `array` is a Python number on some path, for any test of its type."""
     current().mixed[id(array)] = array, site

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from autojit._context.ownership import here
 from autojit._ir import jaxprs
 from autojit._report.errors import refusal
-from autojit._state import host, tables
+from autojit._state import device, host, proofs
 from autojit._state.exprs import Bounds, evaluator
 from autojit._state.host import NUMBERS, Host
 from autojit._state.tables import COMPARISONS, TEMPLATES
@@ -72,21 +72,21 @@ def widest(*values: Any) -> type:
 def bounds_of(value: Any) -> Bounds | None:
     if type(value) is Number:
         return value.bounds
-    return tables.bounds_of(value.expr if type(value) is Host else value)
+    return proofs.bounds_of(value.expr if type(value) is Host else value)
 
 
 def to_device(value: Any) -> Any:
-    return value.tracer if type(value) is Number else host.to_device(value)
+    return value.tracer if type(value) is Number else device.to_device(value)
 
 
 def operand(value: Any, kind: type) -> Any:
     """A number on the device, for an operation in `kind`."""
     if type(value) is Host and kind is float and kind_of_number(value) is int:
-        value = value if host.fits(bounds_of(value)) else host.compute("float({0})", value)
+        value = value if device.fits(bounds_of(value)) else host.compute("float({0})", value)
     value = to_device(value)
     if type(value) is int and kind in (float, complex):
         return float(value)
-    if type(value) is int and not host.fits((value, value)):
+    if type(value) is int and not device.fits((value, value)):
         current().refuse("integer-overflow", f"The integer {value} meets a traced value.")
     return value
 
@@ -125,11 +125,11 @@ def overflow_if(test: Any, what: str = "A Python int outgrew JAX's integers.") -
 def arithmetic(name: str, *operands: Any) -> Any:
     """An operator on Python numbers, of which one at least is a `Number`."""
     kind, limits = widest(*operands), [bounds_of(value) for value in operands]
-    bounds = tables.interval(name, *limits) if kind in (bool, int) else None
+    bounds = proofs.interval(name, *limits) if kind in (bool, int) else None
     if name in COMPARISONS or name in ("Not", "Bool"):
         if bounds and bounds[0] == bounds[1]:
             return bool(bounds[0])
-        huge = any(type(x) is int and not host.fits((x, x)) for x in operands)
+        huge = any(type(x) is int and not device.fits((x, x)) for x in operands)
         args = [operand(value, float if huge else kind) for value in operands]
         return Number(jaxprs.scalar_operation(name, args, bool), bool)
     evaluator(TEMPLATES[name], len(operands))(*(widest(x)(1) for x in operands))  # its TypeError
@@ -146,7 +146,7 @@ def arithmetic(name: str, *operands: Any) -> Any:
     elif name == "Pow":
         _check_power(kind, args, operands, negative)
     result = Number(jaxprs.scalar_operation(name, args, kind), kind)
-    if kind is int and host.fits(bounds):
+    if kind is int and device.fits(bounds):
         result.bounds = bounds
         result.drift = _drift(name, operands, limits)
     elif kind is int and name in ("Add", "Sub", "Mult", "Pow", "LShift", "USub", "Abs"):
@@ -156,7 +156,7 @@ def arithmetic(name: str, *operands: Any) -> Any:
             if name == "LShift"
             else evaluator(TEMPLATES[name], len(wide))(*wide)
         )
-        overflow_if(abs(rough - result.tracer) > float(host.int_range()[1]))
+        overflow_if(abs(rough - result.tracer) > float(device.int_range()[1]))
     elif kind is int and name == "Mod" and limits[1] and limits[1][0] > 0:
         result.bounds = 0, limits[1][1] - 1
     return result
@@ -181,13 +181,13 @@ def _check_power(kind: type, args: list[Any], operands: Any, negative: bool) -> 
         _check((args[0] == 0) & (args[1] < 0), "Pow", operands, 0, -1)
     if kind is float and kind_of_number(operands[1]) is float:
         test = (args[0] < 0) & (args[1] % 1 != 0)
-        if type(args[1]) is not float or args[1] % 1:
-            fail_if(test, changes) if test is not False else None
+        if (type(args[1]) is not float or args[1] % 1) and test is not False:
+            fail_if(test, changes)
 
 
 def _drift(name: str, operands: Any, limits: list[Any]) -> Drift | None:
     for side in {"Add": (0, 1), "Sub": (0,)}.get(name, ()):
         if type(operands[side]) is Number and (drift := operands[side].drift):
-            low, high = tables.interval(name, drift[1:], limits[1 - side]) or (0, 0)
+            low, high = proofs.interval(name, drift[1:], limits[1 - side]) or (0, 0)
             return drift[0], low, high
     return None

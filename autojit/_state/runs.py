@@ -1,4 +1,4 @@
-"""Lists that a rolled loop has filled. Their items stay stacked until something needs them apart."""
+"""Lists that a rolled loop has filled. Their items stay stacked until they are needed apart."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import numpy as np
 from jax.extend import core
 
 from autojit._ir import costs, jaxprs
-from autojit._state import heap, host, join, leaves, numbers, shadows, tables
+from autojit._state import device, heap, host, join, leaves, numbers, shadows, tables
 from autojit._state.exprs import fields, value_of
 from autojit._state.forms import Column, Maybe, Outline, Run, build, is_traced
 from autojit._state.host import Host
@@ -156,7 +156,9 @@ def on_device(column: Column) -> Any:
         return cells if type(first) is int else cells.astype(type(first))
 
     array = tables.rebuilt("{0}({1})", [as_array, column.data])
-    array = host.to_device(Host(array)) if getattr(array, "axes", None) else host.array_input(array)
+    array = (
+        device.to_device(Host(array)) if getattr(array, "axes", None) else device.array_input(array)
+    )
     return jaxprs.conform(array, leaves.type_of(column).aval)
 
 

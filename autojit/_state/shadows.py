@@ -8,18 +8,15 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-import enum
-import sys
 import types
-import weakref
 from typing import Any
 
 import jax
 import numpy as np
 
 from autojit import _private, _rewrite
-from autojit._context import markers, ownership
-from autojit._state import escape, hooks, host, kinds, wishes
+from autojit._context import markers
+from autojit._state import constants, escape, hooks, host, kinds, namespaces, wishes
 from autojit._state.exprs import Expr
 from autojit._state.forms import Unread
 from autojit._state.host import Host
@@ -28,7 +25,6 @@ from autojit._state.trace import UNBOUND, Marker, current, is_array
 
 # The builtins of traced code. `_flow` adds its operators, whose names no source can spell.
 BUILTINS: dict[str, Any] = {}
-_NO_SLOTS = (type(None), bool, types.EllipsisType, types.ModuleType, type, enum.Enum, Marker)
 
 
 def read(value: Any) -> Any:
@@ -61,7 +57,7 @@ class Record:
         """The object's `__dict__`."""
         if self._holder is None:
             plain = all(
-                "__getattribute__" not in original_namespace(c)
+                "__getattribute__" not in namespaces.original_namespace(c)
                 for c in type(self.real).__mro__[:-1]
             )
             step = ("{0}.__dict__", ()) if plain else ("{1}({0})", (kinds.attributes,))
@@ -106,7 +102,7 @@ class Record:
         self.absent.add(key)
         kind, trace = self.kind, current()
         if not isinstance(kind, kinds.Object):
-            if not is_constant(key):
+            if not constants.is_constant(key):
                 return self.count()
             trace.guard("{1} not in {0}", self.path, key)
         elif key in kind.members:
@@ -138,33 +134,6 @@ def open_slots(node: Any) -> None:
             kind.fill(node, {key: read(value) for key, value in items.items()})
 
 
-def is_constant(value: Any) -> bool:
-    """Whether it is a value that cannot change, and is the same inside the trace and outside."""
-    if type(value) in (tuple, frozenset):
-        return all(map(is_constant, value))
-    return type(value) in host.NUMBERS or (kind_of(value) is None and is_value(value))
-
-
-def is_value(value: Any) -> bool:
-    """Whether a constant has no state that using it could change."""
-    cls = type(value)
-    if issubclass(cls, (str, bytes, int, float, complex, range, frozenset, np.generic, *_NO_SLOTS)):
-        return True
-    if is_array(value) or (ownership.package(cls.__module__) == "autojit" and not callable(value)):
-        return False
-    if callable(value) or cls is object:
-        return not isinstance(value, types.BuiltinMethodType) or is_value(value.__self__)
-    return compares_by_value(cls) or ownership.package(cls.__module__) in (
-        "jax",
-        "jaxlib",
-        "typing",
-    )
-
-
-def compares_by_value(cls: Any) -> bool:
-    return cls.__hash__ not in (None, object.__hash__) and cls.__eq__ is not object.__eq__
-
-
 def shadow(path: Expr, wish: str | None = None) -> Any:
     """What the traced code sees for the value at `path`, with the guards that make it right."""
     trace, value = current(), path.value
@@ -177,27 +146,18 @@ def shadow(path: Expr, wish: str | None = None) -> Any:
         and trace.abstract
     ):
         return _array(path, wish)
-    kind = None if _is_singleton(value) else kind_of(value)
+    kind = None if constants.is_singleton(value) else kind_of(value)
     if kind is None:
         if wish == markers.TRACED and value is not None:
             trace.refuse(
                 "bad-annotation", f"`{path.label}` is `Traced`, but is a {type(value).__name__}."
             )
-        return _constant(path)
+        return constants.constant(path)
     if id(value) in trace.shadows and (kind.mutable or type(value) is not tuple):
         twin = trace.shadows[id(value)]
         trace.guard("{0} is {1}", path, trace.records[id(twin)].path)
         return twin
-    return _copy(Record(path, kind), wish)
-
-
-def _is_singleton(value: Any) -> bool:
-    """A library's own instance, such as a sentinel, which it recognises by identity."""
-    cls = type(value)
-    if not isinstance(kind_of(value), kinds.Object) or current().is_users(cls):
-        return False
-    home = sys.modules.get(cls.__module__)
-    return home is not None and any(other is value for other in vars(home).values())
+    return copy(Record(path, kind), wish)
 
 
 def _number(path: Expr, wish: str | None) -> Any:
@@ -220,7 +180,7 @@ def _array(path: Expr, wish: str | None) -> Any:
         if host.is_numpy(value):
             return host.fix(path)
         if not isinstance(value, jax.core.Tracer):
-            guard_identity(path)
+            constants.guard_identity(path)
             return value
     trace.arrays.append(path)
     if host.is_numpy(value):
@@ -241,93 +201,7 @@ def _array(path: Expr, wish: str | None) -> Any:
     return trace.input(path, aval)
 
 
-def guard_identity(path: Expr) -> None:
-    value = path.value
-    try:
-        lasting = isinstance(value, (type, types.ModuleType, enum.Enum))
-        reference = None if lasting else weakref.ref(value)
-    except TypeError:
-        reference = None
-    if reference is None:
-        current().guard("{0} is {1}", path, value)
-    else:
-        current().guard("{0} is {1}() is not None", path, reference)
-
-
-def _constant(path: Expr) -> Any:
-    trace, value = current(), path.value
-    cls = type(value)
-    if not issubclass(cls, (types.ModuleType, types.FunctionType, type)):
-        trace.reads[path.label] = "static", f"a {cls.__name__}" if value is not None else "None"
-    if cls is types.BuiltinMethodType and not is_value(value):
-        trace.guard("type({0}) is {1} and {0}.__name__ == {2}", path, cls, value.__name__)
-        _constant(Expr("{0}.__self__", (path,), value.__self__, path.label))
-    elif cls in (str, bool, type(None)):
-        host.fix(path)
-    elif compares_by_value(cls) and not issubclass(cls, _NO_SLOTS):
-        trace.guard("{0} is {1} or {2}({0}, {1})", path, value, host.same_value)
-    else:
-        guard_identity(path)
-    hooks.install(value if issubclass(cls, type) else cls)
-    if not is_value(value):
-        trace.outside[id(value)] = path
-    if cls in (jax.custom_jvp, jax.custom_vjp) and not _is_exported(value):
-        for name, part in vars(value).items():
-            if name in ("fun", "jvp", "fwd", "bwd"):
-                watch(Expr("getattr({0}, {1})", (path, name), part, path.label), set())
-    return value
-
-
-def _is_exported(value: Any) -> bool:
-    return ownership.package(vars(value).get("__module__")) in ownership.STATELESS
-
-
-def watch(path: Expr, names: set[str]) -> None:
-    """Guard all that code which runs on the real objects could read, if it mentions `names`."""
-    trace, value = current(), path.value
-    kind = kind_of(value)
-    if (id(value), None) in trace.watched and (kind or isinstance(value, type | types.ModuleType)):
-        return trace.guard("{0} is {1}", path, trace.watched[id(value), None])
-    trace.watched[id(value), None] = path
-    if type(value) in host.NUMBERS or host.is_numpy(value):
-        host.fix(path)
-    elif is_array(value):
-        guard_identity(path)
-    elif kind is None:
-        _constant(path)
-        if is_users_namespace(value):
-            _watch_slots(namespace_record(value), names, names)
-    else:
-        trace.guard("type({0}) is {1}", path, type(value))
-        record = Record(path, kind, initial=kind.items(value))
-        for template, args in kind.layout(value):
-            trace.guard(template, path, *args)
-        if kind is FUNCTION and trace.is_users(value):
-            names = _rewrite.names(value.__code__)
-            _watch_slots(
-                Record(record.path_to("__globals__", value.__globals__), DICT), names, names
-            )
-        if isinstance(kind, kinds.Object) and trace.is_users(type(value)):
-            for cls in filter(trace.is_users, type(value).__mro__):
-                methods = [v for v in original_namespace(cls).values() if kind_of(v) is FUNCTION]
-                names = names.union({"__call__"}, *(_rewrite.names(fn.__code__) for fn in methods))
-                _watch_slots(namespace_record(cls), names, names)
-            return _watch_slots(record, names, names)
-        record.count()
-        _watch_slots(record, record.initial, names)
-
-
-def _watch_slots(record: Record, keys: Any, names: set[str]) -> None:
-    trace = current()
-    items = original_namespace(record.owner) if record.owner else record.kind.items(record.real)
-    for key in [key for key in items if key in keys]:
-        if (id(record.owner or record.real), key) not in trace.watched:
-            path = record.path_to(key, items[key])
-            trace.watched[id(record.owner or record.real), key] = path
-            watch(path, names)
-
-
-def _copy(record: Record, wish: str | None = None) -> Any:
+def copy(record: Record, wish: str | None = None) -> Any:
     trace, path, kind, real = current(), record.path, record.kind, record.real
     if not record.private:
         trace.guard("type({0}) is {1}", path, type(real))
@@ -340,7 +214,7 @@ def _copy(record: Record, wish: str | None = None) -> Any:
         items = _shadow_keys(record, items)
     record.initial = {key: Unread(record, key, value) for key, value in items.items()}
     if isinstance(kind, kinds.Mutable):
-        _register(record, kind.blank(kind.meta(real)))
+        register(record, kind.blank(kind.meta(real)))
     if not _is_lazy(kind, real) or wish:
         record.count()
         for key, unread in record.initial.items():
@@ -353,7 +227,7 @@ def _copy(record: Record, wish: str | None = None) -> Any:
     if isinstance(kind, kinds.Mutable):
         kind.fill(record.shadow, items)
     else:
-        _register(record, kind.create(kind.meta(real), items))
+        register(record, kind.create(kind.meta(real), items))
     for snapshot in trace.snapshots:
         snapshot.keep(record.shadow, kind, path.label, items)
     hooks.install(type(real))
@@ -373,7 +247,7 @@ def _eager_slots(record: Record) -> Items:
 
 
 def _is_plain_key(key: Any) -> bool:
-    return type(key) is str or is_constant(key)
+    return type(key) is str or constants.is_constant(key)
 
 
 def _shadow_keys(record: Record, items: Items) -> Items:
@@ -392,18 +266,18 @@ def _shadow_keys(record: Record, items: Items) -> Items:
     return shadowed
 
 
-def _register(record: Record, copy: Any) -> None:
+def register(record: Record, made: Any) -> None:
     trace = current()
-    record.shadow = copy
-    if copy != () if type(copy) is tuple and not tuple.__len__(copy) else True:
-        trace.shadows[id(record.owner or record.real)], trace.records[id(copy)] = copy, record
+    record.shadow = made
+    if type(made) is not tuple or made:  # There is only one empty tuple.
+        trace.shadows[id(record.owner or record.real)], trace.records[id(made)] = made, record
 
 
 def _part(path: Expr) -> Any:
     """The shadow of a dict that belongs to one object, such as a function's attributes."""
     if id(path.value) in current().shadows:
         return shadow(path)
-    part = _copy(Record(path, DICT, private=True))
+    part = copy(Record(path, DICT, private=True))
     if part:
         open_slots(part)
     return part
@@ -424,17 +298,17 @@ def _function(record: Record) -> Any:
         if key == "__dict__":
             continue
         if type(value) is types.CellType and id(value) not in trace.shadows:
-            record.initial[key] = _copy(Record(path, CELL, foreign=not users))
+            record.initial[key] = copy(Record(path, CELL, foreign=not users))
         else:
             record.initial[key] = shadow(path)
     record.initial["__dict__"] = {}
     if users:
         path = record.path_to("__globals__", real.__globals__)
         trace.guard("{0} is {1}", path, real.__globals__)
-        record.initial["__globals__"] = module_scope(real.__globals__)
+        record.initial["__globals__"] = namespaces.module_scope(real.__globals__)
     if new and "__class__" not in record.initial:
         record.initial.update({n: types.CellType() for n in new.co_freevars if n not in items})
-    _register(record, FUNCTION.create((new or code, scope, names), record.initial))
+    register(record, FUNCTION.create((new or code, scope, names), record.initial))
     for snapshot in trace.snapshots:
         snapshot.keep(record.shadow, FUNCTION, record.path.label, {})
     record.shadow.__dict__ = _part(record.path_to("__dict__", real.__dict__))
@@ -447,63 +321,3 @@ def _function(record: Record) -> Any:
     if not new:
         escape.ready(record.shadow, _rewrite.names(code) if users else set())
     return record.shadow
-
-
-def module_scope(real: dict[str, Any]) -> dict[str, Any]:
-    """The shadow of a module's globals, whose builtins include the operators."""
-    trace = current()
-    if id(real) not in trace.shadows:
-        path = Expr("{0}", (real,), real)
-        path.key = str(real.get("__name__"))
-        scope = _copy(Record(path, DICT, private=True))
-        record = trace.records[id(scope)]
-        fixed = {name: real.get(name) for name in ("__name__", "__package__", "__spec__")}
-        fixed |= {
-            name: real[name] for name in ("__file__", "__loader__", "__path__") if name in real
-        }
-        fixed |= {"__builtins__": BUILTINS, "__warningregistry__": {}}
-        record.initial.update(fixed)
-        scope.update(fixed)
-        for snapshot in trace.snapshots:
-            snapshot.keep(scope, DICT, "", dict(scope))
-    return trace.shadows[id(real)]  # type: ignore[no-any-return]
-
-
-def original_namespace(cls: type) -> dict[str, Any]:
-    """What a class defines, as it is outside the trace."""
-    space = dict(vars(cls))
-    for owner, name, original in current().hooks:
-        if owner is cls:
-            space[name] = original
-    return {name: value for name, value in space.items() if value is not UNBOUND}
-
-
-def is_users_namespace(value: Any) -> bool:
-    """Whether it is a module or a class of the user's that was made before this trace."""
-    trace = current()
-    if issubclass(type(value), types.ModuleType):
-        return ownership.is_users(value.__name__, trace.own_package)
-    return (
-        issubclass(type(value), type) and trace.classes.get(value, True) and trace.is_users(value)
-    )
-
-
-def namespace_record(owner: Any) -> Record:
-    space = vars(owner)
-    if not isinstance(owner, type):
-        return Record(Expr("{0}", (space,), space), DICT, private=True)
-    return Record(Expr("{0}", (space,), {}, owner.__qualname__), DICT, owner=owner, private=True)
-
-
-def namespace(owner: Any) -> dict[str, Any]:
-    """The shadow of what a module or a class defines."""
-    trace = current()
-    if not isinstance(owner, type):
-        return module_scope(vars(owner))
-    if id(owner) not in trace.shadows:
-        record = namespace_record(owner)
-        record.initial = {k: Unread(record, k, v) for k, v in original_namespace(owner).items()}
-        _register(record, dict(record.initial))
-        for snapshot in trace.snapshots:
-            snapshot.keep(record.shadow, DICT, owner.__name__, dict(record.initial))
-    return trace.shadows[id(owner)]  # type: ignore[no-any-return]

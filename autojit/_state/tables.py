@@ -6,7 +6,6 @@ either proved to fit the device or worked out here, by Python, for every iterati
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from autojit._ir import costs
-from autojit._state.exprs import Bounds, Expr, Linear, Writer, evaluator, fields, upstream, value_of
+from autojit._state import proofs
+from autojit._state.exprs import Expr, Writer, evaluator, fields, upstream, value_of
 from autojit._state.trace import current
 
 
@@ -65,88 +65,6 @@ def signature(value: Any) -> Any:
     """All that a program may depend on of a host value, short of the value."""
     cls = type(value)
     return (cls, value.shape, value.dtype) if cls is np.ndarray else cls
-
-
-# What can be proved
-
-
-def bounds_of(arg: Any) -> Bounds | None:
-    if type(arg) is Expr:
-        return (0, 1) if arg.bounds is None and type(arg.value) is bool else arg.bounds
-    return (arg, arg) if type(arg) in (int, bool) or _is_finite(arg) else None
-
-
-def _is_finite(value: Any) -> bool:
-    return type(value) is float and math.isfinite(value)
-
-
-def interval(name: str, *operands: Bounds | None) -> Bounds | None:
-    """Bounds on the result of an operation that cannot raise on these operands, or None."""
-    if name == "Select":
-        name, operands = "Hull", operands[1:]
-    known = [operand for operand in operands if operand is not None]
-    if len(known) < len(operands) or any(abs(end) > 2**200 for pair in known for end in pair):
-        return None
-    (low, high), (least, most) = known[0], known[-1]
-    if name in ("Div", "FloorDiv", "Mod") and least <= 0 <= most:
-        return None
-    if name in ("Not", "Bool") or name in COMPARISONS:
-        return _outcomes(name, known[0], known[-1])
-    match name:
-        case "Hull":
-            return min(low, least), max(high, most)
-        case "Abs":
-            return max(low, -high, 0), max(-low, high)
-        case "Mod" if all(type(end) is not float for end in (low, high, least, most)):
-            return (0, most - 1) if least > 0 else (least + 1, 0)
-        case "Add" | "Sub" | "Mult" | "Div" | "FloorDiv" | "Min" | "Max" | "USub" | "UAdd":
-            run = evaluator(TEMPLATES[name], len(known))
-            corners = list(itertools.starmap(run, itertools.product(*known)))
-            return min(corners), max(corners)
-    return None
-
-
-def _outcomes(name: str, left: Bounds, right: Bounds) -> Bounds:
-    if name in ("Not", "Bool"):
-        name, right = "Eq" if name == "Not" else "NotEq", (0, 0)
-    run = evaluator(TEMPLATES[name], 2)
-    outcomes = {run(a, b) for a in left for b in right}
-    if name in ("Eq", "NotEq") and left[0] <= right[1] and right[0] <= left[1]:
-        outcomes.add(name == "Eq")
-    return min(outcomes), max(outcomes)
-
-
-def linear_of(arg: Any) -> Linear | None:
-    if type(value_of(arg)) is not int:
-        return None
-    return (arg.linear or {arg: 1}) if type(arg) is Expr else {None: arg}
-
-
-def linear(name: str, args: Sequence[Any]) -> Linear | None:
-    forms = [form for form in map(linear_of, args) if form is not None]
-    if len(forms) < 2 or len(args) != 2 or name not in ("Add", "Sub", "Mult"):
-        return None
-    left, right = forms
-    if name == "Mult":
-        left, right = (right, left) if left.keys() == {None} else (left, right)
-        terms = (
-            {key: n * right[None] for key, n in left.items()} if right.keys() == {None} else None
-        )
-    else:
-        sign = 1 if name == "Add" else -1
-        terms = {key: left.get(key, 0) + sign * right.get(key, 0) for key in left | right}
-    if terms is None or len(terms) > 16:
-        return None
-    return {key: n for key, n in terms.items() if n} or {None: 0}
-
-
-def difference(left: Any, right: Any) -> int | None:
-    """`left - right`, if that is the same integer in every iteration."""
-    form = linear("Sub", (left, right))
-    return form[None] if form and form.keys() == {None} else None
-
-
-# Values for every iteration
 
 
 def _writer(
@@ -262,8 +180,8 @@ def rebuilt(template: str, args: list[Any], like: Any = FAILED) -> Any:
     if like is not FAILED and signature(value) != signature(like):
         value = like
     expr, name = Expr(template, args, value), NAMES.get(template, "")
-    expr.bounds = interval(name, *map(bounds_of, args)) if name else None
-    expr.linear = linear(name, args)
+    expr.bounds = proofs.interval(name, *map(proofs.bounds_of, args)) if name else None
+    expr.linear = proofs.linear(name, args)
     if expr.linear and expr.linear.keys() == {None}:
         return expr.linear[None]
     return expr

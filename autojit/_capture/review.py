@@ -1,0 +1,43 @@
+"""Say what became of the loops that ran as Python, which is known only once folding is done."""
+
+import collections
+from typing import Any
+
+from autojit._context.signals import Refuse
+from autojit._ir import costs
+from autojit._report.decisions import Decision
+from autojit._report.errors import refusal
+from autojit._state.trace import Trace
+
+
+def python_loops(trace: Trace, tally: collections.Counter[Any]) -> list[str]:
+    """Record a decision for each, and return the warnings."""
+    sizes = collections.Counter[Any]()
+    for number, loop in enumerate(trace.python_loops):
+        if not loop.reason or loop.place is None:
+            continue
+        insists = loop.wishes.get("rung") == "roll"
+        name = f"{number}{'!' * insists}"
+        folded, operations = tally[name, "folded"], tally[name, "operations"]
+        if insists and not _is_as_asked(loop, folded, operations):
+            what = f"This loop does not roll: {loop.reason}."
+            raise Refuse(refusal("cannot-roll", what, loop.place))
+        rung, reason = "fold" if folded > loop.done / 2 else "unroll", loop.reason
+        if rung == "unroll" and loop.folds and loop.done > costs.UNROLLED_TRIPS:
+            reason += f", and {tally.get((name, 'why'), 'its iterations differ')}"
+        if rung == "fold" or (loop.place, "loop") not in trace.decisions:
+            trace.decisions[loop.place, "loop"] = Decision(loop.place, "loop", rung, reason)
+        sizes[loop.place, reason] += operations if loop.folds else 0
+    return [
+        f"This loop is unrolled into {size:,} operations, because {reason}.\n{place}"
+        for (place, reason), size in sizes.most_common(1)
+        if size >= costs.WARNING_OPERATIONS
+    ]
+
+
+def _is_as_asked(loop: Any, folded: int, operations: int) -> bool:
+    """Folding gives one compiled loop too, but takes none of `autojit.roll`'s options."""
+    if loop.wishes.get("checkpoint") or loop.wishes.get("unroll", 1) > 1:
+        return False
+    left = loop.done - folded
+    return not operations or left <= (costs.PEELED_TRIPS if folded else 1)

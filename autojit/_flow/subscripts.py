@@ -1,0 +1,104 @@
+"""Reading, writing and counting the items of any container."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from autojit._flow import (
+    arithmetic,
+    branches,
+    calls,
+    containers,
+    indexing,
+    iterables,
+    library,
+    values,
+)
+from autojit._state import device, hooks, host, numbers, shadows
+from autojit._state.forms import Union
+from autojit._state.host import Host
+from autojit._state.numbers import Number
+from autojit._state.trace import UNBOUND, current, is_array
+
+
+def item(obj: Any, key: Any) -> Any:
+    cls = type(obj)
+    if Union in (cls, type(key)):
+        return branches.each_option(item, obj, key)
+    if is_array(obj):
+        return indexing.element(obj, key)
+    if cls in (list, tuple) or (issubclass(cls, tuple) and cls.__getitem__ is tuple.__getitem__):  # type: ignore[attr-defined]
+        return containers.item_of(obj, key)
+    if cls in containers.DICTS:
+        return containers.value_of(obj, key)
+    if cls is indexing.Updater:
+        return obj[key]
+    if host.is_host(obj) or cls is range:
+        parts = key if type(key) is tuple else (key,)
+        on_device = any(is_array(part) or type(part) is Number for part in parts)
+        if cls is range and on_device:
+            return containers.item_of(tuple(obj), key)
+        if on_device or (arithmetic.is_held_exactly(obj) and library.has_index(key)):
+            return indexing.element(
+                device.array_input(obj) if cls is np.ndarray else numbers.to_device(obj), key
+            )
+        return library.call(operator.getitem, (obj, key), {}, package="numpy")
+    if calls.is_rewritten(hooks.class_attribute(cls, "__getitem__")):
+        return calls.special(obj, "__getitem__", key)
+    return library.call(operator.getitem, (obj, key), {})
+
+
+def set_item(obj: Any, key: Any, value: Any) -> None:
+    """`obj[key] = value`, or `del obj[key]` if the value is UNBOUND."""
+    cls, deleting = type(obj), value is UNBOUND
+    if Union in (cls, type(key)):
+        return branches.each_option(set_item, obj, key, value)  # type: ignore[no-any-return]
+    if is_array(obj):
+        current().refuse("item-assignment", "This line assigns to an item of a JAX array.")
+    library.will_change(obj)
+    if (
+        cls is list
+        and type(key) is not slice
+        and containers.is_traced_key(key)
+        and type(key) is not Host
+        and not deleting
+    ):
+        return calls.prelude("set_item")(obj, key, value)  # type: ignore[no-any-return]
+    if cls is list or cls in containers.DICTS:
+        key = values.hashable(key)
+        if cls is list:
+            containers.opened(obj)
+            value = (
+                containers.opened(iterables.as_list(value))
+                if type(key) is slice and not deleting
+                else value
+            )
+        elif deleting and (record := shadows.record_of(obj)):
+            record.count()
+        return operator.delitem(obj, key) if deleting else operator.setitem(obj, key, value)
+    method, args = ("__delitem__", (key,)) if deleting else ("__setitem__", (key, value))
+    if cls is np.ndarray:
+        return getattr(obj, method)(*values.whole(args))  # type: ignore[no-any-return]
+    if hooks.class_attribute(cls, method) is UNBOUND:
+        return operator.delitem(obj, key) if deleting else operator.setitem(obj, key, value)
+    return calls.special(obj, method, *args)  # type: ignore[no-any-return]
+
+
+def length(obj: Any) -> Any:
+    cls = type(obj)
+    if cls is Union:
+        return branches.each_option(length, obj)
+    if cls is list or cls in containers.DICTS:
+        return containers.length(obj)
+    if cls is Host and type(obj.expr.value) is str:
+        return host.compute("len({0})", obj)
+    if cls is iterables.Range:
+        return obj.length
+    if is_array(obj) or cls in (Host, tuple, str, range, np.ndarray):
+        return len(host.sample(obj))
+    if calls.is_rewritten(hooks.class_attribute(cls, "__len__")):
+        return calls.special(obj, "__len__")
+    return library.call(len, (obj,), {})

@@ -1,0 +1,97 @@
+"""Values that have no shadow: the traced code sees the thing itself, and a guard holds it fixed."""
+
+from __future__ import annotations
+
+import enum
+import sys
+import types
+import weakref
+from typing import Any
+
+import jax
+import numpy as np
+
+from autojit._context import ownership
+from autojit._state import hooks, host, kinds, watching
+from autojit._state.exprs import Expr
+from autojit._state.kinds import kind_of
+from autojit._state.trace import Marker, current, is_array
+
+_NO_SLOTS = (type(None), bool, types.EllipsisType, types.ModuleType, type, enum.Enum, Marker)
+
+
+def is_constant(value: Any) -> bool:
+    """Whether it is a value that cannot change, and is the same inside the trace and outside."""
+    if type(value) in (tuple, frozenset):
+        return all(map(is_constant, value))
+    return type(value) in host.NUMBERS or (kind_of(value) is None and is_value(value))
+
+
+def is_value(value: Any) -> bool:
+    """Whether a constant has no state that using it could change."""
+    cls = type(value)
+    if issubclass(cls, (str, bytes, int, float, complex, range, frozenset, np.generic, *_NO_SLOTS)):
+        return True
+    if is_array(value) or (ownership.package(cls.__module__) == "autojit" and not callable(value)):
+        return False
+    if callable(value) or cls is object:
+        return not isinstance(value, types.BuiltinMethodType) or is_value(value.__self__)
+    return compares_by_value(cls) or ownership.package(cls.__module__) in (
+        "jax",
+        "jaxlib",
+        "typing",
+    )
+
+
+def compares_by_value(cls: Any) -> bool:
+    return cls.__hash__ not in (None, object.__hash__) and cls.__eq__ is not object.__eq__
+
+
+def is_singleton(value: Any) -> bool:
+    """A library's own instance, such as a sentinel, which it recognises by identity."""
+    cls = type(value)
+    if not isinstance(kind_of(value), kinds.Object) or current().is_users(cls):
+        return False
+    home = sys.modules.get(cls.__module__)
+    return home is not None and any(other is value for other in vars(home).values())
+
+
+def guard_identity(path: Expr) -> None:
+    value = path.value
+    try:
+        lasting = isinstance(value, (type, types.ModuleType, enum.Enum))
+        reference = None if lasting else weakref.ref(value)
+    except TypeError:
+        reference = None
+    if reference is None:
+        current().guard("{0} is {1}", path, value)
+    else:
+        current().guard("{0} is {1}() is not None", path, reference)
+
+
+def constant(path: Expr) -> Any:
+    trace, value = current(), path.value
+    cls = type(value)
+    if not issubclass(cls, (types.ModuleType, types.FunctionType, type)):
+        trace.reads[path.label] = "static", f"a {cls.__name__}" if value is not None else "None"
+    if cls is types.BuiltinMethodType and not is_value(value):
+        trace.guard("type({0}) is {1} and {0}.__name__ == {2}", path, cls, value.__name__)
+        constant(Expr("{0}.__self__", (path,), value.__self__, path.label))
+    elif cls in (str, bool, type(None)):
+        host.fix(path)
+    elif compares_by_value(cls) and not issubclass(cls, _NO_SLOTS):
+        trace.guard("{0} is {1} or {2}({0}, {1})", path, value, host.same_value)
+    else:
+        guard_identity(path)
+    hooks.install(value if issubclass(cls, type) else cls)
+    if not is_value(value):
+        trace.outside[id(value)] = path
+    if cls in (jax.custom_jvp, jax.custom_vjp) and not _is_exported(value):
+        for name, part in vars(value).items():
+            if name in ("fun", "jvp", "fwd", "bwd"):
+                watching.watch(Expr("getattr({0}, {1})", (path, name), part, path.label), set())
+    return value
+
+
+def _is_exported(value: Any) -> bool:
+    return ownership.package(vars(value).get("__module__")) in ownership.STATELESS

@@ -1,0 +1,63 @@
+"""Guards for code that runs on the user's real objects, where no shadow sees what it reads."""
+
+from __future__ import annotations
+
+import types
+from typing import Any
+
+from autojit import _rewrite
+from autojit._state import constants, host, kinds, namespaces, shadows
+from autojit._state.exprs import Expr
+from autojit._state.kinds import DICT, FUNCTION, kind_of
+from autojit._state.trace import current, is_array
+
+
+def watch(path: Expr, names: set[str]) -> None:
+    """Guard all that code which runs on the real objects could read, if it mentions `names`."""
+    trace, value = current(), path.value
+    kind = kind_of(value)
+    if (id(value), None) in trace.watched and (kind or isinstance(value, type | types.ModuleType)):
+        return trace.guard("{0} is {1}", path, trace.watched[id(value), None])
+    trace.watched[id(value), None] = path
+    if type(value) in host.NUMBERS or host.is_numpy(value):
+        host.fix(path)
+    elif is_array(value):
+        constants.guard_identity(path)
+    elif kind is None:
+        constants.constant(path)
+        if namespaces.is_users_namespace(value):
+            _watch_slots(namespaces.namespace_record(value), names, names)
+    else:
+        trace.guard("type({0}) is {1}", path, type(value))
+        record = shadows.Record(path, kind, initial=kind.items(value))
+        for template, args in kind.layout(value):
+            trace.guard(template, path, *args)
+        if kind is FUNCTION and trace.is_users(value):
+            names = _rewrite.names(value.__code__)
+            _watch_slots(
+                shadows.Record(record.path_to("__globals__", value.__globals__), DICT), names, names
+            )
+        if isinstance(kind, kinds.Object) and trace.is_users(type(value)):
+            for cls in filter(trace.is_users, type(value).__mro__):
+                methods = [
+                    v for v in namespaces.original_namespace(cls).values() if kind_of(v) is FUNCTION
+                ]
+                names = names.union({"__call__"}, *(_rewrite.names(fn.__code__) for fn in methods))
+                _watch_slots(namespaces.namespace_record(cls), names, names)
+            return _watch_slots(record, names, names)
+        record.count()
+        _watch_slots(record, record.initial, names)
+
+
+def _watch_slots(record: shadows.Record, keys: Any, names: set[str]) -> None:
+    trace = current()
+    items = (
+        namespaces.original_namespace(record.owner)
+        if record.owner
+        else record.kind.items(record.real)
+    )
+    for key in [key for key in items if key in keys]:
+        if (id(record.owner or record.real), key) not in trace.watched:
+            path = record.path_to(key, items[key])
+            trace.watched[id(record.owner or record.real), key] = path
+            watch(path, names)
