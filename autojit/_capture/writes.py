@@ -45,13 +45,16 @@ def _store(record: Record, key: Any, value: Any) -> Write:
     return Write(template, (holder, record.keys.get(id(key), key)), value, label, old)
 
 
+def _unseen(record: Record) -> list[Write]:
+    path = record.path
+    return [Write("{0}[{1}] = {2}", (path, k), v, f"{path.label}[...]") for k, v in record.unseen]
+
+
 def _of(record: Record) -> list[Write]:
     kind, path, before = record.kind, record.path, record.initial
     assert isinstance(kind, kinds.Mutable)
     after = heap.contents(record.shadow, kind)
-    if heap.same_items(before, after):
-        return []
-    if record.foreign and _is_normalised(heap.settled(before.get(0)), after.get(0)):
+    if not heap.has_changed(record.shadow, before, after):
         return []
     if isinstance(kind, kinds.Deque) and not record.counted:  # It was only appended to.
         added = [item for item in after.values() if type(item) is not Unread]
@@ -93,11 +96,6 @@ def _of(record: Record) -> list[Write]:
     return [Write("{1}({0}, {2})", (path, kind.fill), after, path.label)]
 
 
-def _is_normalised(old: Any, new: Any) -> bool:
-    """A library that turns its own 10 into 10.0 at each call has changed nothing."""
-    return {type(old), type(new)} == {int, float} and old == new
-
-
 def _entries(record: Record, entries: Any) -> list[Any]:
     items = list(entries)
     if runs.has_runs(record.shadow):
@@ -116,7 +114,7 @@ def _note_changing_numbers(record: Record, changed: dict[Any, Any]) -> None:
 def collect() -> list[Write]:
     trace = current()
     records = [record for record in trace.records.values() if record.kind.mutable]
-    found = {record: _of(record) for record in records}
+    found = {record: [*_unseen(record), *_of(record)] for record in records}
     for record, writes in found.items():
         for write in writes:
             key = write.args[1] if len(write.args) > 1 and isinstance(write.args[1], str) else 0

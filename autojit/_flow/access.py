@@ -12,7 +12,6 @@ import numpy as np
 from autojit._context.decorated import Decorated
 from autojit._flow import (
     arithmetic,
-    branches,
     calls,
     containers,
     indexing,
@@ -20,6 +19,7 @@ from autojit._flow import (
     library,
     subscripts,
     text,
+    unions,
 )
 from autojit._state import device, escape, heap, hooks, host, kinds, namespaces, shadows
 from autojit._state.exprs import Expr
@@ -162,7 +162,8 @@ def _opaque_attribute(obj: Any, name: str) -> Any:
     ):
         return hooks.bind(found, obj, cls, name)
     value, path = getattr(obj, name), trace.outside.get(id(obj))
-    if path is None or callable(value):
+    borrowed = type(value) is types.MethodType and value.__self__ is not obj  # from a proxy
+    if path is None or (callable(value) and not borrowed):
         return value
     read = Expr("getattr({0}, {1})", (path, name), value, f"{path.label}.{name}")
     return shadows.shadow(read)
@@ -233,7 +234,7 @@ _STAND_INS: dict[type, Any] = {
     Host: _host_attribute,
     Number: _number_attribute,
     Later: _text_attribute,
-    Union: lambda value, name: branches.each_option(attribute, value, name),
+    Union: lambda value, name: unions.each_option(attribute, value, name),
     indexing.Updater: lambda value, name: Method(value.update, name),
 }
 
@@ -242,7 +243,7 @@ def set_attribute(obj: Any, name: str, value: Any) -> None:
     """`obj.name = value`, or `del obj.name` if the value is UNBOUND."""
     cls, deleting = type(obj), value is UNBOUND
     if cls is Union:
-        return branches.each_option(set_attribute, obj, name, value)  # type: ignore[no-any-return]
+        return unions.each_option(set_attribute, obj, name, value)  # type: ignore[no-any-return]
     if namespaces.is_users_namespace(obj):
         return subscripts.set_item(namespaces.namespace(obj), name, value)
     hooks.install(cls)

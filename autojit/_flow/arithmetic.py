@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import functools
 import operator
 from collections.abc import Callable
@@ -10,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from autojit._flow import access, branches, calls, containers, library, text
+from autojit._flow import access, branches, calls, containers, indexing, library, text, unions
 from autojit._state import heap, hooks, host, numbers, shadows
 from autojit._state.forms import Later, Union
 from autojit._state.host import DUNDERS, NUMBERS, Host
@@ -38,7 +37,7 @@ def operate(name: str, *operands: Any) -> Any:
     if types <= _PLAIN:
         return run(*operands)
     if Union in types:
-        return branches.each_option(functools.partial(operate, name), *operands)
+        return unions.each_option(functools.partial(operate, name), *operands)
     if Later in types or (name == "Mod" and type(host.sample(operands[0])) is str):
         if name in ("Add", "Mod", "Mult"):
             return text.render(run, *operands)
@@ -89,14 +88,21 @@ def _on_objects(name: str, operands: tuple[Any, ...]) -> Any:
     return library.call(_function(name), operands, {})
 
 
-unary = binary = operate
+def binary(name: str, left: Any, right: Any) -> Any:
+    result = operate(name, left, right)
+    if name in ("Add", "Sub", "Mult"):
+        indexing.note_sum(name, left, right, result)
+    return result
+
+
+unary = operate
 
 
 def in_place(name: str, target: Any, value: Any) -> Any:
     """`target += value`, and the like."""
     trace, method = current(), f"__i{DUNDERS[name]}__"
     if Union in (type(target), type(value)):
-        return branches.each_option(functools.partial(in_place, name), target, value)
+        return unions.each_option(functools.partial(in_place, name), target, value)
     if type(target) is Host and type(target.expr.value) is np.ndarray:
         array = target.expr.value
         if target.expr.label or array.base is not None:
@@ -115,7 +121,7 @@ def in_place(name: str, target: Any, value: Any) -> Any:
         or type(target) in (Host, Number, Later)
         or not hasattr(type(target), method)
     ):
-        return operate(name, target, value)
+        return binary(name, target, value)
     library.will_change(target)
     if type(target) is np.ndarray:
         return getattr(operator, method)(target, host.pin(value))
@@ -126,7 +132,7 @@ def in_place(name: str, target: Any, value: Any) -> Any:
 def _is(left: Any, right: Any) -> Any:
     trace = current()
     if Union in (type(left), type(right)):
-        return branches.each_option(_is, left, right)
+        return unions.each_option(_is, left, right)
     if left is right or left is None or right is None:
         return left is right
     for one, other in (left, right), (right, left):
@@ -164,8 +170,10 @@ def is_certain(value: Any) -> None:
 
 def _contains(item: Any, container: Any) -> Any:
     if Union in (type(item), type(container)):
-        return branches.each_option(_contains, item, container)
-    if type(container) in (dict, collections.defaultdict) and not containers.is_traced_key(item):
+        return unions.each_option(_contains, item, container)
+    if containers.is_chosen_key(item) and type(container) in (*containers.DICTS, set, frozenset):
+        return calls.prelude("contains")(container, item)
+    if type(container) in containers.DICTS and not containers.is_traced_key(item):
         return containers.has_key(container, item)
     if type(host.sample(container)) is str or (
         type(item) is Host and containers.is_table(container)
@@ -183,6 +191,9 @@ def _contains(item: Any, container: Any) -> Any:
 
 def compare(name: str, left: Any, right: Any) -> Any:
     if name in COMPARISONS:
+        if current().snapshots:
+            counts = (x for x in (left, right) if type(host.sample(x)) is int)
+            current().compared += [count for count in counts if not host.is_indexed(count)]
         return operate(name, left, right)
     result = _is(left, right) if name in ("Is", "IsNot") else _contains(left, right)
     return branches.negation(result) if name in ("IsNot", "NotIn") else result

@@ -11,12 +11,12 @@ import numpy as np
 
 from autojit._context.ownership import here
 from autojit._context.signals import Unreachable
-from autojit._flow import arithmetic, calls, faults, subscripts, values
+from autojit._flow import arithmetic, calls, faults, subscripts, unions, values
 from autojit._ir import branches as emitter
 from autojit._ir import costs, jaxprs
 from autojit._report.decisions import Decision
 from autojit._state import device, heap, hooks, host, join, numbers, tables
-from autojit._state.forms import DATA, Conflict, Later, Union, build
+from autojit._state.forms import Conflict, Later, Union, build
 from autojit._state.host import Host
 from autojit._state.numbers import Number
 from autojit._state.tables import TEMPLATES
@@ -31,7 +31,7 @@ def truth(value: Any) -> Any:
     if cls is bool or value is None:
         return bool(value)
     if cls is Union:
-        return each_option(truth, value)
+        return unions.each_option(truth, value)
     if is_tracer(value):
         if value.size != 1 or jax.dtypes.issubdtype(value.dtype, jax.dtypes.extended):
             return bool(np.zeros(value.shape))  # NumPy's error, which is JAX's too.
@@ -61,30 +61,11 @@ def negation(value: Any) -> Any:
 
 def decide(value: Any) -> bool:
     """The truth of a test in code that had to stay Python's own, such as around a `yield`."""
-    return bool(truth(value))
-
-
-def has_tag(union: Union, tag: int) -> Any:
-    if tag != DATA or len(union.options) == 1:
-        return truth(arithmetic.compare("Eq", union.tag, tag))
-    others = [
-        arithmetic.compare("NotEq", union.tag, other) for other in union.options if other != DATA
-    ]
-    return truth(functools.reduce(functools.partial(arithmetic.binary, "BitAnd"), others))
-
-
-def each_option(operation: Callable[..., Any], *operands: Any) -> Any:
-    """`operation(*operands)`, as a branch for each option of the first `Union` among them."""
-    at = [*map(type, operands)].index(Union)
-    union = operands[at]
-
-    def rest(tags: list[int]) -> Any:
-        def this() -> Any:
-            return operation(*operands[:at], union.options[tags[0]], *operands[at + 1 :])
-
-        return branch(has_tag(union, tags[0]), this, lambda: rest(tags[1:])) if tags[1:] else this()
-
-    return rest(sorted(union.options, reverse=True))
+    test = truth(value)
+    if type(test) is Number:
+        what = "This test is traced, and is where it cannot be compiled, such as around a `yield`."
+        current().refuse("needs-a-value", what)
+    return bool(test)
 
 
 def statement(test: Any, yes: Block, no: Block, dead: Any) -> None:
@@ -159,6 +140,9 @@ def branch(test: Any, yes: Block, no: Block, dead: Any = None) -> Any:
     if place:
         why = "the test depends on the index" if loop else "the test depends on an array"
         trace.decisions.setdefault((place, "branch"), Decision(place, "branch", how, why))
+    for slot, leaf in zip(merged.slots, leaves, strict=True):
+        if type(test) is Number and type(leaf) is Number and leaf.kind is bool:
+            unions.pass_on_facts(test, slot.values, leaf)
     memo = merged.apply(leaves)
     if all(side.raised for side in sides):
         raise Unreachable

@@ -7,12 +7,15 @@ import itertools
 import logging
 import math
 import operator
+import warnings
 from typing import Any
 
 import jax
 import jax.experimental
+import jax.numpy as jnp
 
 from autojit._context import markers
+from autojit._context.ownership import here
 from autojit._flow import (
     access,
     arithmetic,
@@ -26,10 +29,13 @@ from autojit._flow import (
     prelude,
     subscripts,
     text,
+    unions,
+    values,
 )
 from autojit._flow.known import KNOWN, known
-from autojit._state import export, heap, host, shadows
-from autojit._state.forms import Later, Union
+from autojit._report.errors import refusal
+from autojit._state import export, heap, host, leaves, numbers, runs, shadows
+from autojit._state.forms import Column, Later, Union
 from autojit._state.host import Host
 from autojit._state.numbers import Number
 from autojit._state.tables import TEMPLATES
@@ -63,7 +69,60 @@ def _extreme(fn: Any, *args: Any, key: Any = None, default: Any = UNBOUND) -> An
     def found(value: Any) -> Any:
         return value if value is not prelude.NOTHING else fn(()) if default is UNBOUND else default
 
-    return branches.each_option(found, best) if type(best) is Union else found(best)
+    return unions.each_option(found, best) if type(best) is Union else found(best)
+
+
+@known(map, filter, functools.reduce)
+def _looping(fn: Any, *args: Any, **kwargs: Any) -> Any:
+    if len(args) < 2 or kwargs:
+        return library.call(fn, args, kwargs)
+    return calls.prelude({map: "mapped", filter: "filtered"}.get(fn, "reduced"))(*args)
+
+
+@known(next)
+def _next(fn: Any, items: Any, /, *default: Any) -> Any:
+    if type(items) is iterables.Stream and items.iterator is None:
+        return calls.prelude("first")(items, *default)
+    return library.call(fn, (items, *default), {})
+
+
+@known(jax.tree.map, jax.tree_util.tree_map, itertools.starmap, itertools.accumulate)
+def _calling(fn: Any, *args: Any, **kwargs: Any) -> Any:
+    """A builtin that is handed to one of these gets traced values, as in `tree.map(float, x)`."""
+    given = [access.Method(KNOWN[id(arg)]) if id(arg) in KNOWN else arg for arg in args]
+    return library.call(fn, given, kwargs)
+
+
+@known(sorted)
+def _sorted(fn: Any, items: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
+    items, reverse = iterables.as_list(items), branches.decide(reverse)
+    keys = items if key is None else calls.prelude("collect")(_looping(map, key, items))
+    run = containers.as_run(keys) if len(keys) > 1 or runs.has_runs(keys) else None
+    parts = (run.item if type(run.item) is tuple else [run.item]) if run and not run.mask else ()
+    columns = [part for part in parts if type(part) is Column]
+    flat = all(map(leaves.is_leaf, parts)) and all(map(_is_of_scalars, columns))
+    if not flat or all(map(leaves.is_on_host, columns)):
+        keys = values.whole(list(containers.opened(keys)))
+        order = fn(range(len(keys)), key=keys.__getitem__, reverse=reverse)
+        return [*map(containers.opened(items).__getitem__, order)]
+    arrays = [runs.on_device(column)[:: -1 if reverse else 1] for column in reversed(columns)]
+    for array in (array for array in arrays if jnp.issubdtype(array.dtype, jnp.floating)):
+        what = "A NaN is sorted here, and where Python puts it depends on its algorithm."
+        numbers.fail_if(jnp.isnan(array).any(), refusal("needs-a-value", what, here()))
+    order = jnp.lexsort(arrays)
+    return calls.prelude("picked")(items, len(order) - 1 - order[::-1] if reverse else order)
+
+
+def _is_of_scalars(column: Column) -> bool:
+    aval = leaves.type_of(column).aval
+    return aval is not None and aval.ndim == 1
+
+
+def _sort(items: list[Any], /, **options: Any) -> None:
+    containers.replace(items, _sorted(sorted, items, **options))
+
+
+containers.METHODS[list, "sort"] = _sort
 
 
 @known(range)
@@ -83,6 +142,8 @@ KNOWN[id(enumerate)] = iterables.make_enumerate
 KNOWN[id(zip)] = iterables.make_zip
 KNOWN[id(reversed)] = iterables.make_reversed
 KNOWN[id(itertools.count)] = iterables.make_count
+KNOWN[id(itertools.product)] = iterables.make_product
+KNOWN[id(warnings.warn)] = effects.warn
 KNOWN[id(len)] = subscripts.length
 KNOWN[id(super)] = super
 KNOWN[id(slice)] = slice

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import builtins
+import enum
 import functools
 import inspect
 import logging
+import math
 import types
 from collections.abc import Callable
 from typing import Any
@@ -13,10 +15,12 @@ from typing import Any
 from autojit import _rewrite
 from autojit._context import markers
 from autojit._context.decorated import Decorated
-from autojit._flow import access, branches, containers, effects, faults, known, library
+from autojit._flow import access, containers, effects, faults, known, library, unions
+from autojit._flow import prelude as written
 from autojit._state import hooks, host, shadows, wishes
 from autojit._state.exprs import Expr
 from autojit._state.forms import Union
+from autojit._state.numbers import Number
 from autojit._state.trace import UNBOUND, current
 
 
@@ -33,13 +37,9 @@ def prelude(name: str) -> Callable[..., Any]:
     """One of the builtins that are written in Python, rewritten as the user's code is."""
     trace = current()
     if name not in trace.prelude:
-        from autojit._flow import prelude as module
-
-        real, scope = (
-            getattr(module, name),
-            {"__builtins__": shadows.BUILTINS, "NOTHING": module.NOTHING},
-        )
-        code = _rewrite.rewritten(real.__code__, vars(module))
+        real = getattr(written, name)
+        scope = {"__builtins__": shadows.BUILTINS, "NOTHING": written.NOTHING, "math": math}
+        code = _rewrite.rewritten(real.__code__, vars(written))
         assert code, "autojit needs its own source files"
         trace.prelude[name] = fn = types.FunctionType(code, scope, name, real.__defaults__)
         fn.__kwdefaults__ = real.__kwdefaults__
@@ -94,9 +94,7 @@ def callee(fn: Any) -> Callable[..., Any]:
     elif cls is access.Method:
         return fn  # type: ignore[no-any-return]
     elif cls is Union:
-        return lambda *args, **kwargs: branches.each_option(
-            lambda f: callee(f)(*args, **kwargs), fn
-        )
+        return lambda *args, **kwargs: unions.each_option(lambda f: callee(f)(*args, **kwargs), fn)
     elif cls is functools.partial:
         shadows.open_slots(fn.keywords)
         return functools.partial(callee(fn.func), *fn.args, **fn.keywords)
@@ -104,6 +102,8 @@ def callee(fn: Any) -> Callable[..., Any]:
         return functools.partial(effects.on_host, fn.fn)
     elif issubclass(cls, Decorated):
         return functools.partial(_inline, fn)
+    elif issubclass(cls, enum.EnumType):
+        return functools.partial(_member, fn)
     elif issubclass(cls, type) and trace.is_users(fn):
         hooks.install(fn)
         if cls.__call__ is type.__call__ and is_rewritten(hooks.class_attribute(fn, "__init__")):
@@ -126,6 +126,12 @@ def _construct(cls: type, /, *args: Any, **kwargs: Any) -> Any:
     obj: Any = object.__new__(cls)
     hooks.class_attribute(cls, "__init__")(obj, *args, **kwargs)
     return obj
+
+
+def _member(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if len(args) == 1 and type(args[0]) is Number:
+        return prelude("member")(tuple(cls), args[0], cls.__qualname__)
+    return library.call(cls, tuple(map(host.pin, args)), kwargs)
 
 
 def _inline(decorated: Decorated, /, *args: Any, **kwargs: Any) -> Any:

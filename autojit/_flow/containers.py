@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import collections
 import functools
+import itertools
 from typing import Any
 
+import jax.numpy as jnp
+
 from autojit._flow import arithmetic, branches, calls, faults, iterables, library, values
-from autojit._state import heap, host, join, numbers, runs, shadows
+from autojit._state import forms, heap, host, join, leaves, numbers, runs, shadows
 from autojit._state.exprs import Expr
 from autojit._state.forms import Run, Unread
 from autojit._state.host import Host
@@ -19,6 +22,11 @@ DICTS = (dict, collections.defaultdict)
 
 def is_traced_key(key: Any) -> bool:
     return type(key) is Number or is_tracer(key) or host.is_indexed(key)
+
+
+def is_chosen_key(key: Any) -> bool:
+    """Whether an array decides which entry of a dict it names."""
+    return type(key) is Number or (type(key) is tuple and any(map(is_chosen_key, key)))
 
 
 def opened(items: Any) -> Any:
@@ -55,9 +63,7 @@ def as_table(container: Any) -> Any:
 
 def length(items: Any) -> Any:
     record = shadows.record_of(items)
-    if type(items) is list:
-        runs.look(items)
-    size = runs.length(items) if runs.has_runs(items) else len(items)
+    size = runs.length(items) if type(items) is list else len(items)
     if record is None or record.counted:
         return size
     if type(items) is not list:
@@ -103,6 +109,18 @@ def extend(items: list[Any], more: Any) -> None:
         tracked(items)
 
 
+def replace(items: list[Any], entries: list[Any]) -> None:
+    heap.will_change(items)
+    _all_there(items)
+    items[:] = entries
+    if runs.has_runs(entries):
+        tracked(items)
+
+
+def reverse(items: list[Any]) -> None:
+    replace(items, _slice_of(items, slice(None, None, -1)))
+
+
 def as_run(items: Any, site: Any = None) -> Run | None:
     """The items stacked, if they are alike."""
     try:
@@ -136,6 +154,8 @@ def item_of(items: Any, index: Any) -> Any:
         return _item_among_runs(items, index)
     record = shadows.record_of(items)
     entry = items[index] if -len(items) <= index < len(items) else UNBOUND
+    if entry is UNBOUND:
+        runs.look(items)
     if record and not record.counted:
         if type(entry) is Unread and entry.record is record:
             key = entry.key - len(record.initial) if index < 0 else entry.key
@@ -159,7 +179,9 @@ def _as_index(items: Any, index: Any) -> int:
 def _item_among_runs(items: list[Any], index: int) -> Any:
     entries, skip = runs.flat(items), index if index >= 0 else -1 - index
     for entry in entries if index >= 0 else reversed(entries):
-        if runs.is_ragged(entry) or type(entry) is Unread:
+        if runs.is_ragged(entry):
+            return _item_if_there(items, index)
+        if type(entry) is Unread:
             break
         size = entry.length if type(entry) is Run else 1
         if skip < size and type(entry) is not Run:
@@ -170,6 +192,27 @@ def _item_among_runs(items: list[Any], index: int) -> Any:
             return runs.at(entry, skip if index >= 0 else size - 1 - skip)[0]
         skip -= size
     return opened(items)[index]
+
+
+def _item_if_there(items: list[Any], index: Any) -> Any:
+    """`items[index]`, where which entries are there is not known yet."""
+    entries = runs.flat(items)
+    if type(index) is int and index < 0:  # Only the end matters.
+        counts = itertools.accumulate(runs.least([entry]) for entry in reversed(entries))
+        entries = entries[-next((n for n, sure in enumerate(counts, 1) if sure >= -index), 0) :]
+    sure = type(index) is int and -runs.least(entries) <= index < runs.least(entries)
+    if Unread in map(type, entries) or not sure:
+        entries = _all_there(items)
+    run = as_run(tracked(list(entries)))
+    if run is None or leaves.is_on_host(run.mask):
+        return opened(items)[index]
+    counts, wanted = jnp.cumsum(runs.on_device(run.mask)), numbers.to_device(index)
+    wanted = jnp.where(wanted < 0, wanted + counts[-1], wanted)
+    if not sure:
+        numbers.fail_if(
+            (wanted < 0) | (wanted >= counts[-1]), IndexError("list index out of range")
+        )
+    return runs.at(run, Number(jnp.argmax(counts > wanted), int))[0]
 
 
 def _slice_of(items: Any, part: slice) -> Any:
@@ -219,7 +262,7 @@ def _chosen(items: Any, index: Any) -> Any:
         return items[index.__class__()]  # Python's own TypeError.
     run = None if any(map(callable, _peek(items))) else as_run(items)
     if run is not None and run.mask is not None:
-        opened(items)
+        return _item_if_there(items, index)
     size = run.length if run else len(opened(items))
     for name, limit in ("GtE", size), ("Lt", -size):
         error = IndexError(f"{type(items).__name__} index out of range")
@@ -247,6 +290,7 @@ def has_key(mapping: Any, key: Any) -> bool:
     key, record = values.hashable(key), shadows.record_of(mapping)
     there = dict.__contains__(mapping, key)
     if record and type(dict.get(mapping, key)) is Unread and not record.counted:
+        record.will_read()
         current().guard("{1} in {0}", record.path, key)
     elif record and not there:
         record.lacks(key)
@@ -257,6 +301,8 @@ def value_of(mapping: Any, key: Any) -> Any:
     """`mapping[key]`."""
     if host.is_indexed(key) and type(mapping) is dict and is_table(mapping):
         return host.compute("{0}[{1}]", mapping, key)
+    if is_chosen_key(key) and type(mapping) is dict:
+        return calls.prelude("look_up")(mapping, key)
     key = values.hashable(key)
     value = shadows.entry(mapping, key)
     if value is UNBOUND and getattr(mapping, "default_factory", None):
@@ -267,9 +313,25 @@ def value_of(mapping: Any, key: Any) -> Any:
     return value
 
 
+def store_unseen(mapping: Any, key: Any, value: Any) -> bool:
+    """Store under a key that changes from call to call, in a dict that the code never reads."""
+    trace, record = current(), shadows.record_of(mapping)
+    if record is None or record.owner or trace.snapshots or record.path.key in trace.notes.keyed:
+        return False
+    found = forms.outline(key, forms.is_traced)[1]
+    if {*map(type, found)} != {Host} or not is_table(key) or record.counted or record.absent:
+        return False
+    untouched = all(type(v) is Unread and v.loaded is UNBOUND for v in dict.values(mapping))
+    if untouched:
+        record.unseen.append((host.argument(key), value))
+    return untouched
+
+
 def get(mapping: Any, key: Any, default: Any = None) -> Any:
     if host.is_indexed(key) and is_table(mapping) and (default is None or is_table(default)):
         return host.compute("{0}.get({1}, {2})", mapping, key, default)
+    if is_chosen_key(key):
+        return calls.prelude("look_up")(mapping, key, default)
     value = shadows.entry(mapping, values.hashable(key))
     return default if value is UNBOUND else value
 
@@ -304,10 +366,8 @@ METHODS: dict[tuple[type, str], Any] = {
     (collections.deque, "append"): append,
     (list, "extend"): extend,
     (list, "copy"): copied,
-    **{
-        (list, name): functools.partial(shallow, name)
-        for name in ("pop", "insert", "reverse", "clear")
-    },
+    (list, "reverse"): reverse,
+    **{(list, name): functools.partial(shallow, name) for name in ("pop", "insert", "clear")},
 }
 for _cls in DICTS:
     METHODS |= {(_cls, "get"): get, (_cls, "setdefault"): setdefault, (_cls, "update"): update}

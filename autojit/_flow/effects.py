@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import logging
+import sys
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from autojit._context import tickets
-from autojit._context.ownership import here
+from autojit._context.ownership import here, user_frames
 from autojit._flow import branches
 from autojit._state import export, numbers
 from autojit._state.exprs import Expr
@@ -92,6 +94,19 @@ def _log(logger: Any, place: Any, level: int, message: Any, *args: Any, **kwargs
         logger.handle(
             logger.makeRecord(logger.name, level, file, line, message, args, None, function, extra)
         )
+
+
+def warn(message: Any, category: Any = None, *_: Any, **__: Any) -> None:
+    """`warnings.warn`, which points at the user's line whatever its `stacklevel`."""
+    frame = next(user_frames(), None)
+    module = frame.f_globals["__name__"] if frame else ""
+    emit(_warn, [message, category or UserWarning, tuple(here() or ("", 0, "")), module], {})
+
+
+def _warn(message: Any, category: Any, place: Any, module: str) -> None:
+    scope = vars(sys.modules[module]) if module in sys.modules else {}
+    registry = scope.setdefault("__warningregistry__", {})
+    warnings.warn_explicit(message, category, *place[:2], module, registry)
 
 
 def raise_from_inside(code: Any, payloads: dict[int, Any]) -> None:

@@ -16,7 +16,7 @@ from autojit import _rewrite
 from autojit._context import ownership
 from autojit._context.signals import Refuse, Signal, Unreachable
 from autojit._flow import branches, calls, effects, values
-from autojit._report.errors import AutojitError, Place
+from autojit._report.errors import AutojitError, Place, refusal
 from autojit._state import escape, export, hooks, numbers, tables
 from autojit._state.exprs import Expr
 from autojit._state.forms import Outline, build, is_traced
@@ -27,8 +27,10 @@ _JAX_ERRORS = (
     jax.errors.JAXTypeError, jax.errors.JAXIndexError, jax.errors.UnexpectedTracerError,
 )  # fmt: skip
 _OF_TRACING = re.compile(
-    r"Tracer|Traced<|traced|[Ss]tatic|concrete|'(Host|Number|Union|Later|Unread)'"
+    r"Tracer|Traced<|traced|[Ss]tatic|concrete|__jax_array__|'(Host|Number|Union|Later|Unread)'"
 )
+# Python's own complaints, which it would make of a real array too.
+_OF_OPERANDS = re.compile(r"(unsupported operand|not supported between).*'NoneType'")
 
 
 def place_of(error: BaseException) -> Place | None:
@@ -46,9 +48,22 @@ def is_of_tracing(error: BaseException) -> bool:
     """Whether it was raised only because a value is traced, so that plain Python would not."""
     if error is current().raised or not all(type(arg) is str for arg in error.args):
         return False
-    kinds = TypeError, IndexError, ValueError, AttributeError, NotImplementedError
-    said = isinstance(error, kinds) and _OF_TRACING.search("".join(error.args))
-    return isinstance(error, _JAX_ERRORS) or bool(said)
+    kinds, text = (
+        (TypeError, IndexError, ValueError, AttributeError, NotImplementedError),
+        "".join(error.args),
+    )
+    said = isinstance(error, kinds) and _OF_TRACING.search(text) and not _OF_OPERANDS.search(text)
+    return bool(said) or any(isinstance(each, _JAX_ERRORS) for each in (error, error.__cause__))
+
+
+def _need(error: BaseException) -> str:
+    """What needed a value, in the user's terms."""
+    if isinstance(error.__cause__ or error, jax.errors.TracerArrayConversionError):
+        return "NumPy is given a traced array. Call the function of that name in `jax.numpy`."
+    if "slice" in str(error).lower():
+        return "A slice has a traced end and no fixed width. Write `x[i:i + n]`, or use a mask."
+    said = re.split(r"\.\s|\n", str(error).strip())[0].rstrip(".")
+    return re.sub(r"'?\w*Tracer'?", "traced array", said) + "."
 
 
 def screen(error: BaseException) -> None:
@@ -58,14 +73,10 @@ def screen(error: BaseException) -> None:
     if isinstance(error, AutojitError) and error is not trace.raised:
         trace.abandon(Refuse(error))
     if is_of_tracing(error):
-        said = str(error).strip().partition("\n")[0]
-        try:
-            trace.refuse(
-                "needs-a-value", f"This line needs a value that is traced: {said}", place_of(error)
-            )
-        except Refuse as signal:
-            signal.error.__cause__ = error
-            raise
+        what = f"This line needs a value that is traced. {_need(error)}"
+        refused = refusal("needs-a-value", what, place_of(error))
+        refused.__cause__ = error
+        trace.abandon(Refuse(refused))
 
 
 def raising(error: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Indexing arrays by a loop's index: plain windows wherever the index is proved to be in range."""
+"""Index arrays by what is not known yet: a plain window, wherever it has one width and fits."""
 
 from __future__ import annotations
 
@@ -6,12 +6,41 @@ import operator
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
+from autojit._context.ownership import here
 from autojit._flow import library
 from autojit._ir import jaxprs
-from autojit._state import device, host, numbers, proofs, tables
-from autojit._state.trace import current, is_array
+from autojit._report.errors import refusal
+from autojit._state import host, numbers, proofs, tables
+from autojit._state.exprs import Linear
+from autojit._state.host import Host
+from autojit._state.numbers import Number
+from autojit._state.trace import current, is_array, is_tracer
+
+
+def _is_traced_integer(value: Any) -> bool:
+    if type(value) is Number:
+        return value.kind is int
+    return is_tracer(value) and not value.ndim and jnp.issubdtype(value.dtype, jnp.integer)
+
+
+def _linear(value: Any) -> Linear | None:
+    if not _is_traced_integer(value):
+        return proofs.linear_of(host.argument(value)) if numbers.is_number(value) else None
+    form: Linear = current().linear.setdefault(id(value), (value, {id(value): 1}))[1]
+    return form
+
+
+def note_sum(name: str, left: Any, right: Any, result: Any) -> None:
+    """Remember how a traced integer was made, so that `x[i:i + 3]` is seen to have a width."""
+    if _is_traced_integer(result) and (form := proofs.combined(name, *map(_linear, (left, right)))):
+        current().linear[id(result)] = result, form
+
+
+def _is_unknown(end: Any) -> bool:
+    return type(end) in (Host, Number) or is_tracer(end)
 
 
 class _Window:
@@ -24,8 +53,11 @@ class _Window:
 
     def add(self, part: Any, size: int) -> bool:
         if type(part) is slice:
-            return part.step is None and self._slice(part, size)
-        if numbers.kind_of_number(part) is not int or type(part) is numbers.Number:
+            start, width = _span(part, size) if part.step is None else (0, 0)
+            self.starts.append(start)
+            self.sizes.append(width)
+            return width > 0
+        if numbers.kind_of_number(part) is not int:
             return False
         part = part + size if type(part) is int and part < 0 else part
         bounds = numbers.bounds_of(part)
@@ -34,38 +66,50 @@ class _Window:
         self.sizes.append(1)
         return bounds is not None and bounds[0] >= 0 and bounds[1] < size
 
-    def _slice(self, part: slice, size: int) -> bool:
-        if not any(map(host.is_indexed, (part.start, part.stop))):
-            if not all(end is None or type(end) is int for end in (part.start, part.stop)):
-                return False
-            span = range(size)[part]
-            self.starts.append(span.start)
-            self.sizes.append(len(span))
-            return bool(span)
-        width = proofs.difference(host.argument(part.stop), host.argument(part.start))
-        if width is None or not 0 < width <= size:
-            return False
-        bounds = numbers.bounds_of(part.start)
-        if not (bounds and bounds[0] >= 0 and bounds[1] + width <= size):  # Python would clip it.
-            inside = tables.rebuilt("1 // (0 <= {0} <= {1})", [part.start.expr, size - width], 1)
-            current().checks.append((inside, tuple(current().masks)))
-        self.starts.append(part.start)
-        self.sizes.append(width)
-        return True
-
     @property
     def on_device(self) -> list[Any]:
-        return [device.to_device(start) for start in self.starts]
+        return [*map(numbers.to_device, self.starts)]
+
+    def of(self, array: Any) -> Any:
+        return lax.squeeze(jaxprs.window(array, self.on_device, self.sizes), self.dropped)
+
+
+def _span(part: slice, size: int) -> tuple[Any, int]:
+    """The start of a slice, and its width, which is 0 if it is not fixed."""
+    start, stop = ends = part.start, part.stop
+    if not any(_is_traced_integer(end) or host.is_indexed(end) for end in ends):
+        if not all(end is None or isinstance(host.sample(end), int | np.integer) for end in ends):
+            return 0, 0
+        width = host.pin(host.compute("len(range({0})[{1}:{2}])", size, start, stop))
+        return host.compute("range({0})[{1}:].start", size, start), width
+    form = proofs.combined("Sub", _linear(stop), _linear(start))
+    if not form or form.keys() != {None} or not 0 < form[None] <= size:
+        return 0, 0
+    last, bounds = size - form[None], numbers.bounds_of(start)
+    if bounds and bounds[0] >= 0 and bounds[1] <= last:
+        return start, form[None]
+    if type(start) is Host:  # Where Python would clip it, the loop does not roll.
+        inside = tables.rebuilt("1 // (0 <= {0} <= {1})", [start.expr, last], 1)
+        current().checks.append((inside, tuple(current().masks)))
+    else:
+        what = "This slice has a traced start, and runs past an end of the array."
+        at = numbers.to_device(start)
+        numbers.fail_if((at < 0) | (at > last), refusal("needs-a-value", what, here()))
+    return start, form[None]
+
+
+def _parts(key: Any) -> list[Any]:
+    return list(key) if type(key) is tuple else [key]
+
+
+def _has_moving_slice(key: Any) -> bool:
+    slices = [part for part in _parts(key) if type(part) is slice]
+    return any(_is_unknown(part.start) or _is_unknown(part.stop) for part in slices)
 
 
 def _window(array: Any, key: Any) -> _Window | None:
-    parts = list(key) if type(key) is tuple else [key]
-    ends = [
-        end
-        for part in parts
-        for end in ((part.start, part.stop) if type(part) is slice else [part])
-    ]
-    if not any(map(host.is_indexed, ends)):
+    parts = _parts(key)
+    if not (_has_moving_slice(key) or any(map(host.is_indexed, parts))):
         return None
     for at in [at for at, part in enumerate(parts) if part is Ellipsis][:1]:
         parts[at : at + 1] = [slice(None)] * (array.ndim - len(parts) + 1)
@@ -75,10 +119,9 @@ def _window(array: Any, key: Any) -> _Window | None:
 
 
 def element(array: Any, key: Any) -> Any:
-    window = _window(array, key)
-    if window is None:
-        return library.call(operator.getitem, (array, key), {}, package="jax")
-    return lax.squeeze(jaxprs.window(array, window.on_device, window.sizes), window.dropped)
+    if window := _window(array, key):
+        return window.of(array)
+    return library.call(operator.getitem, (array, key), {}, package="jax")
 
 
 class Updater:
@@ -91,20 +134,21 @@ class Updater:
         return Updater(self.array, key)
 
     def update(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        array, simple = self.array, name == "set" and len(args) == 1 and not kwargs
-        simple = simple and (is_array(args[0]) or numbers.is_number(args[0]))
-        window = _window(array, self.key) if simple else None
-        if window and jnp.result_type(array, value := numbers.to_device(args[0])) == array.dtype:
-            sizes = [*window.sizes, *array.shape[len(window.sizes) :]]
-            shape = [size for at, size in enumerate(sizes) if at not in window.dropped]
-            if jnp.ndim(value) <= len(shape):
-                value = jaxprs.cast(value, array.dtype, array.weak_type)
-                return jaxprs.replace(
-                    array, window.on_device, jnp.broadcast_to(value, shape).reshape(sizes)
-                )
-        return library.call(_update, (array, self.key, name, *args), kwargs, package="jax")
+        array, key = self.array, self.key
+        simple = len(args) == 1 and not kwargs and (name == "set" or _has_moving_slice(key))
+        if not (simple and (window := _window(array, key))):
+            return library.call(_update, (array, key, name, *args), kwargs, package="jax")
+        sizes = [*window.sizes, *array.shape[len(window.sizes) :]]
+        shape = [size for at, size in enumerate(sizes) if at not in window.dropped]
+        value = numbers.to_device(args[0])
+        plain = name == "set" and (is_array(value) or numbers.is_number(value))
+        if plain and jnp.result_type(array, value) == array.dtype and jnp.ndim(value) <= len(shape):
+            part = jnp.broadcast_to(value, shape)
+        else:
+            part = library.call(_update, (window.of(array), ..., name, *args), {}, package="jax")
+        part = jaxprs.cast(part, array.dtype, array.weak_type).reshape(sizes)
+        return jaxprs.replace(array, window.on_device, part)
 
 
 def _update(array: Any, key: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
-    """JAX's own update, with one that is a window as a window, whose start may be traced."""
     return getattr(array.at[key], name)(*args, **kwargs)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import types
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -10,12 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autojit._context.markers import Marked
-from autojit._flow import arithmetic, branches, calls, containers, library, subscripts
+from autojit._flow import arithmetic, calls, containers, library, subscripts, unions
 from autojit._state import constants, device, hooks, host, kinds, numbers, runs
 from autojit._state.forms import Union
 from autojit._state.host import Host
 from autojit._state.numbers import Number
 from autojit._state.trace import UNBOUND, current, is_array
+
+SHARED = "its iterator is used again"
 
 
 class Source(NamedTuple):
@@ -88,16 +91,30 @@ class Lazy:
     def __iter__(self) -> Lazy:
         return self
 
-    def __next__(self) -> Any:
+    def start(self) -> Iterator[Any]:
+        """From now on it is an iterator like any other."""
         if self.iterator is None:
             self.iterator = self._start()
-        item = next(self.iterator)
-        passage = current().caller
+        return self.iterator
+
+    def __next__(self) -> Any:
+        will_advance(self)
+        item, passage = next(self.start()), current().caller
         return passage(item) if passage else item
 
-    def finish(self) -> None:
+    def finish(self, site: Any) -> None:
         """A loop has taken it as a whole, so how much of it is left is not known."""
-        current().spent[id(self)] = self
+        current().spent[id(self)] = self, site
+
+
+def will_advance(iterator: Any) -> None:
+    trace = current()
+    if id(iterator) not in trace.spent:
+        return
+    if site := trace.spent[id(iterator)][1]:
+        trace.notes.unrolled[site] = SHARED
+        trace.restart()
+    trace.refuse("conditional-host-state", "How far this iterator got depends on a traced exit.")
 
 
 class Stream(Lazy):
@@ -170,6 +187,27 @@ def make_reversed(items: Any) -> Any:
     return Lazy(reversed, whole, backwards)
 
 
+def make_product(*iterables: Any, repeat: Any = 1) -> Any:
+    pools = [x if type(x) is range or is_array(x) else as_list(x) for x in iterables]
+    pools *= host.pin(repeat)
+
+    def whole() -> Source | None:
+        parts = [part for part in map(source, pools) if part and not part.there]
+        if len(parts) < len(pools):
+            return None
+
+        def at(k: Any) -> Any:
+            items = []
+            for part in reversed(parts):
+                items.append(part.at(arithmetic.binary("Mod", k, part.length)))
+                k = arithmetic.binary("FloorDiv", k, part.length)
+            return tuple(reversed(items))
+
+        return Source(math.prod(part.length for part in parts), at)
+
+    return Lazy(itertools.product, whole, lambda: itertools.product(*map(iterate, pools)))
+
+
 def make_count(start: Any = 0, step: Any = 1) -> Any:
     if not all(numbers.kind_of_number(part) is int for part in (start, step)):
         return library.call(itertools.count, (start, step), {})
@@ -232,7 +270,7 @@ def _readied(items: Any) -> Any:
     if cls is Marked:
         return _readied(items.iterable)
     if cls is Union:
-        return branches.each_option(lambda option: tuple(iterate(option)), items)
+        return unions.each_option(lambda option: tuple(iterate(option)), items)
     if cls is list or cls in containers.DICTS:
         return containers.opened(items)
     if is_array(items) or cls is Host:

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from autojit._flow import branches
+from autojit._flow import unions
 from autojit._state.forms import Union
 
 KNOWN: dict[int, Callable[..., Any]] = {}
@@ -25,7 +25,7 @@ def known(*functions: Any) -> Callable[[Any], Any]:
 
 def _distributed(replacement: Any, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     if Union in map(type, args):
-        return branches.each_option(
+        return unions.each_option(
             lambda *args: _distributed(replacement, fn, *args, **kwargs), *args
         )
     return replacement(fn, *args, **kwargs)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+import os
 import random
 import sys
 import types
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import jax
@@ -15,13 +17,13 @@ import numpy as np
 from autojit import _private
 from autojit._context import ownership
 from autojit._context.signals import Refuse
-from autojit._flow import branches, iterables
-from autojit._state import escape, forms, heap, host, kinds
+from autojit._flow import iterables, unions
+from autojit._state import constants, escape, forms, heap, host, kinds, shadows
 from autojit._state.escape import DEVICE, KEEP, PIN, Mode, Passage
-from autojit._state.exprs import fields
+from autojit._state.exprs import Expr, fields
 from autojit._state.forms import Union
 from autojit._state.host import Host
-from autojit._state.trace import current, is_array
+from autojit._state.trace import UNBOUND, current, is_array
 
 NUMPY_MUTATORS = {
     "fill", "sort", "put", "resize", "partition", "setfield", "setflags", "byteswap", "at",
@@ -63,6 +65,8 @@ def _module(fn: Any) -> str:
     owner = _owner(fn)
     if type(fn) is types.MethodType:
         return "jax" if is_array(owner) else _module(fn.__func__)
+    if type(fn) is types.MethodWrapperType:  # such as `super().__init__` of an exception
+        return fn.__objclass__.__module__
     if owner is not None:
         return ownership.module_of(owner)
     if type(fn).__module__ == "numpy" or type(fn).__name__ == "cython_function_or_method":
@@ -73,7 +77,7 @@ def _module(fn: Any) -> str:
 
 
 def _refuse_hidden_state(fn: Any, module: str, args: Sequence[Any]) -> None:
-    name, owner = getattr(fn, "__name__", ""), _owner(fn)
+    name, owner = _name(fn), _owner(fn)
     drawn = isinstance(owner, escape.GENERATORS) and (
         owner is _owner(random.random)
         or owner is _private.numpy_stream()
@@ -123,10 +127,7 @@ def will_use(thing: Any) -> None:
         trace.refuse("hidden-state", f"`{label}` is the caller's {cls}, and this line uses it.")
     if thing is sys.stdout or thing is sys.stderr or thing is sys.stdin:
         trace.refuse("hidden-state", "This line uses a standard stream other than by `print`.")
-    if id(thing) in trace.spent:
-        trace.refuse(
-            "conditional-host-state", "How far this iterator got depends on a traced `break`."
-        )
+    iterables.will_advance(thing)
     heap.will_change_opaque(thing)
 
 
@@ -162,13 +163,15 @@ def call(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], package: str = ""
             named = dict(zip(kwargs, values[len(args) :], strict=True))
             return call(fn, values[: len(args)], named, module)
 
-        return branches.each_option(again, *values)
+        return unions.each_option(again, *values)
     if package not in ("jax", "jaxlib"):
         _refuse_hidden_state(fn, module, values)
     if package == "numpy":
         _note_numpy_changes(fn, args, kwargs)
     if package in _REPLAYED and "random" not in module and _is_replayable(fn, args, kwargs):
         return _replay(fn, tuple(args), kwargs)
+    if _is_lookup(fn, args) and all(map(_is_fixed, values)):
+        return _look_up(fn, tuple(map(host.pin, args)), kwargs)
     modes = _modes(fn, module, package)
     level = trace.notes.calls.get(_site(), 0) if trace.notes.calls else 0
     while True:
@@ -191,7 +194,7 @@ def _site() -> Any:
 
 
 def _note_numpy_changes(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-    name, owner = getattr(fn, "__name__", ""), _owner(fn)
+    name, owner = _name(fn), _owner(fn)
     if name in NUMPY_MUTATORS and (
         owner is not None or name not in ("sort", "partition", "resize")
     ):
@@ -202,7 +205,7 @@ def _note_numpy_changes(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
 
 
 def _is_replayable(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
-    if getattr(fn, "__name__", "").startswith(("save", "load", "fromfile", "tofile", "genfromtxt")):
+    if _name(fn).startswith(("save", "load", "fromfile", "tofile", "genfromtxt")):
         return False
     passage = Passage(KEEP)
     walk = forms.Outline(forms.is_traced)
@@ -219,6 +222,36 @@ def _replay(fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if kwargs:
         return host.compute("{0}(*{1}, **{2})", fn, args, kwargs)
     return host.compute(f"{{0}}({fields(len(args), 1)})", fn, *args)
+
+
+def _is_lookup(fn: Any, args: Sequence[Any]) -> bool:
+    """Whether it only reads state of the host, which can be read again before each call."""
+    subjects = [_owner(fn), *args[:1]] if _name(fn) in ("get", "getitem", "contains") else []
+    return fn is os.getenv or any(x is os.environ or type(x) is ContextVar for x in subjects)
+
+
+def _is_fixed(value: Any) -> bool:
+    return value is os.environ or constants.is_constant(value)
+
+
+def _outcome(fn: Any, args: Any, kwargs: Any) -> Any:
+    try:
+        return fn(*args, **kwargs)
+    except LookupError:
+        return UNBOUND
+
+
+def _look_up(fn: Any, args: Any, kwargs: Any) -> Any:
+    label = f"{_name(fn)}({', '.join(repr(arg) for arg in args if type(arg) is str)})"
+    path = Expr(
+        "{0}({1}, {2}, {3})", (_outcome, fn, args, kwargs), _outcome(fn, args, kwargs), label
+    )
+    value = shadows.shadow(path)
+    return fn(*args, **kwargs) if value is UNBOUND else value
+
+
+def _name(fn: Any) -> str:
+    return str(getattr(fn, "__name__", ""))
 
 
 def _global_streams() -> Any:
@@ -246,7 +279,7 @@ def enter(
     named = {name: passage(value) for name, value in kwargs.items()}
     direct = {id(value) for value in (owner, *args, *kwargs.values())}
     # Linen's `init` and `apply` make and drop all the state that the calls inside them use.
-    seals = getattr(fn, "__name__", "") in ("init", "apply", "init_with_output") and any(
+    seals = _name(fn) in ("init", "apply", "init_with_output") and any(
         name.startswith("flax.linen") for name in passage.packages
     )
     unknown = [] if seals else sorted(filter(_may_keep_state, passage.packages))
@@ -271,6 +304,10 @@ def enter(
         if type(fn) is _CACHED:  # What it caches outlives the trace, so it must be concrete.
             with jax.ensure_compile_time_eval():
                 result = fn(*given, **named)
+            if isinstance(kinds.kind_of(result), kinds.Mutable) and _is_fixed(
+                (*given, *named.values())
+            ):
+                result = _look_up(fn, given, named)  # The caller may have this object too.
         else:
             result = fn(*given, **named)
     finally:

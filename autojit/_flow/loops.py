@@ -13,15 +13,19 @@ from jax.extend import source_info_util
 from autojit._context import ownership
 from autojit._context.markers import Marked
 from autojit._context.signals import Decline, Refuse, Unreachable
-from autojit._flow import arithmetic, branches, effects, faults, iterables, library, rolling
-from autojit._flow.iterables import Source
+from autojit._flow import arithmetic, branches, effects, faults, iterables, library, rolling, unions
+from autojit._flow.iterables import SHARED, Source
 from autojit._ir import costs, fold
 from autojit._report.decisions import Decision
-from autojit._state import heap, host, join, runs
+from autojit._report.errors import refusal
+from autojit._state import heap, host, join, numbers, runs
 from autojit._state.forms import Run, Union
 from autojit._state.host import Host
 from autojit._state.numbers import Number
 from autojit._state.trace import UNBOUND, current
+
+# The room that a loop with no fixed limit gets for its lists, unless it counts to more.
+LIST_ITERATIONS, LIST_ELEMENTS = 4096, 2**20
 
 
 class Loop:
@@ -58,12 +62,10 @@ class Loop:
             branches.branch(branches.truth(due), lambda: effects.emit(bar, [done], {}), None)
 
     def run_at(self, source: Source, index: Any) -> None:
-        self.run(index, source.at(index))
-
-    def take(self, item: Any) -> Any:
-        """Run the body for an item that a generator expression pushes. Returns whether to stop."""
-        self.body(item)
-        return branches.negation(self.going())
+        if self.goes_on:
+            self.body()
+        else:
+            self.run(index, source.at(index))
 
     def going(self) -> Any:
         if self.flag is None:
@@ -140,26 +142,69 @@ class Loop:
             trace.refuse(
                 "needs-a-value", "This loop's length is traced, and the function has `loops=False`."
             )
-        if self.roll(source, first):
-            return
+        trace.compared = []
+        try:
+            if self.roll(source, first):
+                return
+        except rolling.Grows as grows:
+            return self._roll_within(_capacity(grows.elements), source, first)
         ended: list[Any] = []  # Its body raises: see whether it does so at once.
         self.step(lambda: ended.append(iteration()), there)
         if ended:
             what = f"This loop cannot be compiled: {self.reason}."
             trace.refuse("loop-changes-type", what, self.place)
 
+    def _roll_within(self, capacity: int, source: Source | None, first: int) -> None:
+        """Run as a loop of fixed length, and refuse after the call if that was too short."""
+        trace, source = current(), source or Source(None, lambda _: None)
+        length = source.length
+
+        def there(index: Any) -> Any:
+            return length is None or branches.truth(arithmetic.compare("Lt", index, length))
+
+        bounds = numbers.bounds_of(length)
+        end = min(first + capacity, bounds[1]) if bounds else first + capacity
+        bounded = Source(end, source.at, None if length is None else there, source.lists)
+        for index in range(first, end):
+            if self.roll(bounded, index):
+                break
+            if index >= first + costs.PEELED_TRIPS:
+                what = f"This loop cannot be compiled: {self.reason}."
+                trace.refuse("loop-changes-type", what, self.place)
+            self.step(functools.partial(self.run_at, bounded, index), there(index))
+        what = f"This loop fills a list, and ran past the {end:,} iterations that it had room for."
+        unfinished = arithmetic.binary("BitAnd", self.going(), there(end))
+        faults.raise_if(unfinished, refusal("loop-changes-type", what, self.place))
+
+
+def _capacity(elements: int) -> int:
+    """Room for what a loop appends: past any count that it tests for, and more if that is cheap."""
+    counts = [count for count in current().compared if abs(host.sample(count)) < LIST_ELEMENTS]
+    cheap = min(LIST_ITERATIONS, LIST_ELEMENTS // max(elements, 1))
+    capacity = max(cheap, 2, *(abs(host.sample(count)) + 2 for count in counts))
+    for count in counts:
+        host.pin(host.compute("abs({0}) < {1}", count, capacity))
+    return capacity
+
 
 def for_loop(items: Any, body: Callable[[Any], Any], flag: Any, dead: Any, unread: Any) -> None:
     if type(items) is Union:
-        branches.each_option(for_loop, items, body, flag, dead, unread)
+        unions.each_option(for_loop, items, body, flag, dead, unread)
         return
     loop = Loop(body, flag, dead, unread, goes_on=False)
     while type(items) is Marked:
         loop.wishes, items = items.wishes | loop.wishes, items.iterable
+    if isinstance(items, iterables.Lazy) and current().notes.unrolled.get(loop.site) == SHARED:
+        items.start()
     if type(items) is iterables.Stream and items.iterator is None and not loop.wishes:
+
+        def take(item: Any) -> Any:
+            body(item)
+            return branches.negation(loop.going())
+
         library.will_use(items)
-        items.finish()
-        items.push(loop.take)
+        items.finish(loop.site)
+        items.push(take)
         return
     rung = loop.wishes.get("rung")
     source = None if rung == "unroll" else iterables.source(items, stack=rung == "roll")
@@ -217,7 +262,7 @@ def _by_index(loop: Loop, source: Source, items: Any) -> None:
             trace.restart()
     for lazy in source.lists:
         if isinstance(lazy, iterables.Lazy):
-            lazy.finish()
+            lazy.finish(loop.site)
     return None
 
 
@@ -238,7 +283,7 @@ def _as_python(loop: Loop, iterator: Iterator[Any]) -> None:
         else:  # Whether Python would take this item is not known, so taking it must be harmless.
             snapshot = heap.Snapshot([])
             item = next(iterator, UNBOUND)
-            trace.spent[id(iterator)] = iterator
+            trace.spent[id(iterator)] = iterator, None
             if snapshot.rewind():
                 what = "This loop has a traced exit, and its iterator changes state."
                 trace.refuse("conditional-host-state", what, loop.place)

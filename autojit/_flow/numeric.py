@@ -12,13 +12,18 @@ import jax.experimental
 import jax.numpy as jnp
 import numpy as np
 
+from autojit._context.ownership import here
 from autojit._flow import (
     arithmetic,
     branches,
     calls,
+    containers,
+    faults,
+    iterables,
     library,
 )
 from autojit._flow.known import known
+from autojit._report.errors import refusal
 from autojit._state import device, host, numbers
 from autojit._state.host import Host
 from autojit._state.numbers import Number
@@ -98,13 +103,21 @@ def _round(fn: Any, number: Any, ndigits: Any = None) -> Any:
     if number.kind is not float and (ndigits is None or ndigits >= 0):
         return arithmetic.unary("UAdd", number)
     rounded = Number(jnp.round(number.tracer.astype(float), host.pin(ndigits) or 0), float)
+    rounded.digits = host.pin(ndigits)
     return rounded if ndigits is not None and number.kind is float else integer(int, rounded)
 
 
 @known(pow, divmod)
 def _power(fn: Any, *args: Any, **kwargs: Any) -> Any:
-    if len(args) != 2 or not any(map(_is_traced, args)):
+    if len(args) < 2 or not any(map(_is_traced, args)):
         return on_host_values(fn, *args, **kwargs)
+    if fn is pow and len(args) == 3 and args[2] is not None:
+        what = "`pow` with a modulus is given a negative exponent that is traced."
+        faults.raise_if(
+            branches.truth(arithmetic.compare("Lt", args[1], 0)),
+            refusal("needs-a-value", what, here()),
+        )
+        return calls.prelude("modular_power")(*args)
     return arithmetic.binary("Pow", *args) if fn is pow else calls.prelude("division")(*args)
 
 
@@ -118,11 +131,12 @@ def _isclose(a: Any, b: Any, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
 
 
 _AS_IN_JNP = """sin cos tan sinh cosh tanh asin acos atan atan2 asinh acosh atanh exp exp2 expm1 pow
-    log1p log2 log10 sqrt cbrt fabs hypot copysign fmod degrees radians isnan isinf isfinite"""
+    log1p log2 log10 sqrt cbrt fabs copysign fmod degrees radians isnan isinf isfinite"""
 _MATH: dict[str, Any] = {
     **{name: getattr(jnp, name) for name in _AS_IN_JNP.split()},
     **{name: getattr(jax.lax, name) for name in ("erf", "erfc", "lgamma")},
     "gamma": lambda x: jax.scipy.special.gamma(x),  # Importing that module takes a while.
+    "hypot": lambda *sides: functools.reduce(jnp.hypot, sides, 0.0),
     "log": _log,
     "isclose": _isclose,
 }
@@ -154,6 +168,17 @@ def _math(fn: Any, *args: Any, **kwargs: Any) -> Any:
                 error.with_traceback(None),
             )
     return Number(result, bool if result.dtype == bool else float)
+
+
+@known(math.isqrt, math.factorial, math.comb, math.lcm, math.modf, math.dist, math.fsum)
+def _written(fn: Any, *args: Any) -> Any:
+    if fn in (math.dist, math.fsum):
+        args = tuple(map(iterables.as_list, args))
+    if all(containers.is_table(arg) for arg in args):
+        return on_host_values(fn, *args)
+    if fn not in (math.modf, math.dist, math.fsum):
+        args = tuple(integer(operator.index, arg) for arg in args)
+    return calls.prelude(fn.__name__)(*args)
 
 
 @known(math.gcd)

@@ -1,5 +1,6 @@
 """Builtins that loop or branch, in plain Python. They are rewritten as the user's code is."""
 
+import math
 from typing import Any
 
 NOTHING: Any = object()
@@ -49,6 +50,52 @@ def collect(items: Any) -> list[Any]:
     return [item for item in items]  # noqa: C416
 
 
+def mapped(fn: Any, items: Any, *others: Any) -> Any:
+    if others:
+        return (fn(*row) for row in zip(items, *others, strict=False))
+    return (fn(item) for item in items)
+
+
+def filtered(test: Any, items: Any) -> Any:
+    return (item for item in items if (item if test is None else test(item)))
+
+
+def reduced(fn: Any, items: Any, value: Any = NOTHING) -> Any:
+    for item in items:
+        value = item if value is NOTHING else fn(value, item)
+    if value is NOTHING:
+        raise TypeError("reduce() of empty iterable with no initial value")
+    return value
+
+
+def first(items: Any, default: Any = NOTHING) -> Any:
+    for item in items:
+        return item
+    if default is NOTHING:
+        raise StopIteration
+    return default
+
+
+def picked(items: Any, indices: Any) -> list[Any]:
+    return [items[index] for index in indices]
+
+
+def look_up(mapping: Any, wanted: Any, default: Any = NOTHING) -> Any:
+    for key, value in mapping.items():
+        if key == wanted:
+            return value
+    if default is NOTHING:
+        raise KeyError(wanted)
+    return default
+
+
+def member(members: Any, value: Any, name: str) -> Any:
+    for each in members:
+        if each.value == value:
+            return each
+    raise ValueError(f"{value!r} is not a valid {name}")
+
+
 def listed(array: Any) -> list[Any]:
     return [row.tolist() for row in array]
 
@@ -84,6 +131,56 @@ def set_item(items: list[Any], index: Any, value: Any) -> None:
 
 def division(left: Any, right: Any) -> Any:
     return left // right, left % right
+
+
+def modular_power(base: Any, exponent: Any, modulus: Any) -> Any:
+    result, base = 1 % modulus, base % modulus
+    while exponent > 0:
+        if exponent % 2:
+            result = result * base % modulus
+        base, exponent = base * base % modulus, exponent // 2
+    return result
+
+
+def isqrt(n: Any) -> Any:
+    if n < 0:
+        raise ValueError("isqrt() argument must be nonnegative")
+    root = int(math.sqrt(n)) + 1
+    while root and root > n // root:
+        root -= 1
+    return root
+
+
+def factorial(n: Any) -> Any:
+    if n < 0:
+        raise ValueError("factorial() not defined for negative values")
+    return math.prod(range(2, n + 1))
+
+
+def comb(n: Any, k: Any) -> Any:
+    if n < 0 or k < 0:
+        raise ValueError(f"{'n' if bool(n < 0) else 'k'} must be a non-negative integer")
+    count = int(k <= n)
+    for i in range(min(k, n - k)):
+        count = count * (n - i) // (i + 1)
+    return count
+
+
+def lcm(a: Any, b: Any) -> Any:
+    return abs(a // (math.gcd(a, b) or 1) * b)
+
+
+def modf(x: Any) -> Any:
+    fraction = math.fmod(x, 1)
+    return fraction, float(x) - fraction
+
+
+def dist(p: Any, q: Any) -> Any:
+    return math.hypot(*[a - b for a, b in zip(p, q, strict=True)])
+
+
+def fsum(items: Any) -> Any:
+    return sum([float(item) for item in items], 0.0)
 
 
 def range_length(start: Any, stop: Any, step: Any) -> Any:

@@ -8,7 +8,6 @@ own it leaves values of the right types. A pass that holds a sketch is never the
 from __future__ import annotations
 
 import collections
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,13 +15,14 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from autojit._context.signals import Signal
 from autojit._flow import arithmetic, branches, containers, values
 from autojit._flow.carried import HostNumbers, IntegerBounds
 from autojit._flow.iterables import Source
 from autojit._ir import costs, fold, jaxprs
 from autojit._ir import loops as emitter
 from autojit._ir.body import Body
-from autojit._state import device, heap, host, join, kinds, leaves, numbers, runs, tables
+from autojit._state import device, forms, heap, host, join, kinds, leaves, numbers, runs, tables
 from autojit._state.exprs import Expr
 from autojit._state.forms import Column, Conflict, Run, Union, build
 from autojit._state.host import Host
@@ -31,6 +31,13 @@ from autojit._state.trace import UNBOUND, VOID, current, is_array
 
 _PASSES = 12
 Emitted = tuple[list[Any], str, str]  # the last carry and the stacked outputs, the rung, and why
+
+
+class Grows(Signal):
+    """A loop with no fixed limit appends to a list, so it needs one."""
+
+    def __init__(self, arrays: Sequence[Any]) -> None:
+        self.elements = sum(array.size for array in arrays)
 
 
 class Plan:
@@ -51,8 +58,8 @@ class Plan:
                 f"{m.name} changes from {' to '.join(m.descriptions)} in this loop.",
                 loop.place,
             )
-        self.windows = {
-            key: merged.form([attempt.windows[key][1], last], "the end of a list")
+        self.ends = {
+            key: merged.form([attempt.end_of(key), last], "the end of a list")
             for key, last in side.result[1].items()
         }
         merged.changes(snapshot, [key for key in side.changes if key not in entry.skipped])
@@ -101,7 +108,9 @@ class Attempt:
         self.sure = (
             type(self.left) is int and loop.going() is True and not (source and source.there)
         )
-        self.windows: dict[int, tuple[float, tuple[Any, ...]]] = {}  # how far back, and the items
+        self.reads: dict[
+            int, tuple[int, bool]
+        ] = {}  # of growing lists: how far back, and the length
         self.holds_sketch = False
         self.numbers, self.bounds = HostNumbers(self.axis), IntegerBounds(self.axis)
 
@@ -201,7 +210,8 @@ class Attempt:
 
     def _pass(self, plan: Plan | None, index: Any, carry: Sequence[Any]) -> Any:
         trace, loop, axis = current(), self.loop, self.axis
-        looked, trace.looked = trace.looked, {}
+        looked, measured, known = trace.looked, trace.measured, trace.sizes
+        trace.looked, trace.measured, trace.sizes = {}, set(), dict(known)
         if axis:
             axis.tracer = index
             trace.loops.append(axis)
@@ -216,7 +226,8 @@ class Attempt:
             return self._appended(sizes)
         finally:
             del trace.loops[len(trace.loops) - bool(axis) :]
-            trace.probes = probes
+            trace.probes, trace.sizes = probes, known
+            trace.measured |= measured
             for key, back in looked.items():
                 trace.looked[key] = max(back, trace.looked.get(key, 0))
 
@@ -232,9 +243,20 @@ class Attempt:
             if plan.flag is not None:  # Under `vmap`, rows that have stopped go on running.
                 trace.conditions.append((given[plan.flag], loop.goes_on))
             heap.hold(loop.flag, loop.goes_on)
-        for key, form in plan.windows.items():
-            self.snapshot.saved[key].node.extend(build(form, leaves_, memo))
-        return {key: len(self.windows[key][1]) for key in plan.windows}
+        installed = {}
+        for key, form in plan.ends.items():
+            items, (size, *last) = self.snapshot.saved[key].node, build(form, leaves_, memo)
+            items.extend(last)
+            installed[key] = len(last)
+            if size is not None:
+                trace.sizes[key] = len(runs.flat(items)), size
+        return installed
+
+    def end_of(self, key: int) -> tuple[Any, ...]:
+        """What the body reads of a list that it appends to: its length or None, then last items."""
+        items, (back, measures) = self.snapshot.saved[key].node, self.reads[key]
+        last = [containers.item_of(items, index) for index in range(-back, 0)]
+        return runs.length(items) if measures else None, *last
 
     def _iteration(self, index: Any) -> None:
         loop, source = self.loop, self.source
@@ -272,29 +294,15 @@ class Attempt:
             tail = now[len(before) + installed.get(key, 0) :]
             if not tail:
                 continue
-            back = trace.looked.get(key, 0)
+            back, measures = self.reads.get(key, (0, False))
+            far = max(back, trace.looked.get(key, 0))
             if self.axis is None:
-                self.give_up(f"`{label}` grows, and the loop has no fixed limit")
-            if (
-                back == math.inf
-                or not all(map(heap.same, before, now))
-                or (back and any(map(runs.is_ragged, tail)))
-            ):
-                self.give_up(f"its body reads `{label}` as it grows")
-            if back:
-                size = sum(entry.length if type(entry) is Run else 1 for entry in before)
-                count = min(int(back), size)
-                ends[key] = tuple(containers.item_of(node, -j) for j in range(count, 0, -1))
-                node[:] = before
-                if key not in self.windows:
-                    if runs.has_runs(node):
-                        self.give_up(f"its body reads back what another loop put in `{label}`")
-                    self.windows[key] = (
-                        back,
-                        tuple(containers.item_of(node, -j) for j in range(count, 0, -1)),
-                    )
-                if back > self.windows[key][0]:
-                    self.give_up(f"its body reads `{label}` as it grows")
+                raise Grows(forms.outline(tail, is_array)[1])
+            if far > runs.least(before) or not all(map(heap.same, before, now)):
+                self.give_up(f"its body reads {join.name(label, 'a list')} as it grows")
+            if far or measures or key in trace.measured:
+                self.reads[key] = int(far), measures or key in trace.measured
+                ends[key] = self.end_of(key)
             node[:] = before
             made[key] = runs.gather(tail, self.snapshot, self.loop.site)
         return made, ends

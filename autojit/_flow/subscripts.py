@@ -9,12 +9,12 @@ import numpy as np
 
 from autojit._flow import (
     arithmetic,
-    branches,
     calls,
     containers,
     indexing,
     iterables,
     library,
+    unions,
     values,
 )
 from autojit._state import device, hooks, host, numbers, shadows
@@ -27,7 +27,7 @@ from autojit._state.trace import UNBOUND, current, is_array
 def item(obj: Any, key: Any) -> Any:
     cls = type(obj)
     if Union in (cls, type(key)):
-        return branches.each_option(item, obj, key)
+        return unions.each_option(item, obj, key)
     if is_array(obj):
         return indexing.element(obj, key)
     if cls in (list, tuple) or (issubclass(cls, tuple) and cls.__getitem__ is tuple.__getitem__):  # type: ignore[attr-defined]
@@ -55,7 +55,7 @@ def set_item(obj: Any, key: Any, value: Any) -> None:
     """`obj[key] = value`, or `del obj[key]` if the value is UNBOUND."""
     cls, deleting = type(obj), value is UNBOUND
     if Union in (cls, type(key)):
-        return branches.each_option(set_item, obj, key, value)  # type: ignore[no-any-return]
+        return unions.each_option(set_item, obj, key, value)  # type: ignore[no-any-return]
     if is_array(obj):
         current().refuse("item-assignment", "This line assigns to an item of a JAX array.")
     library.will_change(obj)
@@ -67,6 +67,8 @@ def set_item(obj: Any, key: Any, value: Any) -> None:
         and not deleting
     ):
         return calls.prelude("set_item")(obj, key, value)  # type: ignore[no-any-return]
+    if cls in containers.DICTS and not deleting and containers.store_unseen(obj, key, value):
+        return None
     if cls is list or cls in containers.DICTS:
         key = values.hashable(key)
         if cls is list:
@@ -90,7 +92,7 @@ def set_item(obj: Any, key: Any, value: Any) -> None:
 def length(obj: Any) -> Any:
     cls = type(obj)
     if cls is Union:
-        return branches.each_option(length, obj)
+        return unions.each_option(length, obj)
     if cls is list or cls in containers.DICTS:
         return containers.length(obj)
     if cls is Host and type(obj.expr.value) is str:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from autojit._flow import branches, faults, iterables
+from autojit._flow import faults, iterables, unions
 from autojit._state import escape, heap, kinds, shadows
-from autojit._state.forms import UNION, Conflict, Union, Unread
+from autojit._state.forms import Conflict, Union, Unread
 from autojit._state.trace import UNBOUND, VOID, active, current
 
 _SPECIAL = {Unread, Conflict, Union}
@@ -18,14 +18,16 @@ def load(value: Any, name: str) -> Any:
     value = shadows.read(value)
     if type(value) is Conflict:
         current().refuse(value.kind, value.what, value.place)
-    if type(value) is Union:
-        options = {tag: option for tag, option in value.options.items() if option is not UNBOUND}
-        for tag in value.options.keys() - options.keys():
-            why = f"cannot access local variable {name!r} where it is not associated with a value"
-            faults.raise_if(branches.has_tag(value, tag), UnboundLocalError(why))
-            if len(options) == 1:
-                return options.popitem()[1]
-            return UNION.create(value.label, {"tag": value.tag, **options})
+    if type(value) is not Union:
+        return value
+    why = f"cannot access local variable {name!r} where it is not associated with a value"
+    if (value := unions.narrowed(value)) is UNBOUND:
+        raise UnboundLocalError(why)
+    for tag, option in value.options.items() if type(value) is Union else ():
+        if option is UNBOUND:
+            faults.raise_if(unions.has_tag(value, tag), UnboundLocalError(why))
+            rest = {other: each for other, each in value.options.items() if other != tag}
+            return unions.narrowed(Union(value.tag, rest, value.label))
     return value
 
 

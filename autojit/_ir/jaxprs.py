@@ -187,7 +187,7 @@ def scalar_operation(name: str, args: Sequence[Any], kind: type) -> Any:
     dtypes = [dtype_of(kind), *(jax.typeof(arg).dtype for arg in operands)]
     dtype = functools.reduce(np.promote_types, dtypes) if kind is bool else dtypes[0]
     dtype = jax.dtypes.canonicalize_dtype(dtype)
-    same = [cast(arg, dtype, dtype != bool) for arg in operands]
+    same = [cast(arg, dtype, dtype != np.bool_) for arg in operands]
     if name == "Pow" and type(args[1]) is int and (args[1] >= 0 or kind is not int):
         return lax.integer_pow(same[0], args[1])
     result = lax.select(*test, *same) if test else _SCALAR[name](*same)

@@ -47,6 +47,10 @@ def as_number(kind: type, array: Any) -> Any:
     return array if is_tracer(array) else kind(np.asarray(array)[()])
 
 
+def _as_rounded(digits: int, array: Any) -> Any:
+    return array if is_tracer(array) else round(as_number(float, array), digits)
+
+
 _AS_NUMBER: dict[type, Any] = {kind: functools.partial(as_number, kind) for kind in host.NUMBERS}
 
 
@@ -156,7 +160,8 @@ def _source(leaf: Any) -> Source:
     if id(leaf) in trace.outside:
         return Source(trace.outside[id(leaf)])
     if type(leaf) is Number:
-        return Source(leaf.tracer, _AS_NUMBER[leaf.kind])
+        rounded = leaf.digits is not None and functools.partial(_as_rounded, leaf.digits)
+        return Source(leaf.tracer, rounded or _AS_NUMBER[leaf.kind])
     if type(leaf) is Column:
         return Source(leaf.data, functools.partial(Rows, leaf.python, leaf.depth))
     if type(leaf) is Host:

@@ -10,7 +10,7 @@ from jax.extend import core
 
 from autojit._context import ownership
 from autojit._ir import jaxprs
-from autojit._state import constants, device, host, kinds, runs
+from autojit._state import constants, device, host, kinds, runs, shadows
 from autojit._state.forms import Column, Outline, Unread
 from autojit._state.host import Host
 from autojit._state.kinds import CELL, Items, Kind, kind_of
@@ -57,6 +57,14 @@ def same_items(left: Items, right: Items) -> bool:
     ):
         return False
     return all(a is b or same(a, b) for a, b in zip(left.values(), right.values(), strict=True))
+
+
+def has_changed(node: Any, before: Items, now: Items) -> bool:
+    if same_items(before, now):
+        return False
+    record, old, new = shadows.record_of(node), settled(before.get(0)), now.get(0)
+    # A library that turns its own 10 into 10.0 at each call has changed nothing.
+    return not (record and record.foreign and {type(old), type(new)} == {int, float} and old == new)
 
 
 def contents(node: Any, kind: Kind, items: Items | None = None) -> Items:
@@ -127,7 +135,7 @@ class Snapshot:
         for key, (node, kind, _, items) in list(self.saved.items()):
             if isinstance(kind, kinds.Mutable):
                 now, before = contents(node, kind), contents(node, kind, items)
-                if not same_items(before, now):
+                if has_changed(node, before, now):
                     changes[key] = now
                     kind.fill(node, before)
         return changes

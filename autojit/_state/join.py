@@ -31,9 +31,14 @@ from autojit._state.numbers import Number
 from autojit._state.trace import UNBOUND, VOID, current
 
 
+def name(label: str, otherwise: str = "The value") -> str:
+    """What to call a value in a message. The user does not know our own variables."""
+    return otherwise if label.startswith("@") or not label else f"`{label}`"
+
+
 class Mismatch(Exception):
     def __init__(self, label: str, values: Sequence[Any]) -> None:
-        self.name = "The value" if label.startswith("@") or not label else f"`{label}`"
+        self.name = name(label)
         self.descriptions = [describe(value) for value in values if value is not VOID]
 
 

@@ -8,9 +8,12 @@ from __future__ import annotations
 import collections
 import enum
 import functools
+import gc
+import operator
 import sys
 import types
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -102,6 +105,25 @@ class BuiltinMethod(Fields):
 
     def create(self, meta: Any, items: Items) -> Any:
         return getattr(items["__self__"], meta)
+
+
+class Reference(Kind):
+    """A view of one other object, which `target` gets at."""
+
+    def __init__(self, target: Callable[[Any], Any]) -> None:
+        self.target = target
+
+    def items(self, node: Any) -> Items:
+        return {0: self.target(node)}
+
+    def create(self, meta: Any, items: Items) -> Any:
+        return meta(Marker("gone") if items[0] is None else items[0])
+
+    def step(self, node: Any, key: Any) -> Step:
+        return "{1}({0})", (self.target,)
+
+    def label(self, base: str, key: Any) -> str:
+        return base
 
 
 class Inlined(Fields):
@@ -230,7 +252,9 @@ class Container(Kind):
     def step(self, node: Any, key: Any) -> Step:
         if key is ATTRIBUTES:
             return "{1}({0})", (attributes,)
-        if type(node).__getitem__ is self.base.__getitem__ and not hasattr(node, "__missing__"):
+        if type(node).__getitem__ is self.base.__getitem__ and not hasattr(
+            type(node), "__missing__"
+        ):
             return "{0}[{1}]", (key,)
         return "{2}({0}, {1})", (key, self._element)
 
@@ -424,6 +448,8 @@ FAMILIES: dict[type, Kind] = {
     collections.deque: Deque(collections.deque),
     collections.OrderedDict: Mapping(collections.OrderedDict),
     collections.defaultdict: DefaultDict(dict),
+    weakref.ref: Reference(operator.call),
+    types.MappingProxyType: Reference(lambda proxy: gc.get_referents(proxy)[0]),
     slice: Fields("start", "stop", "step"),
     property: Fields("fget", "fset", "fdel"),
     staticmethod: Fields("__func__"),
@@ -487,6 +513,8 @@ def _family(cls: type) -> Kind | None:
     if top == "autojit" and not issubclass(cls, Decorated | BaseException):
         return None
     family = next((FAMILIES[parent] for parent in cls.__mro__ if parent in FAMILIES), None)
+    if isinstance(family, Reference):  # A subclass has more to it than its target.
+        return None
     native = [p for p in cls.__mro__ if type(vars(p).get("__new__")) is types.BuiltinMethodType]
     if family is not None:
         return (

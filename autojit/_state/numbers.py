@@ -16,17 +16,22 @@ from autojit._state.tables import COMPARISONS, TEMPLATES
 from autojit._state.trace import current, is_array
 
 Drift = tuple[Any, int, int]  # a carried number, and the least and most that was added to it
+Facts = frozenset[tuple[object, int]]  # values that numbers cannot have, by the numbers' names
 
 
 @host.with_operators
 class Number:
-    __slots__ = ("bounds", "drift", "kind", "tracer")
+    __slots__ = ("bounds", "digits", "drift", "facts", "kind", "name", "tracer")
     __array_priority__ = 1000
 
     def __init__(self, tracer: Any, kind: type, bounds: Bounds | None = None) -> None:
         self.tracer = jaxprs.cast(tracer, jaxprs.dtype_of(kind), kind is not bool)
         self.kind, self.bounds = kind, (0, 1) if kind is bool else bounds
         self.drift: Drift | None = None
+        self.digits: int | None = None  # if it was rounded to these, which float32 cannot hold
+        self.name = object()
+        # For a test: what follows from each outcome.
+        self.facts: dict[bool, Facts] = {o: frozenset([(self.name, not o)]) for o in (False, True)}
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -131,7 +136,10 @@ def arithmetic(name: str, *operands: Any) -> Any:
             return bool(bounds[0])
         huge = any(type(x) is int and not device.fits((x, x)) for x in operands)
         args = [operand(value, float if huge else kind) for value in operands]
-        return Number(jaxprs.scalar_operation(name, args, bool), bool)
+        test = Number(jaxprs.scalar_operation(name, args, bool), bool)
+        if name == "Not" and kind is bool:
+            test.facts = {o: test.facts[o] | operands[0].facts[not o] for o in (False, True)}
+        return test
     evaluator(TEMPLATES[name], len(operands))(*(widest(x)(1) for x in operands))  # its TypeError
     if kind is bool and name not in ("BitAnd", "BitOr", "BitXor"):
         kind = int

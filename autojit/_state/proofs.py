@@ -64,10 +64,12 @@ def linear_of(arg: Any) -> Linear | None:
 
 
 def linear(name: str, args: Sequence[Any]) -> Linear | None:
-    forms = [form for form in map(linear_of, args) if form is not None]
-    if len(forms) < 2 or len(args) != 2 or name not in ("Add", "Sub", "Mult"):
+    return combined(name, *map(linear_of, args)) if len(args) == 2 else None
+
+
+def combined(name: str, left: Linear | None, right: Linear | None) -> Linear | None:
+    if left is None or right is None or name not in ("Add", "Sub", "Mult"):
         return None
-    left, right = forms
     if name == "Mult":
         left, right = (right, left) if left.keys() == {None} else (left, right)
         terms = (

@@ -162,14 +162,30 @@ def on_device(column: Column) -> Any:
     return jaxprs.conform(array, leaves.type_of(column).aval)
 
 
+def least(entries: Iterable[Any]) -> int:
+    """How many items are sure to be there."""
+    return sum(e.length if type(e) is Run else 1 for e in entries if not is_ragged(e))
+
+
 def length(items: list[Any]) -> Any:
-    total: Any = sum(e.length if type(e) is Run else 1 for e in items if not is_ragged(e))
-    for entry in filter(is_ragged, items):
-        run = gather([entry]) if type(entry) is Maybe else entry
-        total = numbers.arithmetic(
-            "Add", total, Number(on_device(run.mask).sum(), int, (0, run.length))
-        )
+    trace = current()
+    trace.measured.add(id(items))
+    if id(items) not in trace.sizes and not has_runs(items):
+        return len(items)
+    start, total = trace.sizes.get(id(items), (0, 0))
+    entries = flat(items)[start:]
+    if sure := least(entries):
+        total = (Number if type(total) is Number else Host).operate("Add", total, sure)
+    for entry in filter(is_ragged, entries):
+        total = Number.operate("Add", total, _count(entry))
     return total
+
+
+def _count(entry: Any) -> Number:
+    if type(entry) is Maybe and type(entry.entry) not in (Run, Maybe):
+        return Number(numbers.to_device(entry.flag), int, (0, 1))
+    run = gather([entry])
+    return Number(on_device(run.mask).sum(), int, (0, run.length))
 
 
 class _Entry:

@@ -47,6 +47,7 @@ class Record:
     foreign: bool = False  # it is a variable of a library's function
     length: Any = None  # of a list, once it was asked for
     routes: dict[int, int] = dataclasses.field(default_factory=dict)  # the index each was read by
+    unseen: list[Any] = dataclasses.field(default_factory=list)  # stores that the shadow lacks
     _holder: Expr | None = None
 
     @property
@@ -78,13 +79,20 @@ class Record:
         path.key = f"{self.path.key}/{label.removeprefix(self.path.label)}"
         return path
 
+    def will_read(self) -> None:
+        if self.unseen:
+            current().notes.keyed.add(self.path.key)
+            current().restart()
+
     def load(self, key: Any, route: Any, value: Any) -> Any:
+        self.will_read()
         return shadow(self.path_to(route, value), wishes.of_field(type(self.real), key))
 
     def count(self) -> None:
         """Guard the set of slots, and their order."""
         if self.counted:
             return
+        self.will_read()
         self.counted, kind, trace = True, self.kind, current()
         if not isinstance(kind, kinds.Object):
             for template, args in kind.keys(self.real):
@@ -99,6 +107,7 @@ class Record:
         """The code looked for `key` and did not find it."""
         if key in self.initial or key in self.absent or (self.counted and not even_if_counted):
             return
+        self.will_read()
         self.absent.add(key)
         kind, trace = self.kind, current()
         if not isinstance(kind, kinds.Object):

@@ -41,6 +41,7 @@ class Notes:
     changing: set[str] = dataclasses.field(default_factory=set)  # paths of numbers that change
     constant: set[str] = dataclasses.field(default_factory=set)  # paths of arrays needed by value
     calls: dict[Any, int] = dataclasses.field(default_factory=dict)  # the mode each site needs
+    keyed: set[str] = dataclasses.field(default_factory=set)  # dicts that need their real keys
     unrolled: dict[Any, str] = dataclasses.field(default_factory=dict)  # loops, with the reason
 
     def __copy__(self) -> Notes:
@@ -73,6 +74,12 @@ class Trace:
         # What was made
         self.with_runs: dict[int, list[Any]] = {}  # lists that may hold stacked items
         self.looked: dict[int, float] = {}  # how far back from its end each list was read
+        self.measured: set[int] = set()  # lists whose length was asked
+        self.sizes: dict[
+            int, tuple[int, Any]
+        ] = {}  # how many items so many first entries stand for
+        self.linear: dict[int, tuple[Any, Any]] = {}  # traced integers, as sums of other ones
+        self.compared: list[Any] = []  # known integers that counters were compared with
         self.kept: dict[int, Any] = {}  # objects that stacked items refer to
         self.copies: dict[int, Any] = {}  # objects that stand for one of several
         self.mixed: dict[int, Any] = {}  # tracers that are a Python number on some path
