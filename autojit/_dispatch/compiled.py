@@ -18,7 +18,8 @@ from autojit._context import tickets
 from autojit._context.decorated import Decorated, Options, tracing
 from autojit._dispatch import cache, causes, parameters, stages
 from autojit._dispatch.bound import Bound
-from autojit._dispatch.program import MISS, Program, is_disabled
+from autojit._dispatch.generate import MISS
+from autojit._dispatch.program import Program, is_disabled
 from autojit._flow import calls
 from autojit._report import tracebacks
 from autojit._report.errors import refusal

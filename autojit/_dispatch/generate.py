@@ -1,14 +1,14 @@
 """Write the warm path of one program: check the guards, gather the inputs, run, write back.
 
 try:
-    if not (type(v0) is k0): return miss()
+    if not (type(v0) is k0): return MISS
     v2 = v0.__dict__
     v3 = v2[k1]
-    if not (v3.aval == k2): return miss()
-except Exception as error: return miss(error)
+    if not (v3.aval == k2): return MISS
+except Exception: return MISS
 if ready: ready()
 try: o = run(v3, v1)
-except Stale: return miss()
+except Stale: return MISS
 v2[k1] = o[1]
 return o[0]
 """
@@ -24,14 +24,15 @@ import jax
 from autojit._capture.arguments import Signature
 from autojit._capture.capture import Capture
 from autojit._context import tickets
-from autojit._dispatch import causes, donation, parameters
+from autojit._dispatch import causes, compact, donation, parameters
+from autojit._dispatch.objections import Checker
 from autojit._dispatch.raising import Raiser
 from autojit._dispatch.rebuild import Rebuilder
 from autojit._state import host
 from autojit._state.exprs import Expr, Guard, Writer, value_of
 from autojit._state.trace import is_array, is_tracer
 
-FREE = ("fn", "run", "ready", "miss")
+MISS = object()  # what the function returns if a guard fails
 _EQUALS = 256  # objects that one guard remembers as equal to its own
 
 
@@ -67,6 +68,9 @@ class _Writer(Writer):
         super().__init__(roots)
         self.attributes: dict[str, str] = {}
 
+    def constant(self, value: Any) -> str:
+        return repr(value) if value is None or type(value) is bool else super().constant(value)
+
     def text(self, template: str, args: Iterable[Any]) -> str:
         args = tuple(args)
         if template == "{1}({0})" and (slot := _slot_name(args[1], value_of(args[0]))):
@@ -97,15 +101,17 @@ class WarmPath:
         self._captured, self._converters = captured, converters
         self._writer = writer = _Writer(captured.arguments.roots)
         self._outputs = {id(tracer): i for i, tracer in enumerate(captured.outputs)}
-        self.clues: dict[int, causes.Clue] = {}  # by line
-        lines = self._gather()
-        lines += ["if ready: ready()", *self._run(donated, undonated)]
-        signature = Signature.of(captured.arguments.fn.value)
-        self.code = parameters.code(signature, lines, FREE, writer.attributes)
-        self.scope = writer.scope | {"Stale": Stale, "Tracer": jax.core.Tracer}
+        clues, signature = self._gather(), Signature.of(captured.arguments.fn.value)
+        guards, rest = compact.compacted(writer.lines, self._run(donated, undonated))
+        # A path that is not there, or arithmetic that raises, is one more failed guard.
+        body = ["try:", *_indented(guards), "except Exception: return MISS", "if ready: ready()"]
+        free = ["fn", "run", "ready"]
+        self.code = parameters.code(signature, [*body, *rest], free, writer.attributes)
+        self.scope = writer.scope | {"MISS": MISS, "Stale": Stale, "Tracer": jax.core.Tracer}
+        self.checker = Checker(signature, writer.lines, clues, writer.attributes, self.scope)
 
-    def _gather(self) -> list[str]:
-        """The guards, and every path and host value that the rest will use."""
+    def _gather(self) -> list[causes.Clue]:
+        """Write the guards, and every path and host value that the rest will use."""
         captured, trace, writer = self._captured, self._captured.trace, self._writer
         writer.names[captured.arguments.fn] = "fn"
         if trace.ticket is not None:
@@ -115,7 +121,7 @@ class WarmPath:
             if isinstance(step, Guard):
                 test = writer.text(step.template, step.args)
                 guards[len(writer.lines)] = step
-                writer.lines.append(f"if not ({test}): return miss()")
+                writer.lines.append(compact.TEST + test)
             else:
                 writer.name(step)
         used = [*captured.inputs, *trace.for_effects, *(s.value for s in captured.sources)]
@@ -123,11 +129,8 @@ class WarmPath:
             if type(arg) is Expr:
                 writer.name(arg)
         exprs = {name: expr for expr, name in writer.names.items()}
-        for i, line in enumerate(writer.lines):
-            about = guards.get(i) or exprs[line.partition(" ")[0]]
-            self.clues[parameters.FIRST_LINE + 1 + i] = causes.clue(about, writer.names)
-        # A path that is not there, or arithmetic that raises, is one more failed guard.
-        return ["try:", *_indented(writer.lines), "except Exception as error: return miss(error)"]
+        steps = (guards.get(i) or exprs[line.split()[0]] for i, line in enumerate(writer.lines))
+        return [causes.clue(step, writer.names) for step in steps]
 
     def _listed(self, args: Iterable[Any]) -> str:
         return "".join(f"{self._writer.name(arg)}, " for arg in args)
@@ -142,7 +145,7 @@ class WarmPath:
             )
             run = f"({constant(undonated)} if {test} else run)"
         finish, result = self._finish()
-        stale, end = "except Stale: return miss()", f"return {result}"
+        stale, end = "except Stale: return MISS", f"return {result}"
         if trace.ticket in captured.inputs:
             at, values = captured.inputs.index(trace.ticket), self._listed(trace.for_effects)
             call = f"{constant(tickets.call)}({run}, [{inputs}], {at}, [{values}])"

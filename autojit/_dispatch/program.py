@@ -1,9 +1,7 @@
 """One compiled program, and the generated function that calls it."""
 
-import sys
 from collections.abc import Callable
-from types import FrameType
-from typing import Any, NamedTuple, NoReturn
+from typing import Any
 
 import jax
 from jax.extend import core
@@ -12,13 +10,8 @@ from autojit import _private
 from autojit._capture.capture import Capture
 from autojit._dispatch import causes, donation, options, parameters
 from autojit._dispatch.generate import Stale, WarmPath
+from autojit._dispatch.objections import Objection
 from autojit._state.trace import is_tracer
-
-MISS = object()  # what the generated function returns if a guard fails
-
-
-def miss(error: Exception | None = None) -> Any:
-    return MISS
 
 
 def is_disabled() -> bool:
@@ -39,32 +32,6 @@ def _flat(jaxpr: Any, name: str) -> Callable[..., Any]:
     return flat
 
 
-class Objection(NamedTuple):
-    """Why a program cannot serve a call."""
-
-    passed: float  # the share of its guards that held
-    clue: causes.Clue
-    frame: FrameType | None = None
-
-    def cause(self) -> causes.Cause:
-        return self.clue.cause(parameters.variables(self.frame) if self.frame else {})
-
-
-class _Passed(Exception):
-    pass
-
-
-def _stop() -> NoReturn:
-    raise _Passed
-
-
-def _locate(error: Exception | None = None) -> tuple[int, FrameType]:
-    frame = sys._getframe(1)  # the generated function's
-    return (
-        error.__traceback__.tb_lineno if error and error.__traceback__ else frame.f_lineno
-    ), frame
-
-
 class Program:
     """It refers to none of the objects that it was traced on."""
 
@@ -76,7 +43,7 @@ class Program:
             numbers = [positions[path] for path in donated]
             self.jitted = jax.jit(flat, donate_argnums=numbers, **flat_options)
         path = WarmPath(captured, donated, undonated, options.placements(captured, jit))
-        self._code, self._scope, self._clues = path.code, path.scope, path.clues
+        self._code, self._scope, self._checker = path.code, path.scope, path.checker
         self._settings = _private.settings()
         self.lasts = not any(map(is_tracer, captured.jaxpr.consts))  # No outer trace leaks in.
         self.used = 0  # when, by the cache's clock
@@ -86,15 +53,12 @@ class Program:
 
         `ready` is called once the guards have passed, and `run` replaces the jitted function.
         """
-        free = {"fn": fn, "run": self.jitted, "ready": None, "miss": miss} | replaced
+        free = {"fn": fn, "run": self.jitted, "ready": None} | replaced
         return parameters.function(self._code, self._scope, fn, free)
 
     def objection(self, fn: Any, args: Any, kwargs: Any) -> Objection | None:
         """Check the guards, and run nothing."""
-        try:
-            line, frame = self.bind(fn, ready=_stop, miss=_locate)(*args, **kwargs)
-        except _Passed:
-            same = self._settings == _private.settings()
-            return None if same else Objection(1, causes.Clue(causes.SETTINGS))
-        passed = (line - parameters.FIRST_LINE - 1) / len(self._clues)
-        return Objection(passed, self._clues[line], frame)
+        found = self._checker(fn, args, kwargs)
+        if found is None and self._settings != _private.settings():
+            return Objection(1, causes.Clue(causes.SETTINGS))
+        return found
