@@ -15,7 +15,7 @@ from autojit._context.decorated import Options
 from autojit._context.signals import Refuse, Restart, Unreachable
 from autojit._flow import calls, faults
 from autojit._ir import fold, jaxprs
-from autojit._report.errors import refusal
+from autojit._report.errors import Place, refusal
 from autojit._state import export, kinds, numbers
 from autojit._state.exprs import Expr
 from autojit._state.forms import Form
@@ -45,10 +45,11 @@ class Capture:
 
 
 def _run(captured: Capture, notes: Notes, options: Options, abstract: bool) -> list[Any]:
-    own = ownership.package(
-        ownership.module_of(kinds.innermost_function(captured.arguments.fn.value))
-    )
+    inner = kinds.innermost_function(captured.arguments.fn.value)
+    own = "" if notes.library else ownership.package(ownership.module_of(inner))
     captured.trace = trace = Trace(notes, options, own)
+    if code := getattr(inner, "__code__", None):
+        trace.home = Place(code.co_filename, code.co_firstlineno, code.co_name)
     trace.abstract = abstract
     with running(trace):
         try:
@@ -168,7 +169,12 @@ def capture(
             if more := _more_constants(captured.trace) - notes.constant:
                 notes.constant |= more
                 continue
-            notes.constant = constants
+            notes.constant = set(constants)
+            own = captured.trace.own_package
+            if own and not ownership.is_users(own, ""):  # Run it as `jax.jit` would.
+                notes.library.add(own)
+                continue
+            notes.library.clear()
             raise refused.error.with_traceback(refused.__traceback__) from refused.error.__cause__
         return captured
     raise refusal("limit", f"Tracing started again {RESTARTS} times.", None)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from autojit._state import heap, kinds, numbers, runs
 from autojit._state.exprs import fields
-from autojit._state.forms import Unread
+from autojit._state.forms import Unread, is_maybe_unset
 from autojit._state.shadows import Record
 from autojit._state.trace import UNBOUND, current
 
@@ -31,6 +31,8 @@ def _store(record: Record, key: Any, value: Any) -> Write:
             value,
             label,
         )
+    if isinstance(kind, kinds.Object) and is_maybe_unset(value):
+        return Write("{2}({0}, {1}, {3})", (path, key, kind.store), value, label, old)
     if isinstance(kind, kinds.Object) and key in kind.members:
         member = kind.members[key]
         return Write(
@@ -93,7 +95,8 @@ def _of(record: Record) -> list[Write]:
         gone = dict.fromkeys((key for key in before if key not in after), UNBOUND)
         return [_store(record, key, value) for key, value in (gone | changed).items()]
     record.count()
-    return [Write("{1}({0}, {2})", (path, kind.fill), after, path.label)]
+    pairs = list(after.items())  # Some keys are our markers, which no plain dict is built with.
+    return [Write("{1}({0}, dict({2}))", (path, kind.fill), pairs, path.label)]
 
 
 def _entries(record: Record, entries: Any) -> list[Any]:

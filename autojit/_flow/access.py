@@ -12,6 +12,7 @@ import numpy as np
 from autojit._context.decorated import Decorated
 from autojit._flow import (
     arithmetic,
+    bars,
     calls,
     containers,
     indexing,
@@ -21,7 +22,7 @@ from autojit._flow import (
     text,
     unions,
 )
-from autojit._state import device, escape, heap, hooks, host, kinds, namespaces, shadows
+from autojit._state import device, escape, forms, heap, hooks, host, kinds, namespaces, shadows
 from autojit._state.exprs import Expr
 from autojit._state.forms import Later, Union
 from autojit._state.host import Host
@@ -77,7 +78,8 @@ class Method:
         return self.run(*args, **kwargs)
 
 
-def attribute(obj: Any, name: str) -> Any:
+def attribute(obj: Any, name: str, default: Any = UNBOUND) -> Any:
+    """`obj.name`. Where a traced branch decides whether it is set, `default` stands for unset."""
     trace, cls = current(), type(obj)
     if is_array(obj):
         if name in _OF_ARRAYS and is_tracer(obj):
@@ -89,6 +91,8 @@ def attribute(obj: Any, name: str) -> Any:
         return _STAND_INS[cls](obj, name)
     if cls in (list, dict, tuple, str, np.ndarray) or (cls, name) in containers.METHODS:
         return getattr(obj, name)
+    if cls is bars.Bar:
+        return obj.attribute(name)
     kind = kinds.kind_of(obj)
     hooks.install(cls)
     if kind is None:
@@ -99,12 +103,7 @@ def attribute(obj: Any, name: str) -> Any:
     if trace.is_users(cls) and not calls.is_rewritten(
         hooks.class_attribute(cls, "__getattribute__")
     ):
-        try:
-            return hooks.attribute(obj, name)
-        except AttributeError:
-            if hooks.class_attribute(cls, "__getattr__") is UNBOUND:
-                raise
-        return calls.special(obj, "__getattr__", name)
+        return _users_attribute(obj, name, hooks.attribute, default)
     if (
         isinstance(kind, kinds.Object)
         and not trace.is_users(cls)
@@ -120,6 +119,24 @@ def attribute(obj: Any, name: str) -> Any:
     ):
         return getattr(obj, name)
     return library.call(getattr, (obj, name), {})
+
+
+def _users_attribute(obj: Any, name: str, find: Any, default: Any) -> Any:
+    def or_else(value: Any) -> Any:
+        return _users_attribute(obj, name, hooks.from_class, default) if value is UNBOUND else value
+
+    try:
+        try:
+            value = find(obj, name)
+        except AttributeError:
+            if hooks.class_attribute(type(obj), "__getattr__") is UNBOUND:
+                raise
+            value = calls.special(obj, "__getattr__", name)
+    except AttributeError:
+        if default is UNBOUND:
+            raise
+        return default
+    return unions.each_option(or_else, value) if forms.is_maybe_unset(value) else value
 
 
 def _python_number(array: Any, *index: Any) -> Any:
@@ -224,7 +241,7 @@ def _number_attribute(value: Number, name: str) -> Any:
 
 
 def _text_attribute(value: Later, name: str) -> Any:
-    if name not in _TEXT_TO_TEXT:
+    if name not in _TEXT_TO_TEXT or not value.is_text:
         value.needs_value()
     return Method(call_method, value, name)
 
@@ -270,8 +287,8 @@ def plain_set_attribute(obj: Any, name: str, value: Any = UNBOUND) -> None:
         if fn:
             return calls.callee(fn)(obj, *([] if deleting else [value]))  # type: ignore[no-any-return]
         return calls.special(found, *(("__delete__", obj) if deleting else ("__set__", obj, value)))  # type: ignore[no-any-return]
-    if deleting:
-        hooks.instance_attribute(obj, name)
+    if deleting and forms.is_maybe_unset(value := hooks.instance_attribute(obj, name)):
+        value.needs_value()
     return object.__delattr__(obj, name) if deleting else object.__setattr__(obj, name, value)
 
 

@@ -7,9 +7,11 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from autojit._flow import access, branches, calls, containers, indexing, library, text, unions
+from autojit._ir import jaxprs
 from autojit._state import heap, hooks, host, numbers, shadows
 from autojit._state.forms import Later, Union
 from autojit._state.host import DUNDERS, NUMBERS, Host
@@ -39,12 +41,17 @@ def operate(name: str, *operands: Any) -> Any:
     if Union in types:
         return unions.each_option(functools.partial(operate, name), *operands)
     if Later in types or (name == "Mod" and type(host.sample(operands[0])) is str):
-        if name in ("Add", "Mod", "Mult"):
-            return text.render(run, *operands)
+        if not any(type(x) is Later and not x.is_text for x in operands):
+            if name in ("Add", "Mod", "Mult"):
+                return text.render(run, *operands)
+        elif all(type(x) is Later or numbers.is_number(x) for x in operands):
+            return text.render(run, *operands, is_text=False)
     if all(map(numbers.is_number, operands)) and Number in types:
         return numbers.arithmetic(name, *operands)
     numeric = all(is_array(x) or host.is_host(x) or type(x) is Number for x in operands)
     if numeric and (Number in types or any(is_array(x) or is_held_exactly(x) for x in operands)):
+        if name == "Pow" and _is_integer_power(*operands):
+            run = jaxprs.integer_power
         return run(*map(numbers.to_device, operands))
     if numeric:
         return host.compute(TEMPLATES[name], *operands) if Host in types else run(*operands)
@@ -53,6 +60,11 @@ def operate(name: str, *operands: Any) -> Any:
     if Number in types and name in ("Eq", "NotEq") and types & {type(None), str}:
         return name == "NotEq"
     return _on_objects(name, operands)
+
+
+def _is_integer_power(base: Any, exponent: Any) -> bool:
+    moving = type(exponent) in (Host, Number) and numbers.kind_of_number(exponent) is int
+    return moving and is_array(base) and jnp.issubdtype(base.dtype, jnp.inexact)
 
 
 def _on_objects(name: str, operands: tuple[Any, ...]) -> Any:
@@ -142,7 +154,7 @@ def _is(left: Any, right: Any) -> Any:
             alike = numbers.kind_of_number(one) is numbers.kind_of_number(other) is not None
             return operate("Eq", one, other) if alike else False
         if id(one) in trace.copies and type(one) is type(other):
-            heap.will_change(one)
+            heap.will_change(one, "asks which object is")
     records = [*map(shadows.record_of, (left, right))]
     if records[0] and records[1] and type(left) is type(right):
         trace.guard("{0} is not {1}", records[0].path, records[1].path)

@@ -7,12 +7,14 @@ import itertools
 import logging
 import math
 import operator
+import statistics
 import warnings
 from typing import Any
 
 import jax
 import jax.experimental
 import jax.numpy as jnp
+import numpy as np
 
 from autojit._context import markers
 from autojit._context.ownership import here
@@ -39,7 +41,7 @@ from autojit._state.forms import Column, Later, Union
 from autojit._state.host import Host
 from autojit._state.numbers import Number
 from autojit._state.tables import TEMPLATES
-from autojit._state.trace import UNBOUND, current, is_tracer
+from autojit._state.trace import UNBOUND, Marker, current, is_array, is_tracer
 
 # Loops
 
@@ -77,6 +79,12 @@ def _looping(fn: Any, *args: Any, **kwargs: Any) -> Any:
     if len(args) < 2 or kwargs:
         return library.call(fn, args, kwargs)
     return calls.prelude({map: "mapped", filter: "filtered"}.get(fn, "reduced"))(*args)
+
+
+@known(iter)
+def _iter(fn: Any, *args: Any) -> Any:
+    rows = len(args) == 1 and is_array(args[0])  # Cut one at a time, they can be folded.
+    return iterables.iterate(*args) if rows else library.call(fn, args, {})
 
 
 @known(next)
@@ -160,20 +168,23 @@ for _name in (*effects.LOG_LEVELS, "log"):
 # Objects
 
 
+_UNSET = Marker("unset")
+
+
 @known(getattr, hasattr)
 def _getattr(fn: Any, obj: Any, name: Any, default: Any = UNBOUND, /) -> Any:
     try:
-        value = access.attribute(obj, host.pin(name))
+        value = access.attribute(obj, host.pin(name), default if fn is getattr else _UNSET)
     except AttributeError:
         if fn is getattr and default is UNBOUND:
             raise
         return default if fn is getattr else False
-    return value if fn is getattr else True
+    return value if fn is getattr else arithmetic.compare("IsNot", value, _UNSET)
 
 
 def _type_of(value: Any) -> type:
     if type(value) is Later:
-        return str
+        return str if value.is_text else value.needs_value()
     if type(value) is iterables.Range or issubclass(type(value), iterables.Lazy):
         return value.stands_for  # type: ignore[no-any-return]
     arithmetic.is_certain(value)
@@ -205,6 +216,15 @@ def _identity(fn: Any, value: Any, /) -> Any:
         if record is None or fn is callable
         else host.compute("id({0})", Host(record.path))
     )
+
+
+@known(
+    np.mean, np.median, np.std, np.var, np.sum, np.min, np.max, statistics.mean, statistics.fmean
+)
+def _summary(fn: Any, *args: Any, **kwargs: Any) -> Any:
+    if len(args) == 1 and not kwargs and type(args[0]) is list and not containers.is_table(args[0]):
+        return text.render(fn, *args, is_text=False)
+    return library.call(fn, args, kwargs)
 
 
 @known(str, repr, format, ascii)

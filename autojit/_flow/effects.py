@@ -16,7 +16,7 @@ from autojit._context import tickets
 from autojit._context.ownership import here, user_frames
 from autojit._flow import branches
 from autojit._state import export, numbers
-from autojit._state.exprs import Expr
+from autojit._state.exprs import Expr, value_of
 from autojit._state.trace import active, current, is_array, is_tracer
 
 
@@ -31,7 +31,7 @@ def _is_spread() -> bool:
 def emit(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], when: Sequence[Any] = ()) -> None:
     """Call `fn(*args, **kwargs)` on the host whenever the program gets here."""
     trace, leaving = current(), export.Export()
-    forms = [leaving(fn), leaving(kwargs.pop("file", None)) if fn is print else leaving(None)]
+    forms = [leaving(fn), leaving(kwargs.pop("file", None))]
     leaving.by_value = True
     builders = [*map(leaving.builder, [*forms, leaving((tuple(args), kwargs))])]
     arrays, plan = list[Any](), list[Any]()
@@ -39,11 +39,11 @@ def emit(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], when: Sequence[An
         if is_tracer(value):
             plan.append(("device", len(arrays), convert))
             arrays.append(value)
-        elif type(value) is Expr:
+        elif type(value) is Expr and not trace.detached:
             plan.append(("host", len(trace.for_effects), convert))
             trace.for_effects.append(value)
         else:
-            plan.append(("constant", value, convert))
+            plan.append(("constant", value_of(value), convert))
     if trace.ticket is None:
         trace.ticket = Expr("", (), 0)
 
@@ -51,7 +51,7 @@ def emit(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], when: Sequence[An
         if all(tests):
             tickets.find(int(number)).run(_deliver, builders, plan, arrays)
 
-    ticket = trace.input(trace.ticket, jax.typeof(0))
+    ticket = 0 if trace.detached else trace.input(trace.ticket, jax.typeof(0))
     tests = [*branches.guards(), *when]
     jax.debug.callback(callback, ticket, tests, *arrays, ordered=not _is_spread())
 
@@ -121,18 +121,3 @@ def raise_from_inside(code: Any, payloads: dict[int, Any]) -> None:
 
 def _raise(error: BaseException) -> None:
     raise error
-
-
-class Bar:
-    """The bar of one `autojit.progress` loop, on the host."""
-
-    def __init__(self, total: int | None) -> None:
-        self.total, self.bar = total, None
-        self.every = max(1, (total or 0) // 100)  # A callback costs as much as many iterations.
-
-    def __call__(self, done: int | None) -> None:
-        from tqdm.auto import tqdm
-
-        bar: Any = tqdm(total=self.total) if self.bar is None else self.bar
-        self.bar = None if done is None else bar
-        bar.close() if done is None else bar.update(done - bar.n)

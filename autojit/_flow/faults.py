@@ -61,7 +61,7 @@ def _need(error: BaseException) -> str:
     if isinstance(error.__cause__ or error, jax.errors.TracerArrayConversionError):
         return "NumPy is given a traced array. Call the function of that name in `jax.numpy`."
     if "slice" in str(error).lower():
-        return "A slice has a traced end and no fixed width. Write `x[i:i + n]`, or use a mask."
+        return "A slice has a traced end and no fixed width: write `x[i:i + n]`, or use a mask."
     said = re.split(r"\.\s|\n", str(error).strip())[0].rstrip(".")
     return re.sub(r"'?\w*Tracer'?", "traced array", said) + "."
 
@@ -192,7 +192,7 @@ class Frame:
     def __enter__(self) -> Frame:
         self.late = None
         if active() is None:  # JAX is calling a derivative rule after the trace has ended.
-            self.late = detached()
+            self.late = detached(escape.Passage(escape.DEVICE))
             self.late.__enter__()
         self.trace = trace = current()
         self.caller, self.plain, self.outer = trace.caller, trace.plain, None
@@ -206,13 +206,11 @@ class Frame:
         return self
 
     def leave(self, result: Any) -> Any:
-        if self.late:
-            return escape.Passage(escape.DEVICE)(result)
         if self.caller is None:
             return result
         return escape.Passage(escape.DEVICE if self.outer else self.caller.mode)(result)
 
-    def __exit__(self, _: Any, error: BaseException | None, __: Any) -> None:
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         trace = self.trace
         try:
             if self.outer:
@@ -229,7 +227,7 @@ class Frame:
                 trace.payloads.clear()
                 trace.payloads.update(payloads)
             if self.late:
-                self.late.__exit__(None, None, None)
+                self.late.__exit__(kind, error, traceback)
 
 
 def _unfailed() -> list[Any]:

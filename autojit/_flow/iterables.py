@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autojit._context.markers import Marked
-from autojit._flow import arithmetic, calls, containers, library, subscripts, unions
-from autojit._state import constants, device, hooks, host, kinds, numbers, runs
+from autojit._flow import arithmetic, bars, calls, containers, library, subscripts, unions
+from autojit._state import constants, device, hooks, host, kinds, numbers, runs, shadows
 from autojit._state.forms import Union
 from autojit._state.host import Host
 from autojit._state.numbers import Number
@@ -126,7 +126,7 @@ class Stream(Lazy):
 
 
 def make_enumerate(iterable: Any, start: Any = 0) -> Any:
-    if type(iterable) is Marked:
+    if type(iterable := bars.unwrapped(iterable)) is Marked:
         return Marked(make_enumerate(iterable.iterable, start), **iterable.wishes)
 
     def whole() -> Source | None:
@@ -277,8 +277,10 @@ def _readied(items: Any) -> Any:
         if not getattr(sample := host.sample(items), "shape", ()):
             iter(sample)  # Python's own TypeError.
         return (subscripts.item(items, k) for k in range(subscripts.length(items)))
-    if cls in _PLAIN:
+    if cls in (tuple, range, str, Range, np.ndarray):
         return items
+    if isinstance(kinds.kind_of(items), kinds.View) and not shadows.record_of(items):
+        return items  # Making the view has read as much of its dict as it shows.
     if kinds.kind_of(items) is None:
         if not constants.is_value(items):
             library.will_use(items)
@@ -286,9 +288,6 @@ def _readied(items: Any) -> Any:
     if calls.is_rewritten(hooks.class_attribute(cls, "__iter__")):
         return calls.special(items, "__iter__")
     return _from_library(library.call(iter, (items,), {}))
-
-
-_PLAIN = {tuple, range, str, Range, np.ndarray, *map(type, ({}.keys(), {}.values(), {}.items()))}
 
 
 def _from_library(iterator: Any) -> Iterator[Any]:

@@ -17,12 +17,13 @@ import numpy as np
 from autojit import _private
 from autojit._context import ownership
 from autojit._context.signals import Refuse
-from autojit._flow import iterables, unions
-from autojit._state import constants, escape, forms, heap, host, kinds, shadows
+from autojit._flow import bars, iterables, unions
+from autojit._state import constants, escape, forms, heap, host, kinds, numbers, shadows
 from autojit._state.escape import DEVICE, KEEP, PIN, Mode, Passage
 from autojit._state.exprs import Expr, fields
 from autojit._state.forms import Union
 from autojit._state.host import Host
+from autojit._state.numbers import Number
 from autojit._state.trace import UNBOUND, current, is_array
 
 NUMPY_MUTATORS = {
@@ -41,7 +42,7 @@ _HIDDEN = {
     "posix": {"urandom", "times", "getrandom"}, "nt": {"urandom", "times"},
     "uuid": {"uuid1", "uuid4"}, "datetime": _CLOCKS,
 }  # fmt: skip
-_FLOATS = Mode("keep", "device", "device", pure=True)
+_FLOATS = Mode("keep", "device", "device")
 _ARRAYS = Mode("pin", "pin", "device")
 _TRANSPARENT = Mode("keep", "keep", "device")
 _JITTED = type(jax.jit(lambda: None))
@@ -61,18 +62,20 @@ def _is_users_class(fn: Any) -> bool:
     return issubclass(type(fn), type) and current().is_users(fn)
 
 
+def _library_of(cls: type) -> str:
+    return next(parent.__module__ for parent in cls.__mro__ if not current().is_users(parent))
+
+
 def _module(fn: Any) -> str:
     owner = _owner(fn)
     if type(fn) is types.MethodType:
         return "jax" if is_array(owner) else _module(fn.__func__)
-    if type(fn) is types.MethodWrapperType:  # such as `super().__init__` of an exception
-        return fn.__objclass__.__module__
     if owner is not None:
-        return ownership.module_of(owner)
+        return _library_of(owner if isinstance(owner, type) else type(owner))
     if type(fn).__module__ == "numpy" or type(fn).__name__ == "cython_function_or_method":
         return getattr(fn, "__module__", None) or "numpy"
     if _is_users_class(fn):
-        return next((c.__module__ for c in fn.__mro__ if not current().is_users(c)), "builtins")
+        return _library_of(fn)
     return "jax" if type(fn) is _JITTED else ownership.module_of(fn)
 
 
@@ -141,20 +144,24 @@ def _modes(fn: Any, module: str, package: str) -> Sequence[Mode]:
         return [PIN]
     if package in _CARRIERS:
         return KEEP, PIN
-    made = kinds.kind_of(fn) is kinds.FUNCTION and not current().is_users(fn)
-    if (made and package != "optax") or module.startswith("jax._src.tree"):
-        return _TRANSPARENT, _FLOATS, DEVICE, _ARRAYS, PIN  # Most often `grad(f)` or `vmap(f)`.
     if fn is jax.lax.fori_loop:  # With traced bounds, reverse mode could not cross it.
         return Mode("pin", "device", "device", pure=True), _ARRAYS
-    if package in ("jax", "jaxlib", "optax"):
+    made = kinds.kind_of(fn) is kinds.FUNCTION and not current().is_users(fn)  # as by `grad(f)`
+    if package == "optax" or (package in ("jax", "jaxlib") and not made and "tree" not in module):
         return DEVICE, Mode("pin", "device", "device", pure=True), _ARRAYS, PIN
     if package in ("numpy", "scipy") or package in sys.stdlib_module_names:
         return [PIN]
+    if _is_users_class(fn):
+        return _TRANSPARENT, _ARRAYS, PIN
+    if made or (package in ownership.STATELESS and not issubclass(type(fn), type)):
+        return _TRANSPARENT, _FLOATS, Mode("device", "device", "device"), _ARRAYS, PIN
     return _ARRAYS, PIN
 
 
 def call(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], package: str = "") -> Any:
     trace = current()
+    if isinstance(kinds.kind_of(fn), kinds.Object):
+        shadows.open_slots(fn)
     module = package or _module(fn)
     package = ownership.package(module)
     if Union in map(type, values := [*args, *kwargs.values()]) and not _is_users_class(fn):
@@ -172,6 +179,10 @@ def call(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], package: str = ""
         return _replay(fn, tuple(args), kwargs)
     if _is_lookup(fn, args) and all(map(_is_fixed, values)):
         return _look_up(fn, tuple(map(host.pin, args)), kwargs)
+    if package == "flax" and _name(fn) == "Rngs":  # It would take the value of a changing seed.
+        args, kwargs = [*map(_as_key, args)], {name: _as_key(v) for name, v in kwargs.items()}
+    if package == "tqdm" and (bar := bars.made_by(fn, args, kwargs)):
+        return bar
     modes = _modes(fn, module, package)
     level = trace.notes.calls.get(_site(), 0) if trace.notes.calls else 0
     while True:
@@ -186,6 +197,11 @@ def call(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], package: str = ""
         if passage.has_code or not passage.mode.pure:  # The failed try may have changed things.
             trace.notes.calls[_site()] = level
             trace.restart()
+
+
+def _as_key(seed: Any) -> Any:
+    moving = type(seed) in (Host, Number) and numbers.kind_of_number(seed) is int
+    return jax.random.key(numbers.to_device(seed)) if moving else seed
 
 
 def _site() -> Any:

@@ -13,7 +13,16 @@ from jax.extend import source_info_util
 from autojit._context import ownership
 from autojit._context.markers import Marked
 from autojit._context.signals import Decline, Refuse, Unreachable
-from autojit._flow import arithmetic, branches, effects, faults, iterables, library, rolling, unions
+from autojit._flow import (
+    arithmetic,
+    bars,
+    branches,
+    faults,
+    iterables,
+    library,
+    rolling,
+    unions,
+)
 from autojit._flow.iterables import SHARED, Source
 from autojit._ir import costs, fold
 from autojit._report.decisions import Decision
@@ -42,7 +51,7 @@ class Loop:
         frame = next(ownership.user_frames(), None)
         self.site = body.__code__, frame and (frame.f_code, frame.f_lasti)
         self.number: int | None = None
-        self.bar: effects.Bar | None = None
+        self.bar: bars.Bar | None = None
         self.folds = False
 
     def __enter__(self) -> Loop:
@@ -55,11 +64,8 @@ class Loop:
     def run(self, index: Any, item: Any) -> None:
         """The body of a `for`, and then its progress bar if that is due."""
         self.body(item)
-        if bar := self.bar:
-            done = arithmetic.binary("Add", index, 1)
-            due = arithmetic.compare("Eq", arithmetic.binary("Mod", done, bar.every), 0)
-            due = arithmetic.binary("BitOr", due, arithmetic.compare("Eq", done, bar.total))
-            branches.branch(branches.truth(due), lambda: effects.emit(bar, [done], {}), None)
+        if self.bar:
+            self.bar.reach(arithmetic.binary("Add", index, 1))
 
     def run_at(self, source: Source, index: Any) -> None:
         if self.goes_on:
@@ -73,8 +79,18 @@ class Loop:
         value = heap.held(self.flag)
         return branches.truth(value) if self.goes_on else branches.negation(value)
 
+    def scope(self) -> Any:
+        """The name scope of the next iteration, by which it may be folded later."""
+        trace, rung = current(), self.wishes.get("rung")
+        if self.number is None:
+            self.number = len(trace.python_loops)
+            trace.python_loops.append(self)
+        self.folds = trace.options.loops and rung != "unroll"
+        name = fold.scope(self.number, self.done if self.folds else 0, rung == "roll")
+        return source_info_util.extend_name_stack(name)
+
     def step(self, iteration: Callable[[], Any], there: Any = True) -> None:
-        """One iteration as Python, under a name scope by which it may be folded later."""
+        """One iteration as Python."""
         trace, going = current(), self.going()
         trace.iterations += 1 if going is True else 40  # A branch takes that much longer.
         if trace.iterations > costs.ITERATIONS:
@@ -84,15 +100,8 @@ class Loop:
                 f"More iterations run as Python than the limit of {costs.ITERATIONS:,}.{why}",
                 self.place,
             )
-        if self.number is None:
-            self.number = len(trace.python_loops)
-            trace.python_loops.append(self)
-        self.folds = trace.options.loops and self.wishes.get("rung") != "unroll"
-        name = fold.scope(
-            self.number, self.done if self.folds else 0, self.wishes.get("rung") == "roll"
-        )
-        self.done += 1
-        with source_info_util.extend_name_stack(name):
+        with self.scope():
+            self.done += 1
             if going is True and there is True:
                 iteration()
             else:
@@ -192,7 +201,7 @@ def for_loop(items: Any, body: Callable[[Any], Any], flag: Any, dead: Any, unrea
         unions.each_option(for_loop, items, body, flag, dead, unread)
         return
     loop = Loop(body, flag, dead, unread, goes_on=False)
-    while type(items) is Marked:
+    while type(items := bars.unwrapped(items)) is Marked:
         loop.wishes, items = items.wishes | loop.wishes, items.iterable
     if isinstance(items, iterables.Lazy) and current().notes.unrolled.get(loop.site) == SHARED:
         items.start()
@@ -209,17 +218,17 @@ def for_loop(items: Any, body: Callable[[Any], Any], flag: Any, dead: Any, unrea
     rung = loop.wishes.get("rung")
     source = None if rung == "unroll" else iterables.source(items, stack=rung == "roll")
     loop.reason = "it was asked for" if rung == "unroll" else "its items are not stacked"
-    if loop.wishes.get("progress"):
-        known = source.length if source else len(items) if type(items) in (list, tuple) else None
-        loop.bar = effects.Bar(known if type(known) is int else None)
-        effects.emit(loop.bar, [0], {})
+    if bar := loop.wishes.get("progress"):
+        loop.bar = bars.Bar() if bar is True else bar
+        sized = type(items) in (list, tuple, range)
+        loop.bar.expect(source.length if source else len(items) if sized else None)
     with loop:
         if source is None:
             _as_python(loop, iterables.iterate(items))
         else:
             _by_index(loop, source, items)
     if loop.bar:
-        effects.emit(loop.bar, [None], {})
+        loop.bar.command("close")
 
 
 def _why_not(loop: Loop, left: Any) -> str:
@@ -278,11 +287,11 @@ def _as_python(loop: Loop, iterator: Iterator[Any]) -> None:
         going = loop.going()
         if going is False:
             break
-        if going is True:
+        # After a traced exit, whether Python takes an item is not known, so it must be harmless.
+        snapshot = None if going is True else heap.Snapshot([])
+        with loop.scope():
             item = next(iterator, UNBOUND)
-        else:  # Whether Python would take this item is not known, so taking it must be harmless.
-            snapshot = heap.Snapshot([])
-            item = next(iterator, UNBOUND)
+        if snapshot:
             trace.spent[id(iterator)] = iterator, None
             if snapshot.rewind():
                 what = "This loop has a traced exit, and its iterator changes state."

@@ -21,10 +21,12 @@ from autojit._flow import (
     faults,
     iterables,
     library,
+    text,
 )
 from autojit._flow.known import known
 from autojit._report.errors import refusal
 from autojit._state import device, host, numbers
+from autojit._state.forms import Later
 from autojit._state.host import Host
 from autojit._state.numbers import Number
 from autojit._state.tables import TEMPLATES
@@ -36,6 +38,8 @@ def _is_traced(value: Any) -> bool:
 
 
 def on_host_values(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if args and type(args[0]) is Later and not kwargs:
+        return text.render(fn, *args, is_text=False)
     return library.call(fn, args, kwargs, package="math")
 
 

@@ -24,7 +24,7 @@ from autojit._ir import loops as emitter
 from autojit._ir.body import Body
 from autojit._state import device, forms, heap, host, join, kinds, leaves, numbers, runs, tables
 from autojit._state.exprs import Expr
-from autojit._state.forms import Column, Conflict, Run, Union, build
+from autojit._state.forms import Column, Conflict, Run, build
 from autojit._state.host import Host
 from autojit._state.numbers import Number
 from autojit._state.trace import UNBOUND, VOID, current, is_array
@@ -111,7 +111,7 @@ class Attempt:
         self.reads: dict[
             int, tuple[int, bool]
         ] = {}  # of growing lists: how far back, and the length
-        self.holds_sketch = False
+        self.holds_sketch = self.masked = False
         self.numbers, self.bounds = HostNumbers(self.axis), IntegerBounds(self.axis)
 
     def give_up(self, reason: str) -> None:
@@ -126,8 +126,8 @@ class Attempt:
         if kind is not kinds.CELL:
             return node is current().payloads
         before, after = items.get(0, UNBOUND), side.changes[key].get(0, UNBOUND)
-        maybe = type(after) is Union and any(option is UNBOUND for option in after.options.values())
-        return before is VOID or (before is UNBOUND and self.sure and not maybe)
+        always = before is UNBOUND and self.sure and not forms.is_maybe_unset(after)
+        return always or (before is VOID and not self.masked)
 
     def run(self) -> tuple[str, str]:
         trace, loop = current(), self.loop
@@ -149,6 +149,8 @@ class Attempt:
                     lambda k, *carry, plan=plan: self._pass(plan, k, carry),
                     [jax.typeof(0), *avals],
                 )
+                if self.axis and leaves.is_on_host(side.changes.get(id(loop.flag), {}).get(0)):
+                    self.masked, self.sure = True, False  # It goes on, idle, after it has ended.
                 new = Plan(self, side)
                 self._screen(new)
                 same = (

@@ -17,11 +17,11 @@ from autojit._flow import (
     unions,
     values,
 )
-from autojit._state import device, hooks, host, numbers, shadows
+from autojit._state import device, forms, hooks, host, numbers, shadows
 from autojit._state.forms import Union
 from autojit._state.host import Host
 from autojit._state.numbers import Number
-from autojit._state.trace import UNBOUND, current, is_array
+from autojit._state.trace import UNBOUND, current, is_array, is_tracer
 
 
 def item(obj: Any, key: Any) -> Any:
@@ -83,6 +83,8 @@ def set_item(obj: Any, key: Any, value: Any) -> None:
         return operator.delitem(obj, key) if deleting else operator.setitem(obj, key, value)
     method, args = ("__delitem__", (key,)) if deleting else ("__setitem__", (key, value))
     if cls is np.ndarray:
+        if any(is_tracer(x) or type(x) is Number for x in forms.outline(args, forms.is_traced)[1]):
+            current().refuse("numpy-in-place", "A traced value is stored in a NumPy array.")
         return getattr(obj, method)(*values.whole(args))  # type: ignore[no-any-return]
     if hooks.class_attribute(cls, method) is UNBOUND:
         return operator.delitem(obj, key) if deleting else operator.setitem(obj, key, value)

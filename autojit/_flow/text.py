@@ -13,7 +13,7 @@ from autojit._state.host import Host
 _CONVERSIONS: dict[str, Callable[[Any], Any]] = {"s": str, "r": repr, "a": ascii}
 
 
-def render(fn: Callable[..., str], *args: Any) -> Any:
+def render(fn: Callable[..., Any], *args: Any, is_text: bool = True) -> Any:
     """`fn(*args)`, where `fn` only formats: now, at each call, or once the device has run."""
     if all(type(arg) is str for arg in args):
         return fn(*args)
@@ -25,7 +25,7 @@ def render(fn: Callable[..., str], *args: Any) -> Any:
         type(n) in (tuple, list) for n in walk.nodes
     ):
         return host.compute("{0}(*{1})", fn, args)
-    return Later(fn, forms.build(form, walk.leaves, {}))  # A copy: its lists may yet change.
+    return Later(fn, forms.build(form, walk.leaves, {}), is_text)  # Its lists may yet change.
 
 
 def _is_unknown(value: Any) -> bool:

@@ -198,6 +198,19 @@ def scalar_operation(name: str, args: Sequence[Any], kind: type) -> Any:
     )
 
 
+@jax.custom_jvp
+def integer_power(base: Any, exponent: Any) -> Any:
+    """`base ** exponent` for a traced int, with a Python int's derivatives at 0 to every order."""
+    return base**exponent
+
+
+@integer_power.defjvp
+def _slope(primals: Any, tangents: Any) -> Any:
+    base, exponent = primals
+    lower = integer_power(base, jnp.where(exponent == 0, 0, exponent - 1))
+    return integer_power(base, exponent), tangents[0] * (exponent * lower)
+
+
 def window(array: Any, starts: Sequence[Any], sizes: Sequence[int]) -> Any:
     """A slice of the leading axes, at starts that are known to be in range."""
     rest = array.shape[len(starts) :]

@@ -26,7 +26,7 @@ from autojit._state import (
     watching,
 )
 from autojit._state.exprs import Expr
-from autojit._state.forms import Later, Union
+from autojit._state.forms import Later, Union, is_maybe_unset
 from autojit._state.host import Host
 from autojit._state.numbers import Number
 from autojit._state.trace import UNBOUND, current, is_array
@@ -78,7 +78,8 @@ class Passage:
         if cls is np.ndarray:
             return host.frozen(value) if self.mode.arrays == "device" and not sealed else value
         if cls in (Union, Later):
-            return value if self.mode.ints == "keep" and not sealed else value.needs_value()
+            kept = self.mode.ints == "keep" and not sealed and not is_maybe_unset(value)
+            return value if kept else value.needs_value()
         if id(value) not in self._seen:
             self._seen[id(value)] = value, value
             self._seen[id(value)] = value, self._node(value, sealed)
@@ -88,7 +89,7 @@ class Passage:
         sample, mode = value.expr.value, self.mode
         if type(sample) is np.ndarray:
             action = "device" if sealed and mode.arrays == "keep" else mode.arrays
-        elif sealed or (type(sample) is str and mode.floats != "keep"):
+        elif (sealed or type(sample) is str) and mode.floats != "keep":
             action = "pin"
         else:
             whole = isinstance(sample, int | np.integer) and type(sample) is not bool

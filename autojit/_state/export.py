@@ -108,9 +108,8 @@ class Export(Outline):
         if type(value) is list and runs.has_runs(value):
             value[:] = runs.flat(value)
         if kind_of(value) is None and not self._is_leaf(value) and not _can_stay(value):
-            trace.refuse(
-                "cannot-leave", f"A {type(value).__name__} made in this call is kept after it."
-            )
+            name = getattr(value, "stands_for", type(value)).__name__
+            trace.refuse("cannot-leave", f"A {name} made in this call is kept after it.")
         return value
 
     def _copies(self, shadow: Any) -> bool:
@@ -225,7 +224,7 @@ def _finish_root(form: Form, shared: Any, leaves: Sequence[Any], memo: dict[Node
 
     def choose(form: Node, parts: dict[Any, Form], leaves: Any, made: dict[Node, Any]) -> Any:
         if form.kind is UNION:
-            tag = _known(finish(parts["tag"], leaves, made), f"a kind of value in `{form.meta}`")
+            tag = _known(finish(parts["tag"], leaves, made), "a kind of value")
             return finish(parts.get(int(tag), parts.get(DATA)), leaves, made)
         if form.kind is MAYBE:
             if not _known(finish(parts["flag"], leaves, made), "a list of a length"):

@@ -71,13 +71,15 @@ class Union:
 
 @dataclasses.dataclass(eq=False)
 class Later:
-    """Text made from traced values: `fn(*args)`, which the host works out when it has them."""
+    """Text, or NumPy's summary of a list: `fn(*args)`, once the host has the traced values."""
 
-    fn: Callable[..., str]
+    fn: Callable[..., Any]
     args: tuple[Any, ...]
+    is_text: bool = True
 
     def needs_value(self, *_: Any) -> NoReturn:
-        what = "Text made from traced values can be printed, raised, stored or returned only."
+        made = "Text" if self.is_text else "What NumPy gives"
+        what = f"{made} for traced values can be printed, raised, stored or returned only."
         current().refuse("needs-a-value", what)
 
     __bool__ = __iter__ = __repr__ = __eq__ = __hash__ = __len__ = needs_value
@@ -117,6 +119,10 @@ def is_traced(value: Any) -> bool:
     return is_array(value) or type(value) in (Host, Number, Column)
 
 
+def is_maybe_unset(value: Any) -> bool:
+    return type(value) is Union and any(option is UNBOUND for option in value.options.values())
+
+
 def _is_known(value: Any) -> bool:
     return type(value) in (bool, int, np.bool_)
 
@@ -152,7 +158,7 @@ class _RunKind(Kind):
 
 
 UNION, RUN, MAYBE = _UnionKind(), _RunKind(), kinds.Fields("entry", "flag")
-FAMILIES.update({Union: UNION, Later: _LaterKind("fn", "args"), Run: RUN, Maybe: MAYBE})
+FAMILIES.update({Union: UNION, Later: _LaterKind("fn", "args", "is_text"), Run: RUN, Maybe: MAYBE})
 
 
 @dataclasses.dataclass(eq=False, slots=True)

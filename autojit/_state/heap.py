@@ -227,7 +227,7 @@ class Copy(NamedTuple):
     site: Any  # the rolled loop that is the cause, if one is
 
 
-def will_change(node: Any) -> None:
+def will_change(node: Any, does: str = "changes") -> None:
     """A change to a copy would miss the object that it stands for. So would the reverse."""
     trace = current()
     copy = trace.copies.get(id(node))
@@ -242,10 +242,12 @@ def will_change(node: Any) -> None:
     for loop in trace.loops:
         if loop.site == copy.site:
             trace.decline(loop, reason)
-    if copy.site is not None:
+    if copy.site is not None and copy.site not in trace.notes.unrolled:
         trace.notes.unrolled[copy.site] = reason
         trace.restart()
-    trace.refuse("ambiguous-object", f"This changes a {type(node).__name__} that a branch chose.")
+    trace.refuse(
+        "ambiguous-object", f"This line {does} a {type(node).__name__} that an array chose."
+    )
 
 
 def will_change_opaque(thing: Any) -> None:

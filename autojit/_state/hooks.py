@@ -12,6 +12,7 @@ from typing import Any
 
 from autojit._context.decorated import Decorated
 from autojit._state import escape, kinds, namespaces, shadows
+from autojit._state.forms import is_maybe_unset
 from autojit._state.trace import UNBOUND, active, current
 
 _WHOLE_OBJECT = {"__dict__", "__reduce_ex__", "__reduce__", "__getstate__", "__dir__"}
@@ -78,6 +79,11 @@ def attribute(obj: Any, name: str) -> Any:
         value = instance_attribute(obj, name)
         if value is not UNBOUND:
             return value
+    return from_class(obj, name)
+
+
+def from_class(obj: Any, name: str) -> Any:
+    cls = type(obj)
     found = class_attribute(cls, name)
     if found is UNBOUND:
         raise AttributeError(
@@ -158,7 +164,8 @@ def _getattribute(cls: type) -> Any:
             return original(obj, name)
         if trace.plain and name not in _WHOLE_OBJECT and instance_attribute(obj, name) is UNBOUND:
             return original(obj, name)
-        value = attribute(obj, name)
+        if is_maybe_unset(value := attribute(obj, name)):
+            value.needs_value()
         return value if name in _WHOLE_OBJECT else passage(value)
 
     return hook

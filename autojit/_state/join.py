@@ -2,11 +2,23 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from autojit._state import constants, device, heap, host, kinds, leaves, numbers, shadows, tables
+from autojit._state import (
+    constants,
+    device,
+    heap,
+    hooks,
+    host,
+    kinds,
+    leaves,
+    numbers,
+    shadows,
+    tables,
+)
 from autojit._state.forms import (
     DATA,
     MAYBE,
@@ -49,7 +61,7 @@ def describe(value: Any) -> str:
         return str(leaves.type_of(value))
     if type(value) is dict:
         return f"a dict with the keys {list(value)!r:.80}"
-    size = f" of {len(value)}" if type(value) in (tuple, list) else ""
+    size = f" of {len(value)}" if type(value) in (tuple, list, set, collections.deque) else ""
     return f"a {type(host.sample(value)).__name__}{size}"
 
 
@@ -223,12 +235,17 @@ class Join:
             return {
                 0: self._variable([VOID if i is None else i.get(0, UNBOUND) for i in each], label)
             }
+        odd = [key for items in present for key in items if any(key not in i for i in present)]
+        missing = VOID
         if isinstance(kind, kinds.Object):  # The order in which attributes were set is not kept.
-            alike = all(items.keys() == present[0].keys() for items in present)
+            alike = not odd or all(hooks.is_hooked(type(n)) for n in nodes if n is not VOID)
+            missing = UNBOUND
+            for record in filter(None, map(shadows.record_of, nodes)):
+                for key in odd:
+                    record.lacks(key)
         else:
             alike = all(list(items) == keys for items in present)
         if not alike and nodes[0] is not current().payloads:
-            odd = [key for items in present for key in items if any(key not in i for i in present)]
             if odd and not isinstance(kind, kinds.Sequence | kinds.Tuple):
                 raise Mismatch(
                     kind.label(label, odd[0]),
@@ -243,7 +260,7 @@ class Join:
         self.shape.append((label, len(keys)))
         forms: dict[Any, Form] = {}
         for key in dict.fromkeys(key for items in present for key in items):
-            values = [VOID if items is None else items.get(key, VOID) for items in each]
+            values = [VOID if items is None else items.get(key, missing) for items in each]
             if (
                 len(present) == len(each) > 1
                 and all(value is values[0] for value in values)

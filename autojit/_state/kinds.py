@@ -126,6 +126,15 @@ class Reference(Kind):
         return base
 
 
+class View(Reference):
+    def create(self, meta: Any, items: Items) -> Any:
+        return getattr(dict, meta.__name__.removeprefix("dict_"))(items[0])
+
+
+def _mapping_of(view: Any) -> Any:
+    return gc.get_referents(view)[0]
+
+
 class Inlined(Fields):
     def meta(self, node: Any) -> Any:
         return type(node), node._options
@@ -409,6 +418,8 @@ class Object(Mutable):
             self.store(node, name, value)
 
     def store(self, node: Any, name: str, value: Any) -> None:
+        if value is UNBOUND and self.get(node, name) is UNBOUND:
+            return
         if member := self.members.get(name):
             member.__delete__(node) if value is UNBOUND else member.__set__(node, value)
         elif value is UNBOUND:
@@ -449,7 +460,8 @@ FAMILIES: dict[type, Kind] = {
     collections.OrderedDict: Mapping(collections.OrderedDict),
     collections.defaultdict: DefaultDict(dict),
     weakref.ref: Reference(operator.call),
-    types.MappingProxyType: Reference(lambda proxy: gc.get_referents(proxy)[0]),
+    types.MappingProxyType: Reference(_mapping_of),
+    **{type(view): View(_mapping_of) for view in ({}.keys(), {}.values(), {}.items())},
     slice: Fields("start", "stop", "step"),
     property: Fields("fget", "fset", "fdel"),
     staticmethod: Fields("__func__"),

@@ -41,6 +41,7 @@ class Notes:
     changing: set[str] = dataclasses.field(default_factory=set)  # paths of numbers that change
     constant: set[str] = dataclasses.field(default_factory=set)  # paths of arrays needed by value
     calls: dict[Any, int] = dataclasses.field(default_factory=dict)  # the mode each site needs
+    library: set[str] = dataclasses.field(default_factory=set)  # its own package, if not rewritten
     keyed: set[str] = dataclasses.field(default_factory=set)  # dicts that need their real keys
     unrolled: dict[Any, str] = dataclasses.field(default_factory=dict)  # loops, with the reason
 
@@ -51,6 +52,7 @@ class Notes:
 class Trace:
     def __init__(self, notes: Notes, options: Options, own_package: str) -> None:
         self.notes, self.options, self.own_package = notes, options, own_package
+        self.home: Place | None = None  # where the decorated function is defined
         self.detached = False
         self.abstract = False  # a `ShapeDtypeStruct` stands for an array
         with core.take_current_trace() as self.jax_trace:
@@ -135,7 +137,7 @@ class Trace:
         raise signal
 
     def refuse(self, kind: str, what: str, place: Place | None = None) -> NoReturn:
-        self.abandon(Refuse(refusal(kind, what, place or ownership.here())))
+        self.abandon(Refuse(refusal(kind, what, place or ownership.here() or self.home)))
 
     def decline(self, loop: Any, reason: str) -> NoReturn:
         self.abandon(Decline(loop, reason))
@@ -155,28 +157,42 @@ one_at_a_time = threading.RLock()  # Hooks are on classes, which all threads sha
 def running(trace: Trace) -> Iterator[Trace]:
     """Make `trace` this thread's, and leave every class as it was, whatever happens."""
     with one_at_a_time:
-        limit = sys.getrecursionlimit()
+        limit, outer = sys.getrecursionlimit(), active()
         try:
             sys.setrecursionlimit(limit + 4000)  # One frame of the user's can take ten of ours.
             tracing[threading.get_ident()] = trace
+            if outer:
+                trace.classes, trace.hooks = outer.classes, outer.hooks
             yield trace
         finally:
-            tracing.pop(threading.get_ident(), None)
-            while trace.hooks:
-                cls, name, original = trace.hooks[-1]
-                if original is not UNBOUND:
-                    type.__setattr__(cls, name, original)
-                elif name in vars(cls):
-                    type.__delattr__(cls, name)
-                trace.hooks.pop()
+            if outer:
+                tracing[threading.get_ident()] = outer
+            else:
+                tracing.pop(threading.get_ident(), None)
+                _unhook(trace.hooks)
             sys.setrecursionlimit(limit)
 
 
-def detached() -> contextlib.AbstractContextManager[Trace]:
-    """A trace for rewritten code that runs after its own has ended. It takes no inputs."""
+def _unhook(hooks: list[tuple[type, str, Any]]) -> None:
+    while hooks:
+        cls, name, original = hooks[-1]
+        if original is not UNBOUND:
+            type.__setattr__(cls, name, original)
+        elif name in vars(cls):
+            type.__delattr__(cls, name)
+        hooks.pop()
+
+
+@contextlib.contextmanager
+def detached(caller: Any) -> Iterator[Trace]:
+    """A trace for a derivative rule, which JAX may call at any time. It takes no inputs."""
     trace = Trace(Notes(), Options(), "")
-    trace.detached = True
-    return running(trace)
+    trace.detached, trace.caller, trace.stamps = True, caller, [None]
+    try:
+        with running(trace):
+            yield trace
+    except Refuse as signal:
+        raise signal.error from None
 
 
 def active() -> Trace | None:
