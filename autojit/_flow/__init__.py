@@ -2,6 +2,7 @@
 
 import builtins
 
+from autojit import _rewrite
 from autojit._context.signals import Signal
 from autojit._flow import (
     access,
@@ -23,13 +24,14 @@ from autojit._state.trace import VOID
 
 __all__ = ["builtin", "numeric", "stacking"]  # Importing them fills the table of known functions.
 
-shadows.BUILTINS.update(vars(builtins))
+shadows.BUILTINS.update(vars(builtins) | _rewrite.BUILTINS)
 shadows.BUILTINS.update(
     {
         "print": effects.printer,
         "__build_class__": calls.build_class,
         "@load": values.load,
         "@whole": values.whole,
+        "@opened": values.opened,
         "@always": lambda _: True,
         "@hashable": values.hashable,
         "@set": values.make_set,
@@ -62,7 +64,5 @@ shadows.BUILTINS.update(
         "@catching": faults.Catching,
         "@managed": faults.Managed,
         "@Signal": Signal,
-        "@BaseException": BaseException,
-        "@AssertionError": AssertionError,
     }
 )

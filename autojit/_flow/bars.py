@@ -39,7 +39,8 @@ class Bar:
     """Stands in traced code for a tqdm bar."""
 
     def __init__(self, iterable: Any = None, make: Any = _tqdm, **options: Any) -> None:
-        self.iterable, self.total, self.display = iterable, None, _Display()
+        self.iterable, self.display = iterable, _Display()
+        self.total: int | None = None
         self.command("open", make, **options)
 
     def __call__(self) -> None:

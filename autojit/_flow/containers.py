@@ -198,8 +198,8 @@ def _item_if_there(items: list[Any], index: Any) -> Any:
     """`items[index]`, where which entries are there is not known yet."""
     entries = runs.flat(items)
     if type(index) is int and index < 0:  # Only the end matters.
-        counts = itertools.accumulate(runs.least([entry]) for entry in reversed(entries))
-        entries = entries[-next((n for n, sure in enumerate(counts, 1) if sure >= -index), 0) :]
+        totals = itertools.accumulate(runs.least([entry]) for entry in reversed(entries))
+        entries = entries[-next((n for n, sure in enumerate(totals, 1) if sure >= -index), 0) :]
     sure = type(index) is int and -runs.least(entries) <= index < runs.least(entries)
     if Unread in map(type, entries) or not sure:
         entries = _all_there(items)

@@ -106,7 +106,7 @@ def warn(message: Any, category: Any = None, *_: Any, **__: Any) -> None:
 def _warn(message: Any, category: Any, place: Any, module: str) -> None:
     scope = vars(sys.modules[module]) if module in sys.modules else {}
     registry = scope.setdefault("__warningregistry__", {})
-    warnings.warn_explicit(message, category, *place[:2], module, registry)
+    warnings.warn_explicit(message, category, place[0], place[1], module, registry)
 
 
 def raise_from_inside(code: Any, payloads: dict[int, Any]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import types
@@ -122,7 +123,7 @@ class Stream(Lazy):
 
     def __init__(self, items: Any, pull: Callable[..., Any], push: Callable[..., Any]) -> None:
         super().__init__(types.GeneratorType, lambda: None, lambda: pull(items))
-        self.push = lambda emit: push(items, emit)
+        self.push = functools.partial(push, items)
 
 
 def make_enumerate(iterable: Any, start: Any = 0) -> Any:
@@ -262,7 +263,8 @@ def source(items: Any, stack: bool = False) -> Source | None:
 
 def iterate(items: Any) -> Iterator[Any]:
     """`iter(items)`."""
-    return iter(_readied(items))
+    iterator: Iterator[Any] = iter(_readied(items))
+    return iterator
 
 
 def _readied(items: Any) -> Any:

@@ -315,7 +315,7 @@ def enter(
     streams = _global_streams() if unseen else None
     saved = trace.caller, trace.plain, trace.sealed
     trace.caller, trace.sealed = passage, len(trace.loops) if seals else trace.sealed
-    trace.plain = type(fn) in (_JITTED, _CACHED, jax.custom_jvp, jax.custom_vjp)
+    trace.plain = type(fn) in (_JITTED, _CACHED) or kinds.is_nnx_jit(type(fn))
     try:
         if type(fn) is _CACHED:  # What it caches outlives the trace, so it must be concrete.
             with jax.ensure_compile_time_eval():

@@ -140,7 +140,7 @@ _MATH: dict[str, Any] = {
     **{name: getattr(jnp, name) for name in _AS_IN_JNP.split()},
     **{name: getattr(jax.lax, name) for name in ("erf", "erfc", "lgamma")},
     "gamma": lambda x: jax.scipy.special.gamma(x),  # Importing that module takes a while.
-    "hypot": lambda *sides: functools.reduce(jnp.hypot, sides, 0.0),
+    "hypot": lambda *sides: functools.reduce(jnp.hypot, sides, jnp.zeros(())),
     "log": _log,
     "isclose": _isclose,
 }

@@ -35,6 +35,12 @@ def whole(value: Any) -> Any:
     return escape.whole(load(value, "")) if active() else value
 
 
+def opened(value: Any) -> Any:
+    """The subject of a pattern that takes it apart. Its parts may stay stand-ins."""
+    value = load(value, "")
+    return whole(value) if type(value) in (Host, Union, Later) else escape.Passage(escape.KEEP)(value)
+
+
 def hashable(key: Any) -> Any:
     return key if type(key) in (str, int) else escape.Passage(escape.PIN)(key)
 

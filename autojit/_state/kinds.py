@@ -461,7 +461,7 @@ FAMILIES: dict[type, Kind] = {
     collections.defaultdict: DefaultDict(dict),
     weakref.ref: Reference(operator.call),
     types.MappingProxyType: Reference(_mapping_of),
-    **{type(view): View(_mapping_of) for view in ({}.keys(), {}.values(), {}.items())},
+    **dict.fromkeys(map(type, ({}.keys(), {}.values(), {}.items())), View(_mapping_of)),
     slice: Fields("start", "stop", "step"),
     property: Fields("fget", "fset", "fdel"),
     staticmethod: Fields("__func__"),
@@ -522,6 +522,8 @@ def _family(cls: type) -> Kind | None:
     top = ownership.package(cls.__module__)
     if issubclass(cls, type | enum.Enum | types.ModuleType) or _private.nnx_bookkeeping(cls):
         return None
+    if is_nnx_jit(cls):
+        return None
     if top == "autojit" and not issubclass(cls, Decorated | BaseException):
         return None
     family = next((FAMILIES[parent] for parent in cls.__mro__ if parent in FAMILIES), None)
@@ -543,6 +545,11 @@ def _family(cls: type) -> Kind | None:
         if top == "jax" and not jax.tree_util.is_tree_node(cls):
             return None
     return Object(cls, native[0])
+
+
+def is_nnx_jit(cls: type) -> bool:
+    """`nnx.jit` finds its context by its own identity, and JAX caches what it traces."""
+    return cls.__module__.startswith("flax.nnx.transforms") and cls.__name__ == "JitWrapped"
 
 
 def _is_plain(native: type) -> bool:

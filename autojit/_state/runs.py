@@ -199,7 +199,8 @@ class _Entry:
             self.flags.append(entry.flag)
             entry = entry.entry
         self.stacked = type(entry) is Run
-        self.length, self.item = (entry.length, entry.item) if self.stacked else (1, entry)
+        self.length: int = entry.length if self.stacked else 1
+        self.item = entry.item if self.stacked else entry
         self.flags += [entry.mask] if self.stacked and entry.mask is not None else []
         self.snapshot = old
 
