@@ -55,7 +55,7 @@ def call(program: Callable[..., Any], inputs: list[Any], at: int, values: Sequen
     try:
         results = program(*inputs)
     finally:
-        jax.effects_barrier()  # type: ignore[no-untyped-call]
+        jax.effects_barrier()
         ticket.awaited = False
     if ticket.errors:
         raise ticket.errors.pop()

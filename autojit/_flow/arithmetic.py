@@ -25,7 +25,7 @@ _MIRRORS = {"Eq": "eq", "NotEq": "ne", "Lt": "gt", "LtE": "ge", "Gt": "lt", "GtE
 
 @functools.cache
 def _function(name: str) -> Callable[..., Any]:
-    return operator.not_ if name == "Not" else getattr(operator, f"__{DUNDERS[name]}__")  # type: ignore[no-any-return]
+    return operator.not_ if name == "Not" else getattr(operator, f"__{DUNDERS[name]}__")
 
 
 def is_held_exactly(value: Any) -> bool:

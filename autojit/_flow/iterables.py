@@ -232,7 +232,7 @@ def source(items: Any, stack: bool = False) -> Source | None:
     if issubclass(cls, Lazy):
         library.will_use(items)
         whole = items.whole() if items.iterator is None else None
-        return whole and whole._replace(lists=(*whole.lists, items))  # type: ignore[no-any-return]
+        return whole and whole._replace(lists=(*whole.lists, items))
     if cls not in (list, tuple):
         return None
     if (

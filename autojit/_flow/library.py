@@ -85,7 +85,7 @@ def _refuse_hidden_state(fn: Any, module: str, args: Sequence[Any]) -> None:
         owner is _owner(random.random)
         or owner is _private.numpy_stream()
         or isinstance(owner, random.SystemRandom)
-    )  # type: ignore[attr-defined]
+    )
     unseeded = (not args or args[0] is None) and (
         name == "default_rng" or fn in (random.Random, np.random.RandomState)
     )

@@ -30,7 +30,7 @@ def item(obj: Any, key: Any) -> Any:
         return unions.each_option(item, obj, key)
     if is_array(obj):
         return indexing.element(obj, key)
-    if cls in (list, tuple) or (issubclass(cls, tuple) and cls.__getitem__ is tuple.__getitem__):  # type: ignore[attr-defined]
+    if cls in (list, tuple) or (issubclass(cls, tuple) and cls.__getitem__ is tuple.__getitem__):
         return containers.item_of(obj, key)
     if cls in containers.DICTS:
         return containers.value_of(obj, key)

@@ -6,7 +6,8 @@ from typing import Any
 
 from autojit._flow import faults, iterables, unions
 from autojit._state import escape, heap, kinds, shadows
-from autojit._state.forms import Conflict, Union, Unread
+from autojit._state.forms import Conflict, Later, Union, Unread
+from autojit._state.host import Host
 from autojit._state.trace import UNBOUND, VOID, active, current
 
 _SPECIAL = {Unread, Conflict, Union}
@@ -38,7 +39,9 @@ def whole(value: Any) -> Any:
 def opened(value: Any) -> Any:
     """The subject of a pattern that takes it apart. Its parts may stay stand-ins."""
     value = load(value, "")
-    return whole(value) if type(value) in (Host, Union, Later) else escape.Passage(escape.KEEP)(value)
+    return (
+        whole(value) if type(value) in (Host, Union, Later) else escape.Passage(escape.KEEP)(value)
+    )
 
 
 def hashable(key: Any) -> Any:

@@ -92,7 +92,7 @@ def common(types: Sequence[Type]) -> Type | None:
     arrays = [each.aval for each in types if each.python is None]
     firm = [aval for aval in arrays if not aval.weak_type] or arrays
     if not arrays:
-        best = max(types, key=lambda each: NUMBERS.index(each.python))  # type: ignore[arg-type]
+        best = max(types, key=lambda each: NUMBERS.index(each.python))
         return best._replace(aval=jaxprs.spread(best.aval, [each.aval for each in types]))
     aval = max(firm, key=lambda aval: _rank(aval.dtype))
     for each in types:

@@ -71,7 +71,7 @@ def is_number(value: Any) -> bool:
 
 
 def widest(*values: Any) -> type:
-    return NUMBERS[max(NUMBERS.index(kind_of_number(value)) for value in values)]  # type: ignore[arg-type]
+    return NUMBERS[max(NUMBERS.index(kind_of_number(value)) for value in values)]
 
 
 def bounds_of(value: Any) -> Bounds | None:

@@ -20,12 +20,12 @@ def _wish(annotation: Any, scope: dict[str, Any]) -> str | None:
             annotation = eval(text, dict(scope))
         except Exception:  # Perhaps it names a local class, or one imported for type checkers.
             found = _WRITTEN.search(text)
-            return found and {"Static": STATIC, "Traced": TRACED}[found[1]]  # type: ignore[return-value]
+            return found and {"Static": STATIC, "Traced": TRACED}[found[1]]
         if isinstance(annotation, str):
             return _wish(annotation, scope) if annotation != text else None
     for mark in getattr(annotation, "__metadata__", ()):
         if mark is STATIC or mark is TRACED:
-            return mark  # type: ignore[no-any-return]
+            return mark
     if typing.get_origin(annotation) in (typing.Union, typing.ClassVar, type(int | None)):
         return next(filter(None, (_wish(part, scope) for part in annotation.__args__)), None)
     return None
