@@ -38,6 +38,12 @@ def nnx_bookkeeping(cls: type) -> bool:
     return cls.__module__ == "flax.typing" and cls.__name__ == "HashableMapping"
 
 
+def nnx_flags(value: Any) -> bool:
+    """Whether it is the metadata of a variable that has none but Flax's own three flags."""
+    own = type(value) is dict and len(value) == 3 and [*map(type, value.values())] == [bool] * 3
+    return own and value.keys() == {"hijax", "ref", "eager_sharding"}
+
+
 def nnx_stamp(also_valid: Callable[[], bool] | None, like: Any = None) -> Any:
     """A stamp for the current trace, or that of `like`, which also holds while `also_valid()`."""
     if also_valid is None:

@@ -3,6 +3,7 @@
 import collections
 from typing import Any, NamedTuple
 
+from autojit import _private
 from autojit._state import heap, kinds, numbers, runs
 from autojit._state.exprs import fields
 from autojit._state.forms import Unread, is_maybe_unset
@@ -64,6 +65,8 @@ def _of(record: Record) -> list[Write]:
     changed = {
         key: v for key, v in after.items() if key not in before or not heap.same(before[key], v)
     }
+    if _is_restamped(before.get(_private.NNX_STATE), changed.get(_private.NNX_STATE)):
+        del changed[_private.NNX_STATE]
     _note_changing_numbers(record, changed)
     if kind is kinds.CELL:
         template = "{0}.cell_contents = {1}" if after else "del {0}.cell_contents"
@@ -97,6 +100,14 @@ def _of(record: Record) -> list[Write]:
     record.count()
     pairs = list(after.items())  # Some keys are our markers, which no plain dict is built with.
     return [Write("{1}({0}, dict({2}))", (path, kind.fill), pairs, path.label)]
+
+
+def _is_restamped(old: Any, new: Any) -> bool:
+    """`nnx.update` gives each module an equal copy of its bookkeeping, which is slow to make."""
+    old, kind = heap.settled(old), kinds.kind_of(new)
+    if type(old) is not type(new) or not isinstance(kind, kinds.Object):
+        return False
+    return heap.same_items(heap.contents(old, kind), kind.items(new))
 
 
 def _entries(record: Record, entries: Any) -> list[Any]:

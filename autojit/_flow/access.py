@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import importlib
 import types
@@ -155,6 +156,8 @@ _OF_ARRAYS = {"item": _python_number, "tolist": _python_numbers, "block_until_re
 
 
 def _namespace_attribute(owner: Any, name: str) -> Any:
+    if name == "__dict__" and namespaces.is_users_namespace(owner):
+        return namespaces.namespace(owner)
     if not namespaces.is_users_namespace(owner) or (
         name[:2] == "__" and not _is_method(owner, name)
     ):
@@ -164,7 +167,11 @@ def _namespace_attribute(owner: Any, name: str) -> Any:
         return getattr(owner, name) if value is UNBOUND else value
     hooks.install(owner)
     found = hooks.class_attribute(owner, name)
-    return getattr(owner, name) if found is UNBOUND else hooks.bind(found, None, owner, name)
+    if found is not UNBOUND:
+        return hooks.bind(found, None, owner, name)
+    return (
+        hooks.from_class(owner, name) if current().is_users(type(owner)) else getattr(owner, name)
+    )
 
 
 def _is_method(owner: Any, name: str) -> bool:
@@ -179,6 +186,9 @@ def _opaque_attribute(obj: Any, name: str) -> Any:
     ):
         return hooks.bind(found, obj, cls, name)
     value, path = getattr(obj, name), trace.outside.get(id(obj))
+    if trace.is_users(cls) and name in getattr(obj, "__dict__", ()):  # an enum's member, say
+        member = Expr("{0}", (obj,), obj, str(obj)) if isinstance(obj, enum.Enum) else None
+        path = member or trace.constants.get(id(obj))
     borrowed = type(value) is types.MethodType and value.__self__ is not obj  # from a proxy
     if path is None or (callable(value) and not borrowed):
         return value

@@ -36,7 +36,7 @@ from autojit._flow import (
 )
 from autojit._flow.known import KNOWN, known
 from autojit._report.errors import refusal
-from autojit._state import export, heap, host, leaves, numbers, runs, shadows
+from autojit._state import export, heap, host, leaves, namespaces, numbers, runs, shadows
 from autojit._state.forms import Column, Later, Union
 from autojit._state.host import Host
 from autojit._state.numbers import Number
@@ -204,6 +204,13 @@ def _isinstance(_: Any, value: Any, kinds: Any, /) -> bool:
         return False
     cls = _type_of(value)
     return isinstance(value, kinds) if cls is type(value) else issubclass(cls, kinds)
+
+
+@known(vars)
+def _vars(fn: Any, obj: Any, /) -> Any:
+    if namespaces.is_users_namespace(obj):
+        return namespaces.namespace(obj)
+    return library.call(fn, (obj,), {})
 
 
 @known(callable, id)

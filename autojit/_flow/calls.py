@@ -12,7 +12,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from autojit import _rewrite
+from autojit import _private, _rewrite
 from autojit._context import markers
 from autojit._context.decorated import Decorated
 from autojit._flow import access, containers, effects, faults, known, library, unions
@@ -21,7 +21,7 @@ from autojit._state import hooks, host, shadows, wishes
 from autojit._state.exprs import Expr
 from autojit._state.forms import Union
 from autojit._state.numbers import Number
-from autojit._state.trace import UNBOUND, current
+from autojit._state.trace import UNBOUND, current, is_array
 
 
 def is_rewritten(fn: Any) -> bool:
@@ -65,6 +65,8 @@ def callee(fn: Any) -> Callable[..., Any]:
             return fn  # type: ignore[no-any-return]
         if "@load" not in fn.__builtins__ and trace.is_users(fn):
             return callee(adopt(fn, fn.__qualname__))
+        if fn.__code__ is _DISPATCHES:
+            return functools.partial(_dispatch, fn)
     elif cls is types.MethodType:
         owner, name = fn.__self__, getattr(fn.__func__, "__name__", "")
         if isinstance(owner, logging.Logger | logging.LoggerAdapter) and name in (
@@ -106,6 +108,8 @@ def callee(fn: Any) -> Callable[..., Any]:
         return functools.partial(_member, fn)
     elif issubclass(cls, type) and trace.is_users(fn):
         hooks.install(fn)
+        if trace.is_users(cls) and is_rewritten(call := hooks.class_attribute(cls, "__call__")):
+            return functools.partial(call, fn)
         if cls.__call__ is type.__call__ and is_rewritten(hooks.class_attribute(fn, "__init__")):
             if fn.__new__ is object.__new__:
                 return functools.partial(_construct, fn)
@@ -126,6 +130,16 @@ def _construct(cls: type, /, *args: Any, **kwargs: Any) -> Any:
     obj: Any = object.__new__(cls)
     hooks.class_attribute(cls, "__init__")(obj, *args, **kwargs)
     return obj
+
+
+_DISPATCHES = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
+
+
+def _dispatch(fn: Any, first: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The real function chooses, because it keeps what it chose in a cache."""
+    record = shadows.record_of(fn)
+    cls = _private.ARRAY if is_array(first) else first.__class__
+    return callee((record.real if record else fn).dispatch(cls))(first, *args, **kwargs)
 
 
 def _member(cls: Any, /, *args: Any, **kwargs: Any) -> Any:

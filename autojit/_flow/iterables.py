@@ -182,7 +182,7 @@ def make_reversed(items: Any) -> Any:
         last = arithmetic.binary("Sub", inner.length, 1)
         return inner._replace(at=lambda k: inner.at(arithmetic.binary("Sub", last, k)))
 
-    def backwards() -> Iterator[Any]:
+    def backwards() -> Any:
         return reversed(containers.opened(items) if type(items) is list else list(iterate(items)))
 
     return Lazy(reversed, whole, backwards)

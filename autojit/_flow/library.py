@@ -3,28 +3,24 @@
 from __future__ import annotations
 
 import functools
-import os
-import random
 import sys
 import types
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from typing import Any
 
 import jax
 import numpy as np
 
-from autojit import _private
 from autojit._context import ownership
 from autojit._context.signals import Refuse
-from autojit._flow import bars, iterables, unions
+from autojit._flow import bars, iterables, unions, world
 from autojit._state import constants, escape, forms, heap, host, kinds, numbers, shadows
 from autojit._state.escape import DEVICE, KEEP, PIN, Mode, Passage
-from autojit._state.exprs import Expr, fields
+from autojit._state.exprs import fields
 from autojit._state.forms import Union
 from autojit._state.host import Host
 from autojit._state.numbers import Number
-from autojit._state.trace import UNBOUND, current, is_array
+from autojit._state.trace import current, is_array
 
 NUMPY_MUTATORS = {
     "fill", "sort", "put", "resize", "partition", "setfield", "setflags", "byteswap", "at",
@@ -36,12 +32,6 @@ _CARRIERS = {
     "_collections", "dataclasses", "typing", "types", "copy", "contextlib", "abc", "autojit",
 }  # fmt: skip
 _REPLAYED = {"math", "cmath", "numpy"}  # Their functions depend on their arguments alone.
-_CLOCKS = {"time", "time_ns", "now", "today", "utcnow", "localtime", "gmtime", "ctime", "asctime"}
-_HIDDEN = {
-    "builtins": {"input", "open"}, "io": {"open"}, "_io": {"open"},
-    "posix": {"urandom", "times", "getrandom"}, "nt": {"urandom", "times"},
-    "uuid": {"uuid1", "uuid4"}, "datetime": _CLOCKS,
-}  # fmt: skip
 _FLOATS = Mode("keep", "device", "device")
 _ARRAYS = Mode("pin", "pin", "device")
 _TRANSPARENT = Mode("keep", "keep", "device")
@@ -49,7 +39,7 @@ _JITTED = type(jax.jit(lambda: None))
 _CACHED = type(functools.cache(len))
 
 
-def _owner(fn: Any) -> Any:
+def owner_of(fn: Any) -> Any:
     """The object whose method `fn` is."""
     owner = getattr(fn, "__self__", None) if isinstance(fn, _METHODS) else None
     return None if isinstance(owner, types.ModuleType) else owner
@@ -67,7 +57,7 @@ def _library_of(cls: type) -> str:
 
 
 def _module(fn: Any) -> str:
-    owner = _owner(fn)
+    owner = owner_of(fn)
     if type(fn) is types.MethodType:
         return "jax" if is_array(owner) else _module(fn.__func__)
     if owner is not None:
@@ -79,29 +69,6 @@ def _module(fn: Any) -> str:
     return "jax" if type(fn) is _JITTED else ownership.module_of(fn)
 
 
-def _refuse_hidden_state(fn: Any, module: str, args: Sequence[Any]) -> None:
-    name, owner = _name(fn), _owner(fn)
-    drawn = isinstance(owner, escape.GENERATORS) and (
-        owner is _owner(random.random)
-        or owner is _private.numpy_stream()
-        or isinstance(owner, random.SystemRandom)
-    )
-    unseeded = (not args or args[0] is None) and (
-        name == "default_rng" or fn in (random.Random, np.random.RandomState)
-    )
-    reseeds = (
-        module.startswith("numpy.random") and owner is None and name in ("seed", "ranf", "sample")
-    )
-    if (
-        drawn
-        or unseeded
-        or reseeds
-        or module in ("time", "secrets")
-        or name in _HIDDEN.get(module, ())
-    ):
-        current().refuse("hidden-state", f"`{name}` depends on hidden state of the host.")
-
-
 def will_change(obj: Any) -> None:
     """Rewritten code is about to change `obj`."""
     trace = current()
@@ -111,10 +78,10 @@ def will_change(obj: Any) -> None:
             trace.refuse(
                 "numpy-in-place", f"The NumPy array {label and f'`{label}` '}is changed in place."
             )
-    elif id(obj) in trace.outside:
+    elif id(obj) in trace.constants:
         trace.refuse(
             "hidden-state",
-            f"This line changes `{trace.outside[id(obj)].label}`, which autojit cannot copy.",
+            f"This line changes `{trace.constants[id(obj)].label}`, which autojit cannot copy.",
         )
     elif kinds.kind_of(obj) is None:
         heap.will_change_opaque(obj)
@@ -172,14 +139,17 @@ def call(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], package: str = ""
 
         return unions.each_option(again, *values)
     if package not in ("jax", "jaxlib"):
-        _refuse_hidden_state(fn, module, values)
+        world.refuse_hidden_state(fn, module, values)
+        if world.is_output(fn, module):
+            return world.tell(fn, args, kwargs)
+        if world.is_lookup(fn, module, args, kwargs):
+            return world.look_up(fn, args, kwargs)
+        world.refuse_leak(fn, values)
     if package == "numpy":
         _note_numpy_changes(fn, args, kwargs)
     if package in _REPLAYED and "random" not in module and _is_replayable(fn, args, kwargs):
         return _replay(fn, tuple(args), kwargs)
-    if _is_lookup(fn, args) and all(map(_is_fixed, values)):
-        return _look_up(fn, tuple(map(host.pin, args)), kwargs)
-    if package == "flax" and _name(fn) == "Rngs":  # It would take the value of a changing seed.
+    if package == "flax" and name_of(fn) == "Rngs":  # It would take the value of a changing seed.
         args, kwargs = [*map(_as_key, args)], {name: _as_key(v) for name, v in kwargs.items()}
     if package == "tqdm" and (bar := bars.made_by(fn, args, kwargs)):
         return bar
@@ -210,7 +180,7 @@ def _site() -> Any:
 
 
 def _note_numpy_changes(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-    name, owner = _name(fn), _owner(fn)
+    name, owner = name_of(fn), owner_of(fn)
     if name in NUMPY_MUTATORS and (
         owner is not None or name not in ("sort", "partition", "resize")
     ):
@@ -221,7 +191,7 @@ def _note_numpy_changes(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
 
 
 def _is_replayable(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
-    if _name(fn).startswith(("save", "load", "fromfile", "tofile", "genfromtxt")):
+    if name_of(fn).startswith(("save", "load", "fromfile", "tofile", "genfromtxt")):
         return False
     passage = Passage(KEEP)
     walk = forms.Outline(forms.is_traced)
@@ -233,50 +203,15 @@ def _is_replayable(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool
 
 
 def _replay(fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if type(_owner(fn)) is np.ndarray:
-        fn = getattr(host.frozen(_owner(fn)), fn.__name__)
+    if type(owner_of(fn)) is np.ndarray:
+        fn = getattr(host.frozen(owner_of(fn)), fn.__name__)
     if kwargs:
         return host.compute("{0}(*{1}, **{2})", fn, args, kwargs)
     return host.compute(f"{{0}}({fields(len(args), 1)})", fn, *args)
 
 
-def _is_lookup(fn: Any, args: Sequence[Any]) -> bool:
-    """Whether it only reads state of the host, which can be read again before each call."""
-    subjects = [_owner(fn), *args[:1]] if _name(fn) in ("get", "getitem", "contains") else []
-    return fn is os.getenv or any(x is os.environ or type(x) is ContextVar for x in subjects)
-
-
-def _is_fixed(value: Any) -> bool:
-    return value is os.environ or constants.is_constant(value)
-
-
-def _outcome(fn: Any, args: Any, kwargs: Any) -> Any:
-    try:
-        return fn(*args, **kwargs)
-    except LookupError:
-        return UNBOUND
-
-
-def _look_up(fn: Any, args: Any, kwargs: Any) -> Any:
-    label = f"{_name(fn)}({', '.join(repr(arg) for arg in args if type(arg) is str)})"
-    path = Expr(
-        "{0}({1}, {2}, {3})", (_outcome, fn, args, kwargs), _outcome(fn, args, kwargs), label
-    )
-    value = shadows.shadow(path)
-    return fn(*args, **kwargs) if value is UNBOUND else value
-
-
-def _name(fn: Any) -> str:
+def name_of(fn: Any) -> str:
     return str(getattr(fn, "__name__", ""))
-
-
-def _global_streams() -> Any:
-    state = _private.numpy_stream().get_state(legacy=False)
-    return (
-        random.getstate(),
-        repr({**state, "state": state["state"].get("pos")}),
-        bytes(state["state"].get("key", b"")),
-    )
 
 
 def _may_keep_state(module: str) -> bool:
@@ -290,12 +225,12 @@ def enter(
     passage: Passage, fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
 ) -> Any:
     """Make the call, with everything that it can reach converted by `passage`."""
-    trace, owner = current(), _owner(fn)
+    trace, owner = current(), owner_of(fn)
     fn, given = passage(fn), [passage(arg) for arg in args]
     named = {name: passage(value) for name, value in kwargs.items()}
     direct = {id(value) for value in (owner, *args, *kwargs.values())}
     # Linen's `init` and `apply` make and drop all the state that the calls inside them use.
-    seals = _name(fn) in ("init", "apply", "init_with_output") and any(
+    seals = name_of(fn) in ("init", "apply", "init_with_output") and any(
         name.startswith("flax.linen") for name in passage.packages
     )
     unknown = [] if seals else sorted(filter(_may_keep_state, passage.packages))
@@ -312,7 +247,7 @@ def enter(
         or (type(fn) is types.FunctionType and trace.is_users(fn))
         or "scipy" in "".join(passage.packages)
     )
-    streams = _global_streams() if unseen else None
+    streams = world.global_streams() if unseen else None
     saved = trace.caller, trace.plain, trace.sealed
     trace.caller, trace.sealed = passage, len(trace.loops) if seals else trace.sealed
     trace.plain = type(fn) in (_JITTED, _CACHED) or kinds.is_nnx_jit(type(fn))
@@ -320,10 +255,10 @@ def enter(
         if type(fn) is _CACHED:  # What it caches outlives the trace, so it must be concrete.
             with jax.ensure_compile_time_eval():
                 result = fn(*given, **named)
-            if isinstance(kinds.kind_of(result), kinds.Mutable) and _is_fixed(
+            if isinstance(kinds.kind_of(result), kinds.Mutable) and constants.is_constant(
                 (*given, *named.values())
             ):
-                result = _look_up(fn, given, named)  # The caller may have this object too.
+                result = world.look_up(fn, given, named)  # The caller may have this object too.
         else:
             result = fn(*given, **named)
     finally:
@@ -331,7 +266,7 @@ def enter(
     trace.check()
     if unseen:
         trace.frozen.clear()
-        if streams != _global_streams():
+        if streams != world.global_streams():
             trace.refuse(
                 "hidden-state", "This call draws from the global `random` or `np.random` stream."
             )

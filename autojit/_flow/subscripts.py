@@ -9,8 +9,10 @@ import numpy as np
 
 from autojit._flow import (
     arithmetic,
+    branches,
     calls,
     containers,
+    faults,
     indexing,
     iterables,
     library,
@@ -42,13 +44,31 @@ def item(obj: Any, key: Any) -> Any:
         if cls is range and on_device:
             return containers.item_of(tuple(obj), key)
         if on_device or (arithmetic.is_held_exactly(obj) and library.has_index(key)):
-            return indexing.element(
-                device.array_input(obj) if cls is np.ndarray else numbers.to_device(obj), key
-            )
+            array = device.array_input(obj) if cls is np.ndarray else numbers.to_device(obj)
+            _check_as_numpy_does(parts, array.shape)
+            return indexing.element(array, key)
         return library.call(operator.getitem, (obj, key), {}, package="numpy")
     if calls.is_rewritten(hooks.class_attribute(cls, "__getitem__")):
         return calls.special(obj, "__getitem__", key)
     return library.call(operator.getitem, (obj, key), {})
+
+
+def _check_as_numpy_does(parts: tuple[Any, ...], shape: tuple[int, ...]) -> None:
+    """NumPy raises for an index that is out of range, where JAX takes the nearest item."""
+    axis = 0
+    for at, part in enumerate(parts):
+        if part is Ellipsis:
+            axis = len(shape) - sum(later is not None for later in parts[at + 1 :])
+            continue
+        whole = numbers.kind_of_number(part) is int or (is_array(part) and part.dtype.kind in "iu")
+        if whole and axis < len(shape):
+            size = shape[axis]
+            error = IndexError(f"index is out of bounds for axis {axis} with size {size}")
+            index = part.astype(int) if is_array(part) else part
+            for name, limit in ("GtE", size), ("Lt", -size):
+                beyond = arithmetic.compare(name, index, limit)
+                faults.raise_if(branches.truth(beyond.any() if is_array(part) else beyond), error)
+        axis += part is not None
 
 
 def set_item(obj: Any, key: Any, value: Any) -> None:

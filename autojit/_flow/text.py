@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 from autojit._flow import library
-from autojit._state import escape, forms, host, kinds, shadows
+from autojit._state import escape, forms, host, kinds, runs, shadows
 from autojit._state.forms import Later, Run, Union
 from autojit._state.host import Host
+from autojit._state.trace import current
 
 _CONVERSIONS: dict[str, Callable[[Any], Any]] = {"s": str, "r": repr, "a": ascii}
 
@@ -37,6 +38,9 @@ def _opened(value: Any) -> Any:
     if callable(value) and not isinstance(kinds.kind_of(value), kinds.Object):
         return _Shown(value) if kinds.kind_of(value) else value
     shadows.open_slots(value)
+    if type(value) is list and runs.has_runs(value) and not current().loops:
+        if all(type(run) is Run and runs.is_on_host(run) for run in value):
+            runs.expand(value)
     return host.frozen(value) if host.is_numpy(value) and value.ndim else value
 
 

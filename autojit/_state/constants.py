@@ -86,6 +86,9 @@ def constant(path: Expr) -> Any:
     else:
         guard_identity(path)
     hooks.install(value if issubclass(cls, type) else cls)
+    if issubclass(cls, np.ndarray):
+        trace.guard("{0}.tobytes() == {1}", path, value.tobytes())
+    trace.constants[id(value)] = path
     if not is_value(value):
         trace.outside[id(value)] = path
     if cls in (jax.custom_jvp, jax.custom_vjp) and not _is_exported(value):

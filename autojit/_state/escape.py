@@ -8,6 +8,7 @@ import io
 import queue
 import random
 import types
+import weakref
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,7 +47,8 @@ PIN = Mode("pin", "pin", "pin")
 DEVICE = Mode("device", "device", "device", pure=True)
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 STREAMS = (*GENERATORS, np.random.SeedSequence, collections.abc.Iterator)
-STATEFUL = (*STREAMS, io.IOBase, bytearray, array.array, queue.Queue, queue.SimpleQueue)
+_WEAK = (weakref.WeakKeyDictionary, weakref.WeakValueDictionary, weakref.WeakSet)
+STATEFUL = (*STREAMS, *_WEAK, io.IOBase, bytearray, array.array, queue.Queue, queue.SimpleQueue)
 _INERT = {type(None), bool, int, float, complex, str, type, types.ModuleType}
 
 
@@ -148,6 +150,8 @@ def ready(fn: Any, names: set[str]) -> None:
     for part in (*(fn.__closure__ or ()), fn.__defaults__, fn.__kwdefaults__):
         passage(part, sealed=True)
     scope = fn.__globals__
+    if names & {"eval", "exec"}:
+        names = names | {name for name in scope if not name.startswith("_")}
     for name in sorted(names - shadows.BUILTINS.keys() | names & scope.keys()):
         if name in scope and (value := shadows.entry(scope, name)) is not UNBOUND:
             scope[name] = value = passage(value, sealed=True)

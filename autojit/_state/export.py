@@ -107,7 +107,8 @@ class Export(Outline):
             shadows.open_slots(value)
         if type(value) is list and runs.has_runs(value):
             value[:] = runs.flat(value)
-        if kind_of(value) is None and not self._is_leaf(value) and not _can_stay(value):
+        opaque = kind_of(value) is None and not self._is_leaf(value) and not _can_stay(value)
+        if opaque or (not self.by_value and _is_of_local_class(value)):
             name = getattr(value, "stands_for", type(value)).__name__
             trace.refuse("cannot-leave", f"A {name} made in this call is kept after it.")
         return value
@@ -145,6 +146,13 @@ def real(value: Any) -> Any:
             current().guard("{0} is {1}", source, source.value)
         leaves.append(convert(value_of(source)) if convert else value_of(source))
     return builder(leaves, {})
+
+
+def _is_of_local_class(value: Any) -> bool:
+    """Its methods could still see the variables of the trace that defined its class."""
+    cls = type(value)
+    local = current().classes.get(cls) is False and not issubclass(cls, BaseException)
+    return local and not jax.tree_util.is_tree_node(cls)
 
 
 def _can_stay(value: Any) -> bool:

@@ -137,7 +137,8 @@ def fix(expr: Expr) -> Any:
         elif type(value) in (int, str) or (type(value) is float and value and value == value):
             trace.guard("type({0}) is {2} and {0} == {1}", expr, value, type(value))
         else:
-            trace.guard("{2}({0}, {1})", expr, value, same_value)
+            held = copy.deepcopy(value) if type(value) in (list, dict, set) else value
+            trace.guard("{2}({0}, {1})", expr, held, same_value)
     return value
 
 

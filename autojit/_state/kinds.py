@@ -524,7 +524,7 @@ def _family(cls: type) -> Kind | None:
         return None
     if is_nnx_jit(cls):
         return None
-    if top == "autojit" and not issubclass(cls, Decorated | BaseException):
+    if top == "autojit" and not issubclass(cls, Decorated | BaseException | tuple):
         return None
     family = next((FAMILIES[parent] for parent in cls.__mro__ if parent in FAMILIES), None)
     if isinstance(family, Reference):  # A subclass has more to it than its target.

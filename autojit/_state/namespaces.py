@@ -57,7 +57,10 @@ def namespace_record(owner: Any) -> shadows.Record:
     if not isinstance(owner, type):
         return shadows.Record(Expr("{0}", (space,), space), DICT, private=True)
     return shadows.Record(
-        Expr("{0}", (space,), {}, owner.__qualname__), DICT, owner=owner, private=True
+        Expr("{0}", (space,), original_namespace(owner), owner.__qualname__),
+        DICT,
+        owner=owner,
+        private=True,
     )
 
 

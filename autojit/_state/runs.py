@@ -120,6 +120,11 @@ def columns_of(run: Run) -> list[Column]:
     return [leaf for leaf in walk.leaves if type(leaf) is Column]
 
 
+def is_on_host(run: Run) -> bool:
+    known = run.mask is None and run.length <= costs.ITERATIONS
+    return known and all(map(leaves.is_on_host, columns_of(run)))
+
+
 def holds_objects(run: Run) -> bool:
     (walk := _columns(run.item))(run.item)
     return any(kind and kind.mutable for kind in map(kind_of, walk.nodes))

@@ -148,6 +148,10 @@ def shadow(path: Expr, wish: str | None = None) -> Any:
     trace, value = current(), path.value
     if type(value) in (int, float, complex) or (type(value) is bool and wish == markers.TRACED):
         return _number(path, wish)
+    if type(value) is np.memmap:
+        trace.guard("type({0}) is {1}", path, np.memmap)
+        key, path = path.key, Expr("{1}({0})", (path, np.asarray), np.asarray(value), path.label)
+        path.key, value = key, path.value
     if (
         is_array(value)
         or host.is_numpy(value)
@@ -224,7 +228,10 @@ def copy(record: Record, wish: str | None = None) -> Any:
     record.initial = {key: Unread(record, key, value) for key, value in items.items()}
     if isinstance(kind, kinds.Mutable):
         register(record, kind.blank(kind.meta(real)))
-    if not _is_lazy(kind, real) or wish:
+    if _private.nnx_flags(real):  # Every variable has them, and one guard is quicker than seven.
+        trace.guard("{0} == {1}", path, items)
+        record.initial, record.counted = dict(items), True
+    elif not _is_lazy(kind, real) or wish:
         record.count()
         for key, unread in record.initial.items():
             child = record.path_to(key, unread.value)

@@ -68,6 +68,8 @@ class Trace:
         self.shadows: dict[int, Any] = {}  # by the id of the user's object
         self.records: dict[int, Any] = {}  # by the id of the shadow
         self.outside: dict[int, Expr] = {}  # the caller's objects that could not be copied
+        self.constants: dict[int, Expr] = {}  # those, and the caller's other constants
+        self.told = False  # a call on one of them was left for the host to make
         self.watched: dict[tuple[int, Any], Expr] = {}  # slots that unshadowed code reads
         self.reads: dict[str, tuple[str, str]] = {}  # for each label, its role and the reason
         self.classes: dict[type, bool] = {}  # whether each class that was met is hooked

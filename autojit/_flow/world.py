@@ -1,0 +1,137 @@
+"""Library calls that touch the host outside the program.
+
+Output is made at every call, from inside the program. What is only read is read again before
+every call. What can be neither, such as a draw from a global stream, is refused.
+"""
+
+from __future__ import annotations
+
+import dis
+import os
+import random
+import sys
+from collections.abc import Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from autojit import _private
+from autojit._context import ownership
+from autojit._flow import effects, library
+from autojit._state import constants, escape, forms, host, kinds, shadows
+from autojit._state.exprs import Expr
+from autojit._state.host import Host
+from autojit._state.trace import UNBOUND, current
+
+_CLOCKS = {"time", "time_ns", "now", "today", "utcnow", "localtime", "gmtime", "ctime", "asctime"}
+_HIDDEN = {
+    "builtins": {"input", "open"}, "io": {"open"}, "_io": {"open"},
+    "posix": {"urandom", "times", "getrandom"}, "nt": {"urandom", "times"},
+    "uuid": {"uuid1", "uuid4"}, "datetime": _CLOCKS,
+}  # fmt: skip
+_OUTPUT = {"pprint", "pathlib", "shutil", "posix", "nt", "os", "absl", "tqdm", "wandb", "loguru"}
+_PRINTERS = {"pprint", "pp", "write", "update", "log", "debug", "info", "warning", "error"}
+_FILE_READERS = {"load", "loadtxt", "genfromtxt", "fromfile"}
+_QUESTIONS = ("get", "is", "has", "contains", "exists", "read_")
+
+
+def refuse_hidden_state(fn: Any, module: str, args: Sequence[Any]) -> None:
+    name, owner = library.name_of(fn), library.owner_of(fn)
+    shared = library.owner_of(random.random), _private.numpy_stream()
+    drawn = any(owner is stream for stream in shared) or isinstance(owner, random.SystemRandom)
+    makes = name == "default_rng" or fn is random.Random or fn is np.random.RandomState
+    unseeded = makes and (not args or args[0] is None)
+    reseeds = module.startswith("numpy.random") and not owner and name in ("seed", "ranf", "sample")
+    known = module in ("time", "secrets") or name in _HIDDEN.get(module, ())
+    if drawn or unseeded or reseeds or known:
+        current().refuse("hidden-state", f"`{name}` depends on hidden state of the host.")
+
+
+def refuse_leak(fn: Any, args: Sequence[Any]) -> None:
+    owner = library.owner_of(fn)
+    if _is_callers(owner) and ownership.package(type(owner).__module__) in sys.stdlib_module_names:
+        if any(type(leaf) is not Host for leaf in forms.outline(args, forms.is_traced)[1]):
+            label = current().outside[id(owner)].label
+            current().refuse("hidden-state", f"`{label}` is given a traced value.")
+
+
+def global_streams() -> Any:
+    state = _private.numpy_stream().get_state(legacy=False)
+    numpy = repr({**state, "state": state["state"].get("pos")})
+    return random.getstate(), numpy, bytes(state["state"].get("key", b""))
+
+
+def _is_callers(thing: Any) -> bool:
+    """An object of the caller's that has no shadow, so that using it uses the thing itself."""
+    opaque = id(thing) in current().outside and kinds.kind_of(thing) is None
+    return opaque and not isinstance(thing, escape.STATEFUL)
+
+
+def _is_statement() -> bool:
+    """Whether the user's line drops the result of the call that it is making."""
+    frame = next(ownership.user_frames(), None)
+    if frame is None or current().caller:
+        return False
+    later = frame.f_code.co_code[frame.f_lasti + 2 :: 2]
+    names = (dis.opname[op] for op in later if dis.opname[op] not in ("CACHE", "CALL"))
+    return next(names, "") == "POP_TOP"
+
+
+def is_output(fn: Any, module: str) -> bool:
+    """Whether this call is made only for what it does to the host."""
+    package, name = ownership.package(module), library.name_of(fn)
+    if package == "tqdm" and (isinstance(fn, type) or name == "trange"):
+        return False
+    writes = package in _OUTPUT or (package == "numpy" and name.startswith("save"))
+    if package in ("pprint", "absl", "tqdm", "loguru") and name in _PRINTERS:
+        return True
+    return (writes or _is_callers(library.owner_of(fn))) and _is_statement()
+
+
+def tell(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    owner = library.owner_of(fn)
+    current().told |= library.name_of(fn) not in _PRINTERS
+    if owner is None:
+        effects.emit(fn, args, kwargs)
+    else:
+        effects.emit(_call_method, [owner, library.name_of(fn), *args], kwargs)
+
+
+def _call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> None:
+    getattr(owner, name)(*args, **kwargs)
+
+
+def is_lookup(fn: Any, module: str, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    """Whether it only reads state of the host, so that it can be called again at any time."""
+    package, name, subject = ownership.package(module), library.name_of(fn), library.owner_of(fn)
+    if package == "_operator" and args:
+        subject, *args = args
+    if package in ("pathlib", "genericpath") or fn is os.getenv:
+        reads = name.startswith(_QUESTIONS)
+    elif subject is os.environ or type(subject) is ContextVar or _is_callers(subject):
+        standard = ownership.package(type(subject).__module__) in sys.stdlib_module_names
+        reads = standard and name.startswith(_QUESTIONS)
+    else:
+        reads = package == "numpy" and name in _FILE_READERS
+    return reads and all(constants.is_constant(host.pin(x)) for x in (*args, *kwargs.values()))
+
+
+def _outcome(fn: Any, args: Any, kwargs: Any) -> Any:
+    try:
+        return fn(*args, **kwargs)
+    except Exception:
+        return UNBOUND
+
+
+def look_up(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    name, texts = library.name_of(fn), [repr(arg) for arg in args if type(arg) is str]
+    if current().told:
+        what = f"`{name}` reads state of the host that this call may have changed."
+        current().refuse("hidden-state", what)
+    call = fn, [*map(host.pin, args)], {key: host.pin(value) for key, value in kwargs.items()}
+    path = Expr(
+        "{0}({1}, {2}, {3})", (_outcome, *call), _outcome(*call), f"{name}({', '.join(texts)})"
+    )
+    value = shadows.shadow(path)
+    return fn(*call[1], **call[2]) if value is UNBOUND else value
