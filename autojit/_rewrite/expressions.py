@@ -15,9 +15,7 @@ import copy
 from typing import Any
 
 from autojit._rewrite import syntax
-from autojit._rewrite.syntax import assign, at, define, fresh, load, op
-
-Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+from autojit._rewrite.syntax import Comprehension, assign, at, define, fresh, load, op
 
 
 def _method(name: str, method: str, *args: ast.expr) -> ast.stmt:
@@ -73,8 +71,18 @@ class Expressions(ast.NodeTransformer):
             return node if isinstance(node, Comprehension) else self.generic_visit(node)
         return super().visit(node)
 
-    def visit_arg(self, node: ast.arg) -> ast.arg:
-        return node  # Annotations stay as written.
+    def _as_written(self, node: ast.AST) -> ast.AST:
+        return node  # Annotations may be kept as text, or evaluated later in a scope of their own.
+
+    visit_arg = visit_TypeAlias = visit_TypeVar = visit_ParamSpec = visit_TypeVarTuple = _as_written
+
+    def visit_FunctionDef(self, node: syntax.Function) -> ast.stmt:
+        returns, node.returns = node.returns, None
+        self.generic_visit(node)
+        node.returns = returns
+        return node
+
+    visit_AsyncFunctionDef = visit_FunctionDef
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
         value = fresh("value")
@@ -101,9 +109,7 @@ class Expressions(ast.NodeTransformer):
         return self._inline(node, [assign(names[0], node.left), *body], value)
 
     def visit_Lambda(self, node: ast.Lambda) -> ast.expr:
-        function = define("<lambda>", [], [at(ast.Return(node.body), node.body)])
-        function.args = args = node.args
-        vars(function)["origin"] = vars(node).get("origin")
+        function, args = syntax.as_def(node), node.args
         defaults = [self.visit(value) for value in [*args.defaults, *args.kw_defaults] if value]
         names = [fresh("default") for _ in defaults]
         spare = (at(load(name), node) for name in names)

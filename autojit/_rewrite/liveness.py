@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from autojit._rewrite import syntax
 
+_LAZY = "GeneratorExp", "TypeAlias"  # by name, since Python 3.11 has no `type` statement
+
 
 class Live(NamedTuple):
     entering: frozenset[str]  # read inside before it is assigned; for a loop, by its body
@@ -60,7 +62,7 @@ class Liveness:
         for node in syntax.own(*function.body):
             if isinstance(node, ast.FunctionDef) and syntax.is_inline(node):
                 names |= self._captured(node) & free(node)
-            elif isinstance(node, syntax.Scope | ast.GeneratorExp):
+            elif isinstance(node, syntax.Scope) or type(node).__name__ in _LAZY:
                 names |= free(node)
         return names
 
@@ -83,9 +85,10 @@ class Liveness:
                 return inside | _reads(node.test)
             case ast.For() | ast.While() if not node.orelse:
                 return self._loop(node, live)
-            case ast.With():
-                # Only an exception that the manager swallows can skip an assignment.
-                return self._block(node.body, live) | live | _reads(*node.items)
+            case ast.With():  # Its manager may swallow an exception, as a handler does.
+                outer, self._caught = self._caught, self._caught | live
+                live, self._caught = self._block(node.body, live) | live, outer
+                return live | _reads(*node.items)
         inner = [getattr(holder, field) for holder, field in syntax.blocks(node)]
         if not inner or isinstance(node, syntax.Scope):
             return live | _reads(node)

@@ -38,14 +38,15 @@ class _Native(ast.NodeTransformer):
 class Operators(ast.NodeTransformer):
     """Rewrites the body of one function, with the regions that it was split into."""
 
-    def __init__(self, first_argument: str | None, lazy_annotations: bool) -> None:
-        self.first_argument, self.lazy_annotations = first_argument, lazy_annotations
+    def __init__(self, inner: set[syntax.Function], lazy_annotations: bool) -> None:
+        self.inner, self.lazy_annotations = inner, lazy_annotations  # `inner` have their own turn.
 
     def visit(self, node: ast.AST) -> Any:
         result = super().visit(node)
         source = header(node) if isinstance(node, ast.stmt) else node
         for part in result if isinstance(result, list) else [result]:
-            at(part, source) if hasattr(source, "lineno") else None
+            if hasattr(source, "lineno"):
+                at(part, source)
         return result
 
     def _wrap(self, name: str, node: ast.expr) -> ast.expr:
@@ -53,9 +54,9 @@ class Operators(ast.NodeTransformer):
 
     # Definitions
 
-    def visit_FunctionDef(self, node: syntax.Function) -> ast.stmt:
-        if node.name[0] == "@":
-            return node if "finished" in vars(node) else self.generic_visit(node)  # type: ignore[return-value]
+    def visit_FunctionDef(self, node: syntax.Function) -> ast.AST:
+        if syntax.is_ours(node):
+            return node if node in self.inner else self.generic_visit(node)
         node.decorator_list = [self._wrap("call", value) for value in node.decorator_list]
         args = node.args
         args.defaults = [self.visit(value) for value in args.defaults]
@@ -107,8 +108,6 @@ class Operators(ast.NodeTransformer):
         return node
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
-        if getattr(node.func, "id", "") == "super" and not node.args and self.first_argument:
-            node.args = [at(load(name), node) for name in ("__class__", self.first_argument)]
         ours = _is_ours(node.func)
         self.generic_visit(node)
         node.func = node.func if ours else at(op("call", node.func), node)
@@ -203,21 +202,30 @@ class Operators(ast.NodeTransformer):
         node.exc = node.exc and at(op("raising", node.exc), node.exc)
         return node
 
-    def visit_withitem(self, node: ast.withitem) -> ast.withitem:
+    def visit_With(self, node: ast.With) -> ast.stmt:
         self.generic_visit(node)
-        node.context_expr = at(op("managed", node.context_expr), node.context_expr)
+        for item in node.items:
+            item.context_expr = at(op("managed", item.context_expr), item.context_expr)
         return node
 
+    def _watch(self, node: ast.Try | ast.TryStar, *more: ast.expr) -> None:
+        """The body runs under `@catching`, which is told what the handlers would catch."""
+        caught = [handler.type or load("@BaseException") for handler in node.handlers]
+        kinds = ast.Lambda(syntax.parameters([]), ast.Tuple([*caught, *more], ast.Load()))
+        watch = ast.With([ast.withitem(op("catching", kinds), None)], node.body)
+        node.body = [at(watch, header(node))]
+
     def visit_Try(self, node: ast.Try) -> ast.stmt:
-        """The body runs under `@catching`, and a first handler lets our own signals through."""
         self.generic_visit(node)
         if node.handlers:
-            caught = [handler.type or load("@BaseException") for handler in node.handlers]
-            kinds = ast.Lambda(syntax.parameters([]), ast.Tuple(caught, ast.Load()))
-            watch = ast.With([ast.withitem(op("catching", kinds), None)], node.body)
-            node.body = [at(watch, header(node))]
+            self._watch(node)
             through = ast.ExceptHandler(load("@Signal"), None, [ast.Raise(None, None)])
             node.handlers.insert(0, at(through, header(node)))
+        return node
+
+    def visit_TryStar(self, node: ast.TryStar) -> ast.stmt:
+        self.generic_visit(node)
+        self._watch(node, load("@BaseExceptionGroup"))
         return node
 
     def visit_Match(self, node: ast.Match) -> list[ast.stmt]:

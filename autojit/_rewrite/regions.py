@@ -26,7 +26,7 @@ def _hoist_declarations(block: list[ast.stmt]) -> list[ast.stmt]:
 
 def _assigned(*nodes: ast.AST) -> set[str]:
     """The variables that these statements bind, through the walruses that were moved too."""
-    ours = [n for n in syntax.own(*nodes) if isinstance(n, ast.FunctionDef) and n.name[0] == "@"]
+    ours = [n for n in syntax.own(*nodes) if isinstance(n, ast.FunctionDef) and syntax.is_ours(n)]
     names = syntax.bound(*nodes) - {function.name for function in ours}
     return names.union(*(syntax.declared(ast.Nonlocal, *function.body) for function in ours))
 
@@ -78,7 +78,8 @@ class _Regions:
         return [body, ast.Expr(op("for", node.iter, load(body.name), *rest))]
 
 
-def convert(function: syntax.Function) -> None:
+def convert(function: syntax.Function) -> set[str]:
+    """Returns the variables that the function assigns."""
     regions = _Regions(function)
     body = regions.block(_hoist_declarations(function.body))
     # A name that only a region binds must still be this function's variable.
@@ -87,3 +88,4 @@ def convert(function: syntax.Function) -> None:
     if keep:
         start.append(ast.If(ast.Constant(False), keep, []))
     function.body = [*(at(step, header(function)) for step in start), *body]
+    return regions.locals

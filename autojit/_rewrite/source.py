@@ -3,11 +3,16 @@
 import __future__
 
 import ast
+import contextlib
+import copy
+import dis
 import functools
+import inspect
 import linecache
+import sys
 import warnings
 from collections.abc import Iterator
-from types import CodeType
+from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -27,13 +32,17 @@ def nested(code: CodeType) -> Iterator[CodeType]:
             yield from nested(constant)
 
 
+def _name(node: Definition) -> str:
+    return "<lambda>" if isinstance(node, ast.Lambda) else node.name
+
+
 def first_line(node: Definition) -> int:
     return min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])
 
 
 def spans(node: Definition, code: CodeType) -> bool:
     """Whether `code` starts where `node` does, and for a lambda lies within its body."""
-    if (getattr(node, "name", "<lambda>"), first_line(node)) != (code.co_name, code.co_firstlineno):
+    if (_name(node), first_line(node)) != (code.co_name, code.co_firstlineno):
         return False
     if not isinstance(node, ast.Lambda):
         return True
@@ -53,14 +62,14 @@ class _File:
     def __init__(self, text: str, name: str, flags: int) -> None:
         self.name, self.flags = name, flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         self.tree: ast.Module = self._compile(text, ast.PyCF_ONLY_AST)
-        self.definitions: dict[int, list[Found]] = {}
+        self.definitions: dict[str, list[Found]] = {}  # by name, outermost first
         self._codes: dict[ast.stmt | None, set[CodeType]] = {}
         for statement in self.tree.body:
             pending: list[tuple[ast.AST, str | None]] = [(statement, None)]
             for node, owner in pending:
                 if isinstance(node, Definition):
                     found = Found(node, owner, statement)
-                    self.definitions.setdefault(first_line(node), []).append(found)
+                    self.definitions.setdefault(_name(node), []).append(found)
                 owner = node.name if isinstance(node, ast.ClassDef) else owner
                 pending += [(child, owner) for child in ast.iter_child_nodes(node)]
 
@@ -75,10 +84,11 @@ class _File:
             self._codes[statement] = set(nested(self._compile(tree)))
         return self._codes[statement]
 
-    def yields(self, found: Found, code: CodeType) -> bool:
+    def _yields(self, found: Found, code: CodeType) -> bool:
         # Notebooks compile each statement alone, which changes calls on imported names.
-        if code in self.codes(None) or code in self.codes(found.statement):
-            return True
+        return code in self.codes(None) or code in self.codes(found.statement)
+
+    def _yields_but_for_asserts(self, found: Found, code: CodeType) -> bool:
         instrumented = any("@pytest_ar" in part.co_names for part in nested(code))
         return instrumented and any(
             _outline(other, found.node) == _outline(code, found.node)
@@ -86,11 +96,27 @@ class _File:
             if spans(found.node, other)
         )
 
+    def find(self, code: CodeType) -> Found | None:
+        """A copy of the definition. Edits elsewhere in the file may have moved it."""
+        candidates = reversed(self.definitions.get(code.co_name, []))  # A lambda spans inner ones.
+        shifts = [(first_line(found.node) - code.co_firstlineno, found) for found in candidates]
+        for shift, found in sorted(shifts, key=lambda pair: abs(pair[0])):
+            moved = _moved(code, shift) if shift else code
+            if spans(found.node, moved) and (
+                self._yields(found, moved)
+                or (not shift and self._yields_but_for_asserts(found, code))
+            ):
+                return found._replace(node=ast.increment_lineno(copy.deepcopy(found.node), -shift))
+        return None
+
+
+def _moved(code: CodeType, shift: int) -> CodeType:
+    constants = (_moved(c, shift) if isinstance(c, CodeType) else c for c in code.co_consts)
+    return code.replace(co_firstlineno=code.co_firstlineno + shift, co_consts=tuple(constants))
+
 
 def _outline(code: CodeType, node: Definition) -> set[Any]:
     """What the code does outside its `assert` statements, which pytest rewrites on import."""
-    import dis
-
     asserts = [part for part in ast.walk(node) if isinstance(part, ast.Assert)]
     lines = {n for part in asserts for n in range(part.lineno, (part.end_lineno or 0) + 1)}
     return {
@@ -105,19 +131,33 @@ def _outline(code: CodeType, node: Definition) -> set[Any]:
 
 
 _file = functools.lru_cache(maxsize=64)(_File)
+_remembered: dict[str, list[str]] = {}
+
+
+def remember(function: FunctionType) -> None:
+    """Read its file now, since it may be edited before the function's first call."""
+    name = function.__code__.co_filename
+    linecache.checkcache(name)
+    _remembered[name] = linecache.getlines(name, function.__globals__)
+
+
+def _texts(code: CodeType, scope: dict[str, Any]) -> Iterator[str]:
+    """Each text that the code may have been compiled from."""
+    yield "".join(_remembered.get(code.co_filename, ()))
+    yield "".join(linecache.getlines(code.co_filename, scope))
+    linecache.checkcache(code.co_filename)  # A reloaded module is newer than the cache.
+    yield "".join(linecache.getlines(code.co_filename, scope))
+    with contextlib.suppress(OSError):  # From Python 3.13 this has what was typed at the prompt.
+        cells = tuple(CellType() for _ in code.co_freevars)
+        yield "".join(inspect.findsource(FunctionType(code, scope, closure=cells))[0])
+    if code.co_filename == "<string>":  # `python -c`
+        yield from sys.orig_argv[1:]
 
 
 def find(code: CodeType, scope: dict[str, Any]) -> Found | None:
     """The definition of `code`, or None if its source is missing or has been edited."""
-    for _ in range(2):
-        text = "".join(linecache.getlines(code.co_filename, scope))
-        try:
-            file = _file(text, code.co_filename, code.co_flags & FUTURE)
-            # Definitions are listed outermost first, and a lambda's span holds its inner ones.
-            for found in reversed(file.definitions.get(code.co_firstlineno, [])):
-                if spans(found.node, code) and file.yields(found, code):
-                    return found
-        except (SyntaxError, ValueError):
-            pass
-        linecache.checkcache(code.co_filename)  # A reloaded module is newer than the cache.
+    for text in filter(None, _texts(code, scope)):
+        with contextlib.suppress(SyntaxError, ValueError):
+            if found := _file(text, code.co_filename, code.co_flags & FUTURE).find(code):
+                return found
     return None

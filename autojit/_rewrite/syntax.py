@@ -3,12 +3,13 @@
 import ast
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
 N = TypeVar("N", bound=ast.AST)
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Scope = Function | ast.Lambda | ast.ClassDef
 Loop = ast.For | ast.AsyncFor | ast.While
+Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 _numbers = itertools.count()
 
 
@@ -43,6 +44,18 @@ def define(name: str, names: Iterable[str], body: list[ast.stmt]) -> ast.Functio
     return node
 
 
+def as_def(node: ast.Lambda) -> ast.FunctionDef:
+    function = define("<lambda>", [], [at(ast.Return(node.body), node.body)])
+    function.args, vars(function)["origin"] = node.args, origin(node)
+    return function
+
+
+def origin(node: ast.AST) -> int | None:
+    """Which of the user's code objects this definition compiled to, if any."""
+    index: int | None = vars(node).get("origin")
+    return index
+
+
 def cells(names: Iterable[str]) -> ast.expr:
     """`lambda: (a, b)`, whose closure hands an operator the variables themselves."""
     return ast.Lambda(parameters([]), ast.Tuple([load(name) for name in sorted(names)], ast.Load()))
@@ -66,9 +79,22 @@ def header(node: ast.stmt) -> ast.stmt:
     return ast.Pass(lineno=line, end_lineno=line, col_offset=node.col_offset, end_col_offset=end)
 
 
+def is_ours(function: Function) -> bool:
+    return function.name[0] == "@"
+
+
+def is_region(node: ast.AST) -> TypeGuard[ast.FunctionDef]:
+    """Whether this is a function of ours, whose code ran in the frame of the one around it."""
+    return isinstance(node, ast.FunctionDef) and node.name.startswith(("@side", "@body", "@inline"))
+
+
 def is_inline(node: ast.AST) -> bool:
     """Whether this is a function of ours, called on the spot and not kept."""
     return isinstance(node, ast.FunctionDef) and node.name.startswith("@inline")
+
+
+def body(scope: Scope) -> list[ast.AST]:
+    return [scope.body] if isinstance(scope, ast.Lambda) else list(scope.body)
 
 
 def own(*nodes: ast.AST) -> Iterator[ast.AST]:
@@ -76,10 +102,10 @@ def own(*nodes: ast.AST) -> Iterator[ast.AST]:
     pending = list(nodes)
     for node in pending:
         yield node
-        children = list(ast.iter_child_nodes(node))
+        children = ast.iter_child_nodes(node)
         if isinstance(node, Scope):
-            body = node.body if isinstance(node.body, list) else [node.body]
-            children = [child for child in children if child not in body]
+            inside = set(body(node))
+            children = (child for child in children if child not in inside)
         pending += children
 
 
@@ -92,9 +118,12 @@ def suspends(*nodes: ast.AST) -> bool:
 def bound(*nodes: ast.AST) -> set[str]:
     """The names that these statements bind or delete in their own scope."""
     names: set[str | None] = set()
+    elsewhere: set[ast.AST] = set()
     for node in own(*nodes):
         match node:
-            case ast.Name(ctx=ast.Store() | ast.Del()):
+            case ast.comprehension():
+                elsewhere.update(ast.walk(node.target))
+            case ast.Name(ctx=ast.Store() | ast.Del()) if node not in elsewhere:
                 names.add(node.id)
             case ast.alias():
                 names.add(node.asname or node.name.partition(".")[0])
@@ -143,3 +172,13 @@ def exits(node: ast.AST, in_loop: bool = False) -> set[type]:
         inner = in_loop or (isinstance(node, Loop) and field == "body")
         found = found.union(*(exits(part, inner) for part in getattr(holder, field)))
     return found
+
+
+class InFunctions(ast.NodeTransformer):
+    """A pass that leaves the statements of class bodies alone, where a temporary would stay."""
+
+    def visit_ClassDef(self, node: ast.ClassDef) -> ast.stmt:
+        for part in own(*node.body):
+            if isinstance(part, Function | ast.ClassDef):
+                self.visit(part)
+        return node
