@@ -1,6 +1,7 @@
 """Run a program plain and decorated, one top-level statement at a time, and compare everything."""
 
 import ast
+import collections
 import contextlib
 import io
 import itertools
@@ -14,9 +15,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from oracle import Plain
 
 from autojit import AutojitError, autojit
-from oracle import Plain
 
 EXACT = 2**22  # Derivatives can grow by multiplication, and are rounded beyond about this.
 _files = itertools.count()
@@ -40,6 +41,10 @@ def inputs(seed):
     """A vector, a matrix and a vector of ints."""
     draw = np.random.RandomState(seed).randint
     return array(draw(-3, 4, 6)), array(draw(-2, 3, (6, 6))), jnp.asarray(draw(0, 6, 6), "int32")
+
+
+def row_by_row(fn):
+    return lambda rows: jnp.stack([fn(row) for row in rows])
 
 
 def flatten(value, path, seen, found):
@@ -69,7 +74,9 @@ class World:
 
     def __init__(self, jit):
         self.scope = {"__name__": "generated", "jit": jit, "autojit": autojit}
-        self.scope |= {"jax": jax, "jnp": jnp, "math": math}
+        self.scope |= {"jax": jax, "jnp": jnp, "np": np, "math": math}
+        self.scope |= {"collections": collections, "itertools": itertools}
+        self.scope["vmap"] = row_by_row if isinstance(jit, Plain) else jax.vmap
         self.scope |= {"array": array, "inputs": inputs}
 
     def run(self, code):

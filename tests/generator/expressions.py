@@ -10,7 +10,7 @@ import itertools
 
 # Kinds of value. The first four are JAX arrays, and the rest are Python's own.
 SCALAR, VECTOR, MATRIX, INTEGER = "scalar", "vector", "matrix", "integer"
-INT, FLOAT, BOOL = "int", "float", "bool"
+INT, FLOAT, BOOL, WORD = "int", "float", "bool", "word"
 INDEX, LIST = "index", "list"  # an int within range(6); a list of scalars that may grow
 
 
@@ -116,6 +116,8 @@ class Expressions:
             INT: ["1", "2", "3", "-1", "n", "n", "self.size", "STEP"],
             FLOAT: ["1.0", "2.0", "-3.0", "rate", "rate"],
         }
+        if kind in (BOOL, WORD):
+            return self.pick("False", "True") if kind == BOOL else "'flat'"
         form = self.pick(*forms[kind])
         return form.format(*(self.index(scope) for _ in range(form.count("{}"))))
 
@@ -182,24 +184,33 @@ class Expressions:
             SCALAR: [
                 lambda: f"{leaf(VECTOR)}.{self.pick('sum', 'max')}()",
                 lambda: f"(x @ {leaf(VECTOR)})",
+                lambda: f"[s, x[1], x[4]][{leaf(INT)} % 3]",
+                lambda: f"(s * TABLE[{self.index(scope)}])",
                 lambda: f"jnp.where({leaf(SCALAR)} > 0, s, {leaf(SCALAR)})",
                 lambda: f"(4 * {leaf(SCALAR)} / s if s != 0 else s)",
-                lambda: f"x[: {self.pick('2', *of(INDEX, scope.leaves))}].sum()"
-                if self.may("slice", scope)
-                else "x.sum()",
+                lambda: (
+                    f"x[: {self.pick('2', *of(INDEX, scope.leaves))}].sum()"
+                    if self.may("slice", scope)
+                    else "x.sum()"
+                ),
             ],
             VECTOR: [
                 lambda: f"jnp.roll(x, {leaf(INT)})",
                 lambda: f"jnp.maximum({leaf(VECTOR)}, {leaf(SCALAR)})",
                 lambda: f"(w @ {leaf(VECTOR)})",
+                lambda: f"jax.tree.map(lambda z: z + {leaf(INT)}, [x])[0]",
             ],
             MATRIX: [lambda: f"jnp.outer(x, {leaf(VECTOR)})"],
             INTEGER: [lambda: f"({leaf(INTEGER)} // 2)", lambda: f"({leaf(VECTOR)} > 0).sum()"],
             INT: [
-                lambda: f"({leaf(INT)} {self.pick('// 2', '// -2', '% -3', '& 3', '>> 1', '** 2')})",
+                lambda: (
+                    f"({leaf(INT)} {self.pick('// 2', '// -2', '% -3', '& 3', '>> 1', '** 2')})"
+                ),
                 lambda: f"int({leaf(self.pick(FLOAT, SCALAR, INTEGER))})",
                 lambda: f"int({self.test(scope, 0)})",
                 lambda: f"(3, 1, 4, 1, 5, 2)[{self.index(scope)}]",
+                lambda: f"divmod({leaf(INT)}, 3)[{self.pick(0, 1)}]",
+                lambda: f"round({leaf(FLOAT)})",
                 fails and (lambda: f"(6 // ({leaf(INT)} - 4))"),
             ],
             FLOAT: [
@@ -207,6 +218,7 @@ class Expressions:
                 lambda: f"({leaf(INT)} / 2 * 2)",
                 lambda: f"({leaf(FLOAT)} // 2)",
                 lambda: f"math.fabs({leaf(INT)})",
+                lambda: f"self.rates[{leaf(INT)} % 5]",
             ],
         }
         return self.one(*options[kind])
@@ -244,10 +256,12 @@ class Expressions:
                 lambda: f"not {part()}",
                 lambda: f"({part()} and {part()})",
                 lambda: f"({part()} or {part()})",
-                lambda: f"-2 < {self.small(self.pick(SCALAR, INT), scope)} <= {self.leaf(INT, scope)}",
+                lambda: (
+                    f"-2 < {self.small(self.pick(SCALAR, INT), scope)} <= {self.leaf(INT, scope)}"
+                ),
                 self.may("comprehension", scope) and self.may_loop(scope) and quantified,
             )
-        flags = of(BOOL, scope.places)
+        flags, words, lists = (of(kind, scope.places) for kind in (BOOL, WORD, LIST))
         return self.one(
             *[lambda: compared(SCALAR)] * 4,
             *[lambda: compared(INT, INT, FLOAT, INTEGER)] * 2,
@@ -258,7 +272,10 @@ class Expressions:
                 lambda: f"bool({self.variable(self.pick(INT, SCALAR), scope)})",
                 lambda: self.pick("self.mode == 'train'", "other is self.part"),
             ),
-            *[flags and (lambda: self.pick(*flags))] * 2,
+            flags and (lambda: self.pick(*flags)),
+            flags and (lambda: self.pick(*flags) + self.pick("", " is True", " == False")),
+            words and (lambda: self.pick(*words) + self.pick(" == 'up'", " != 'down'", " in 'up'")),
+            lists and (lambda: self.pick("bool({})", "len({}) > 2").format(self.pick(*lists))),
         )
 
     # Iteration
@@ -283,6 +300,16 @@ class Expressions:
                 (e, "[s, x[0], self.gain, -s, x[2]]", scalar),
                 (e, "evens(x)", scalar),
             ),
+            self.pick(
+                (i, "iter(range(6))", index),
+                (i, "sorted({4, 1, 0, 3, 5})", index),
+                (f"{e}, {i}", "dict(zip('abcde', range(5))).items()", index),
+                (f"{i}, {e}", "enumerate(reversed(x[1:]), 1)", index + scalar),
+                (f"{i}, {i}b", "itertools.product(range(3), (1, 4))", [*index, (INDEX, f"{i}b")]),
+                (e, "map(abs, x)", scalar),
+                (e, "(z + 1 for z in x)", scalar),
+                (e, "[z - s for z in x]", scalar),
+            ),
         )
         return target, items, self.looping(scope, leaves=leaves)
 
@@ -296,6 +323,9 @@ class Expressions:
             i = self.name("i")
             item = self.small(SCALAR, self.looping(scope, leaves=[(INDEX, i)]), 1)
             return f"jnp.{self.pick('stack', 'array')}([{item} for {i} in range(6)])"
+        if kind not in (VECTOR, MATRIX) and self.chance(15):
+            clause, inner = self.clauses(scope)
+            return f"next(({self.leaf(kind, inner)} {clause}), {self.leaf(kind, scope)})"
         adds = kind in (VECTOR, MATRIX) or self.chance(65)
         clause, inner = self.clauses(scope, filtered=adds)
         items = f"{self.small(kind, inner, 1)} {clause}"
@@ -305,6 +335,8 @@ class Expressions:
         return f"{self.pick('max', 'min')}({items})"
 
     def value(self, kind, scope):
+        if kind == WORD:
+            return self.pick("'up'", "'down'", "'flat'")
         if kind == BOOL:
             return self.pick("True", "False", f"bool({self.test(scope, 1)})")
         if kind == SCALAR and self.may("mixed", scope) and self.chance(15):

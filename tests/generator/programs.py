@@ -12,22 +12,26 @@ from generator.expressions import (
     MATRIX,
     SCALAR,
     VECTOR,
+    WORD,
     Scope,
 )
 from generator.statements import Statements, indented
 
 FEATURES = (
     "break continue return while bound elementwise append history none alias temporary unpack "
-    "choice builtin lambda comprehension slice match try print raise mixed marker helper closure"
+    "choice builtin lambda comprehension slice match try print raise mixed marker helper closure "
+    "record table key"
 ).split()
 # Under `jax.grad` plain Python prints tracers, and only the host could raise or trim a list.
 HOST_FEATURES = {"print", "raise", "append"}
 
 PRELUDE = """\
 STEP, COUNT, TOTAL = 2, 0, array(1.0)
+TABLE = np.array([2, 0, -1, 3, 1, 2], np.float32)
+Pair = collections.namedtuple("Pair", "total count")
 class Part:
-    def __init__(self, total):
-        self.total, self.count = total, 0
+    def __init__(self, total, count=0):
+        self.total, self.count = total, count
     @property
     def level(self):
         return self.total + 1
@@ -92,13 +96,15 @@ class Programs(Statements):
     def variables(self, scope, most):
         """Lines that set new local variables, their places, and the names to return."""
         lines, places, names = [], [], []
+        word = BOOL if self.derivative else WORD
         for _ in range(self.pick(*range(1, most + 1))):
-            kind = self.pick(*[SCALAR] * 4, INT, INT, VECTOR, VECTOR, INTEGER, FLOAT, BOOL, MATRIX)
-            name, start = self.name(kind[0] + "v"), self.pick("False", "True")
-            start = start if kind == BOOL else self.given(kind, scope)
+            kind = self.pick(*[SCALAR, SCALAR, INT, VECTOR] * 2, INTEGER, FLOAT, BOOL, MATRIX, word)
+            name, start = self.name(kind[0] + "v"), self.given(kind, scope)
             if kind == SCALAR and "mixed" in self.features and self.chance(60):
                 start = "0.0"
-            holder, place = self.pick(*[("{}", "{}")] * 5, ("[s, {}]", "{}[1]"), ("dict(k={})", "{}['k']"))
+            holder, place = self.pick(
+                *[("{}", "{}")] * 5, ("[s, {}]", "{}[1]"), ("dict(k={})", "{}['k']")
+            )
             lines.append(f"{name} = {holder.format(start)}")
             places.append((kind, place.format(name)))
             names.append(name)
@@ -110,7 +116,11 @@ class Programs(Statements):
         lines, places, _ = self.variables(scope, 1) if self.chance(50) else ([], [], [])
         inner = scope.plus(places, [(kind, "y")], result=lambda at: self.small(kind, at))
         self.used, self.most_trips, self.budget = set(), 1, self.pick(0, 1)
-        body = [*indented(declared + lines), *self.block(inner), f"    return {inner.result(inner)}"]
+        body = [
+            *indented(declared + lines),
+            *self.block(inner),
+            f"    return {inner.result(inner)}",
+        ]
         return [header, *body], (kind, call, frozenset(self.used), self.most_trips)
 
     def function(self, scope, declared):
@@ -146,6 +156,8 @@ class Programs(Statements):
             if form == "method":
                 call = call.replace("helper(self, ", "self.helper(")
             more, helper = self.helper(f"def helper({ARGUMENTS}, y):", call, scope, declared)
+            if self.chance(25):
+                more.insert(0, "@jit")
             lines += indented(more) if form == "method" else more
             scope = scope.plus(helpers=(helper,))
         if form == "method":
@@ -188,6 +200,8 @@ class Programs(Statements):
         slope = self.pick(
             "jax.value_and_grad(loss, (0, 1, 3))",
             "jit(jax.value_and_grad(loss, (0, 1, 3)))",
+            "lambda x, w, ids, s: vmap(lambda x: loss(x, w, ids, s))(w[:3])",
+            "lambda x, w, ids, s: vmap(jax.grad(lambda x: loss(x, w, ids, s)))(w[:2])",
             "lambda x, w, ids, s: jax.jvp(lambda x, s: loss(x, w, ids, s), (x, s), (w[0], s))",
         )
         calls = [f"result = slope({self.arrays()})" for _ in range(self.pick(1, 2))]

@@ -10,6 +10,7 @@ from generator.expressions import (
     MATRIX,
     SCALAR,
     VECTOR,
+    WORD,
     Expressions,
     of,
 )
@@ -51,6 +52,12 @@ class Statements(Expressions):
                 *offer(self.matched, "match", 2),
                 *offer(self.temporary, "temporary", 3),
                 *offer(self.aliased, "alias", 2),
+                *offer(self.record, "record", 3),
+                *offer(self.table, "table", 3),
+                *offer(self.keyed, "key", 2),
+                *offer(self.last_index, "temporary", 2, loops),
+                *offer(self.late_binding, "lambda", 1, loops),
+                *offer(self.recursion, "closure", 1, loops),
                 *offer(self.leave, weight=6, applies=scope.in_loop and self.exits(scope)),
             )
         return self.one(
@@ -75,6 +82,8 @@ class Statements(Expressions):
 
     def update(self, scope):
         kind, place = self.place(scope)
+        if kind == WORD:
+            return [f"{place} = {self.value(kind, scope)}"]
         if kind == BOOL:
             return [f"{place} = not {place}"]
         if kind in (VECTOR, MATRIX) and self.chance(70):
@@ -100,7 +109,7 @@ class Statements(Expressions):
     def append(self, scope):
         self.used.add("append")
         items = self.pick(*of(LIST, scope.places))
-        form = self.pick(*["{}.append({})"] * 3, "{}.extend([s, {}])")
+        form = self.pick(*["{}.append({})"] * 3, "{}.extend([s, {}])", "[{}][0] += [{}]")
         return [form.format(items, self.value(SCALAR, scope))]
 
     def printed(self, scope):
@@ -108,7 +117,9 @@ class Statements(Expressions):
         value = self.variable(kind, scope)
         if kind == SCALAR:  # It may be a Python float on one path, and prints alike in this form.
             return [f'print(f"at {{{value}:.1f}}")']
-        return [self.pick("print({})", "print('is', {}, end=';')", 'print(f"<{{{}}}>")').format(value)]
+        return [
+            self.pick("print({})", "print('is', {}, end=';')", 'print(f"<{{{}}}>")').format(value)
+        ]
 
     def raised(self, scope):
         self.used.add("raise")
@@ -141,8 +152,15 @@ class Statements(Expressions):
     def matched(self, scope):
         subject = self.variable(self.pick(INT, INTEGER), scope)
         second = self.pick("1 | 2", f"1 if {self.test(scope, 0)}")
-        cases = [[f"case {case}:", *self.block(scope, 1)] for case in ("0", second, "_")]
-        return [f"match {subject} % 4:", *indented(sum(cases[: self.pick(2, 3)], []))]
+        subject, patterns, inner = f"{subject} % 4", ("0", second, "_"), scope
+        if self.chance(40):
+            name = self.name("m")
+            subject = f"({self.variable(INT, scope)} % 3, bool({self.test(scope, 0)}))"
+            patterns = "(0, True)", f"({name}, False){self.pick('', f' if {name} > 0')}", "(1, _)"
+            inner = scope.plus(leaves=[(INT, name)])
+        scopes = scope, inner, scope
+        cases = [[f"case {case}:", *self.block(at, 1)] for case, at in zip(patterns, scopes)]
+        return [f"match {subject}:", *indented(sum(cases[: self.pick(2, 3)], []))]
 
     def protected(self, scope):
         calm = scope.plus(banned=EXITS)
@@ -177,7 +195,11 @@ class Statements(Expressions):
                 f"    {name} = {self.value(kind, scope)}",
             ],
             lambda: [f"if ({name} := {self.small(kind, scope)}) > 0:", *self.block(scope, 1)],
-            lambda: self.left_by_loop(kind, name, scope) if self.may_loop(scope) else [f"{name} = {self.leaf(kind, scope)}"],
+            lambda: (
+                self.left_by_loop(kind, name, scope)
+                if self.may_loop(scope)
+                else [f"{name} = {self.leaf(kind, scope)}"]
+            ),
         )
         rest = self.continued(scope.plus(places=[(kind, name)]))
         return [*start, *rest, *self.using(kind, name, scope)]
@@ -204,7 +226,99 @@ class Statements(Expressions):
         inner = scope.plus(places=[(INT, f"{name}.count"), (SCALAR, f"{name}.total")])
         return [made, *self.continued(inner), *self.using(SCALAR, f"{name}.total", scope)]
 
+    def repeated(self, scope, step):
+        """The lines of `step(scope)`, perhaps in a loop and perhaps under a test."""
+        header = []
+        if self.may_loop(scope) and self.chance(70):
+            target, items, scope = self.iteration(scope)
+            header, scope = [f"for {target} in {items}:"], scope.plus(in_loop=True)
+        lines = step(scope)
+        if self.chance(50):
+            lines = [f"if {self.test(scope)}:", *indented(lines)]
+        if self.chance(40):
+            lines = self.pick(lambda a, b: a + b, lambda a, b: b + a)(lines, self.statement(scope))
+        return header + indented(lines) if header else lines
+
+    def record(self, scope):
+        """A variable that is bound to one new tuple, dict or object after another."""
+        name = self.name("r")
+        make, total, count = self.pick(
+            ("({}, {})", "{}[0]", "{}[1]"),
+            ("[{}, {}]", "{}[0]", "{}[1]"),
+            ("dict(a={}, b={})", "{}['a']", "{}['b']"),
+            ("Pair({}, {})", "{}.total", "{}.count"),
+            ("Part({}, {})", "{}.total", "{}.count"),
+        )
+        total, count = total.format(name), count.format(name)
+
+        def step(at):
+            new = f"{total} + {self.small(SCALAR, at)}", f"{count} + {self.small(INT, at)}"
+            return [f"{name} = {make.format(*new)}"]
+
+        inner = scope.plus(leaves=[(SCALAR, f"({total} % 5)"), (INT, f"({count} % 3)")])
+        lines = [f"{name} = {make.format('s', 'n')}", *self.repeated(inner, step)]
+        return lines + self.using(SCALAR, total, scope) + self.using(INT, count, scope)
+
+    def table(self, scope):
+        """A Python list or dict that is read and written by a computed index."""
+        name, kind = self.name("d"), self.pick(SCALAR, INT)
+        start = self.pick("[{}] * 3", "{{z: {} for z in range(3)}}").format(self.leaf(kind, scope))
+
+        def step(at):
+            first, second = (f"{name}[int({self.index(at)}) % 3]" for _ in range(2))
+            return self.pick(
+                [f"{first} += {self.small(kind, at)}"],
+                [f"{first}, {second} = {second} + {self.leaf(kind, at)}, {first}"],
+            )
+
+        result = f"{name}[0] % 7 + 2 * ({name}[1] % 7) - {name}[2]"
+        return [f"{name} = {start}", *self.repeated(scope, step), *self.using(kind, result, scope)]
+
+    def keyed(self, scope):
+        """A stream of random keys, which must be split exactly as often as Python splits it."""
+        name = self.name("key")
+        split = self.pick("jax.random.split({})[0]", "jax.random.fold_in({}, 1)").format(name)
+        lines = [
+            f"{name} = jax.random.key(7)",
+            *self.repeated(scope, lambda _: [f"{name} = {split}"]),
+        ]
+        return lines + self.using(INT, f"int(jax.random.key_data({name})[0] % 97)", scope)
+
+    def late_binding(self, scope):
+        name, i = self.name("fs"), self.name("i")
+        head = self.pick("lambda z", f"lambda z, {i}={i}")
+        body = self.small(SCALAR, scope.plus(leaves=[(INDEX, i), (SCALAR, "z")]), 1)
+        lines = [
+            f"{name} = []",
+            f"for {i} in range(5):",
+            f"    {name}.append({head}: {body} + {i})",
+        ]
+        return lines + self.using(SCALAR, f"{name}[1](s) + {name}[-1](s)", scope)
+
+    def recursion(self, scope):
+        name, i = self.name("walk"), self.name("i")
+        inner = self.looping(scope, leaves=[(INDEX, i)])
+        stop = f"{i} <= 0" + self.pick("", f" or {self.test(inner, 0)}")
+        return [
+            f"def {name}({i}):",
+            f"    if {stop}:",
+            f"        return {self.leaf(SCALAR, inner)}",
+            f"    return {name}({i} - 2) + {self.small(SCALAR, inner, 1)}",
+            *self.using(SCALAR, f"{name}({self.pick('4', 'n % 6')})", scope),
+        ]
+
     # Loops
+
+    def last_index(self, scope):
+        i = self.name("i")
+        inner = self.looping(scope, leaves=[(INDEX, i)])
+        stop = [f"    if {self.test(inner)}:", "        break"]
+        return [
+            f"for {i} in range(6):",
+            *self.block(inner.plus(in_loop=True), 1),
+            *stop,
+            *self.using(INT, i, scope),
+        ]
 
     def loop(self, header, scope, inner, first=()):
         lines = [header, *indented(first), *self.block(inner.plus(in_loop=True), 3)]

@@ -1,0 +1,108 @@
+"""Programs that nobody wrote give what plain Python gives. `tests/generator` has the long mode."""
+
+import ast
+import random
+
+import jax
+import pytest
+from generator.compare import compare
+from generator.programs import program
+from generator.shrink import shrink
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+
+from autojit._ir import loops
+from autojit._rewrite import exits
+from autojit._state.trace import Trace
+
+
+@pytest.fixture(autouse=True, scope="module")
+def quick_compiler():
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)
+
+
+def checked(source):
+    outcome = compare(source)
+    if outcome.failed:
+        source, outcome = shrink(source, outcome)
+        pytest.fail("\n".join([source, *outcome]), pytrace=False)
+    return outcome.verdict
+
+
+@settings(
+    max_examples=30,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    phases=[Phase.generate],  # `shrink` knows Python, and so needs far fewer compilations.
+    suppress_health_check=list(HealthCheck),
+)
+@given(st.randoms(use_true_random=False).map(program))
+def test_programs_that_hypothesis_chooses_agree(source):
+    checked(source)
+
+
+def test_seeded_programs_agree_and_few_are_refused():
+    verdicts = [checked(program(random.Random(seed))) for seed in range(50)]
+    assert verdicts.count("refused") < 0.05 * len(verdicts)
+
+
+def break_only_continues(monkeypatch):
+    leave = exits._Lowering._leave
+
+    def faulty(self, node):
+        return leave(
+            self,
+            ast.Continue() if isinstance(node, ast.Break) and self.loops[-1].go is None else node,
+        )
+
+    monkeypatch.setattr(exits._Lowering, "_leave", faulty)
+
+
+def rolled_loops_forget_their_start(monkeypatch):
+    counted = loops.counted
+
+    def faulty(body, start, *rest):
+        return counted(
+            body, [value * 0 if value.dtype == "float32" else value for value in start], *rest
+        )
+
+    monkeypatch.setattr(loops, "counted", faulty)
+
+
+def nothing_is_guarded(monkeypatch):
+    monkeypatch.setattr(Trace, "guard", lambda *args, **kwargs: None)
+
+
+@pytest.mark.parametrize(
+    "plant", [break_only_continues, rolled_loops_forget_their_start, nothing_is_guarded]
+)
+def test_a_planted_fault_is_found(plant, monkeypatch):
+    plant(monkeypatch)
+    sources = (program(random.Random(seed)) for seed in range(300))
+    source = next(source for source in sources if compare(source).verdict == "different")
+    monkeypatch.undo()
+    assert compare(source).verdict == "same"
+
+
+def test_shrinking_keeps_the_fault_and_drops_the_rest(monkeypatch):
+    break_only_continues(monkeypatch)
+    source = """
+@jit
+def run(n):
+    total, unused = 0, 1
+    unused += n
+    for i in range(3):
+        if i == n:
+            break
+        total += 1
+    return total
+result = run(5)
+result = run(1)
+"""
+    short, outcome = shrink(source, compare(source))
+    assert outcome.verdict == "different"
+    assert "break" in short and "unused +=" not in short and short.count("result") == 1
