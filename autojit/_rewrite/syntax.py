@@ -97,16 +97,27 @@ def body(scope: Scope) -> list[ast.AST]:
     return [scope.body] if isinstance(scope, ast.Lambda) else list(scope.body)
 
 
+def _fields(kind: type[ast.AST]) -> list[str]:
+    """Where a node holds syntax of its own scope. Most of the rewriter's time goes to walking."""
+    skipped = {"id", "ctx", "op", "ops", *(["body"] if issubclass(kind, Scope) else [])}
+    return [field for field in kind._fields if field not in skipped]
+
+
+_KINDS = [kind for kind in vars(ast).values() if isinstance(kind, type)]
+_FIELDS = {kind: _fields(kind) for kind in _KINDS if issubclass(kind, ast.AST)}
+
+
 def own(*nodes: ast.AST) -> Iterator[ast.AST]:
     """The syntax that runs in the same scope as `nodes`: all but the bodies of nested scopes."""
     pending = list(nodes)
     for node in pending:
         yield node
-        children = ast.iter_child_nodes(node)
-        if isinstance(node, Scope):
-            inside = set(body(node))
-            children = (child for child in children if child not in inside)
-        pending += children
+        for field in _FIELDS[type(node)]:
+            value = getattr(node, field, None)
+            if type(value) is list:
+                pending += [part for part in value if isinstance(part, ast.AST)]
+            elif isinstance(value, ast.AST):
+                pending.append(value)
 
 
 def suspends(*nodes: ast.AST) -> bool:
@@ -141,8 +152,14 @@ def arguments(args: ast.arguments) -> list[ast.arg]:
     return [arg for arg in every if arg]
 
 
-def declared(kind: type[ast.Global | ast.Nonlocal], *nodes: ast.AST) -> set[str]:
-    return {name for node in own(*nodes) if isinstance(node, kind) for name in node.names}
+def declared(kind: type[ast.Global | ast.Nonlocal], *nodes: ast.stmt) -> set[str]:
+    names: set[str] = set()
+    for node in nodes:
+        if isinstance(node, kind):
+            names.update(node.names)
+        elif not isinstance(node, Scope):
+            names = names.union(*(declared(kind, *getattr(h, f)) for h, f in blocks(node)))
+    return names
 
 
 def share(names: set[str], global_names: set[str]) -> list[ast.stmt]:
