@@ -20,6 +20,9 @@ def settings() -> Any:
     return config.trace_context()
 
 
+SUPPRESSED = "_exceptions"  # where `contextlib.suppress` keeps what it was given
+
+
 def checkpointed_while(cond: Callable[..., Any], body: Callable[..., Any], start: Any) -> Any:
     """The one `while` with no bound that reverse mode can cross."""
     from equinox.internal import while_loop

@@ -12,6 +12,7 @@ from autojit._flow import (
     calls,
     effects,
     faults,
+    handlers,
     iterables,
     loops,
     numeric,
@@ -61,8 +62,9 @@ shadows.BUILTINS.update(
         "@enter": faults.Frame,
         "@leave": faults.Frame.leave,
         "@raising": faults.raising,
-        "@catching": faults.Catching,
-        "@managed": faults.Managed,
+        "@catching": handlers.Catching,
+        "@cleaning": handlers.Cleaning,
+        "@managed": handlers.Managed,
         "@Signal": Signal,
     }
 )

@@ -187,8 +187,11 @@ def _contains(item: Any, container: Any) -> Any:
         return calls.prelude("contains")(container, item)
     if type(container) in containers.DICTS and not containers.is_traced_key(item):
         return containers.has_key(container, item)
-    if type(host.sample(container)) is str or (
-        type(item) is Host and containers.is_table(container)
+    ranged = type(container) is Host and type(container.expr.value) is range and host.is_host(item)
+    if (
+        ranged
+        or type(host.sample(container)) is str
+        or (type(item) is Host and containers.is_table(container))
     ):
         return host.compute("{0} in {1}", item, containers.as_table(container))
     if type(container) is range and containers.is_traced_key(item):

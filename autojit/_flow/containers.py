@@ -139,12 +139,9 @@ def item_of(items: Any, index: Any) -> Any:
         return _slice_of(items, values.hashable(index))
     if is_traced_key(index) or (type(index) is Host and index.expr.data):
         return _chosen(items, index)
-    if (
-        type(index) is Host
-        and len(items) < 10_000
-        and all(map(numbers.is_number, _peek(items)))
-        and is_table(items)
-    ):
+    if (found := _by_changing_key(items, index)) is not UNBOUND:
+        return found
+    if type(index) is Host and all(map(numbers.is_number, _peek(items))) and is_table(items):
         return host.compute("{0}[{1}]", items, index)
     index = range(-(2**62), 2**62)[2**62 + _as_index(items, index)]
     if type(items) is not list:
@@ -164,6 +161,24 @@ def item_of(items: Any, index: Any) -> Any:
         if entry is UNBOUND or index >= 0 or len(items) + index < len(record.initial):
             record.count()
     return shadows.read(items[index])
+
+
+def _by_changing_key(items: Any, key: Any) -> Any:
+    """An item of the caller's own container, fetched at each call by that call's key."""
+    record = shadows.record_of(items) if type(key) is Host and not key.expr.axes else None
+    if record is None or record.owner or record.keys or type(items) not in (list, tuple, dict):
+        return UNBOUND
+    record.will_read()
+    if not heap.same_items(record.initial, record.kind.items(items)):
+        return UNBOUND
+    try:
+        value = record.real[key.expr.value]
+    except (LookupError, TypeError):
+        return UNBOUND
+    path = Expr("{0}[{1}]", (record.path, host.argument(key)), value, f"{record.path.label}[...]")
+    path.key = f"{record.path.key}/[...]"
+    current().notes.changing.add(path.key)
+    return shadows.shadow(path)
 
 
 def _peek(items: Any) -> Any:
@@ -303,6 +318,8 @@ def value_of(mapping: Any, key: Any) -> Any:
         return host.compute("{0}[{1}]", mapping, key)
     if is_chosen_key(key) and type(mapping) is dict:
         return calls.prelude("look_up")(mapping, key)
+    if (found := _by_changing_key(mapping, key)) is not UNBOUND:
+        return found
     key = values.hashable(key)
     value = shadows.entry(mapping, key)
     if value is UNBOUND and getattr(mapping, "default_factory", None):

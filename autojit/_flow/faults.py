@@ -2,26 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
-import dis
 import re
-from collections.abc import Callable
-from types import TracebackType
 from typing import Any
 
 import jax
 from jax.extend import core
 
-from autojit import _rewrite
 from autojit._context import ownership
-from autojit._context.signals import Refuse, Signal, Unreachable
-from autojit._flow import branches, calls, effects, values
+from autojit._context.signals import Refuse, Unreachable
+from autojit._flow import calls, effects
 from autojit._report.errors import AutojitError, Place, refusal
-from autojit._state import escape, export, hooks, numbers, tables
+from autojit._state import escape, export, numbers, tables
 from autojit._state.exprs import Expr
 from autojit._state.forms import Outline, build, is_traced
 from autojit._state.host import Host
-from autojit._state.trace import UNBOUND, active, current, detached
+from autojit._state.trace import active, current, detached
 
 _JAX_ERRORS = (
     jax.errors.JAXTypeError, jax.errors.JAXIndexError, jax.errors.UnexpectedTracerError,
@@ -107,81 +102,18 @@ def defer(error: Exception, host_test: Host | None = None) -> None:
     screen(error)
     if host_test is not None:
         return _never(None)
-    for handler in trace.handlers:
-        handler(error)
+    try:
+        numbers.unwind(error)
+    except Exception as later:  # A `finally` has raised in its turn.
+        screen(error := later)
+    except Unreachable:
+        return
     place = place_of(error)
     walk = Outline(is_traced, export.postponed)
     form = walk(error)
     code = numbers.fault_code(object())
     trace.payloads[code], trace.fault_places[code] = build(form, walk.leaves, {}), place
     numbers.record_fault(True, code)
-
-
-class Catching:
-    """Around the body of a `try`, whose handlers could not see an exception that is deferred."""
-
-    def __init__(self, kinds: Callable[[], Any]) -> None:
-        self.kinds = kinds
-
-    def __call__(self, error: BaseException) -> None:
-        if not isinstance(error, AutojitError) and isinstance(error, values.whole(self.kinds())):
-            what = f"A handler around this line would catch its {type(error).__name__}."
-            current().refuse("caught-exception", what, place_of(error))
-
-    def __enter__(self) -> None:
-        self.trace = current()
-        self.trace.handlers.append(self)
-
-    def __exit__(self, _: Any, error: BaseException | None, __: TracebackType | None) -> None:
-        self.trace.handlers.remove(self)
-        if isinstance(error, Exception):
-            screen(error)
-            if self.trace.loops and error is not self.trace.raised:
-                self.trace.decline(self.trace.loops[-1], "its body handles an exception")
-
-
-def _may_swallow(manager: Any) -> Any:
-    """The exceptions that a context manager might not let through."""
-    if type(manager) is contextlib.suppress:
-        return vars(manager)["_exceptions"]
-    leave = hooks.class_attribute(type(manager), "__exit__")
-    if not hasattr(leave, "__code__") or not current().is_users(leave):
-        return ()
-    steps = list(dis.get_instructions(_rewrite.original(leave.__code__)))
-    for before, step in zip(steps, steps[1:], strict=False):
-        constant = step if step.opname == "RETURN_CONST" else before
-        if step.opname.startswith("RETURN") and ("CONST" not in constant.opname or constant.argval):
-            return BaseException
-    return ()
-
-
-class Managed:
-    """A `with` statement's manager, called as any other code is, and blind to our signals."""
-
-    def __init__(self, manager: Any) -> None:
-        if hooks.class_attribute(type(manager), "__enter__") is UNBOUND:
-            raise TypeError(
-                f"{type(manager).__name__!r} object does not support the context manager protocol"
-            )
-        self.manager, self.watch = manager, Catching(lambda: kinds)
-        kinds = _may_swallow(manager)
-
-    def __enter__(self) -> Any:
-        value = calls.special(self.manager, "__enter__")
-        current().handlers.append(self.watch)
-        return value
-
-    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> bool:
-        trace = current()
-        trace.handlers.remove(self.watch)
-        try:
-            if isinstance(error, Exception):
-                screen(error)
-        finally:
-            if trace.signal or isinstance(error, Signal):
-                kind = error = traceback = None
-            swallows = calls.special(self.manager, "__exit__", kind, error, traceback)
-        return error is not None and branches.decide(swallows)
 
 
 class Frame:

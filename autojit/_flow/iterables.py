@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autojit._context.markers import Marked
-from autojit._flow import arithmetic, bars, calls, containers, library, subscripts, unions
+from autojit._flow import access, arithmetic, bars, calls, containers, library, subscripts, unions
 from autojit._state import constants, device, hooks, host, kinds, numbers, runs, shadows
 from autojit._state.forms import Union
 from autojit._state.host import Host
@@ -63,7 +63,8 @@ def make_range(*args: Any) -> Any:
     if not any(
         type(arg) is Number or host.is_indexed(arg) or _is_declared_traced(arg) for arg in args
     ):
-        return range(*args)
+        moves = len(args) > 1 and type(args[0]) is Host  # from a step that changes, say
+        return host.compute("range(*{0})", args) if moves else range(*args)
     range(*(arg.kind(1) if type(arg) is Number else host.sample(arg) or 1 for arg in args))
     parts = [*map(_bound, args)]
     start, stop, step = (0, parts[0], 1) if len(parts) == 1 else (*parts, 1)[:3]
@@ -221,6 +222,10 @@ def source(items: Any, stack: bool = False) -> Source | None:
     cls = type(items)
     if cls is range:
         return Source(len(items), lambda k: _progression(items.start, items.step, k))
+    if type(host.sample(items)) is range:
+        start, step = (access.attribute(items, name) for name in ("start", "step"))
+        step = host.pin(step)
+        return Source(host.pin(subscripts.length(items)), lambda k: _progression(start, step, k))
     if cls is Range:
         return Source(items.length, items.at)
     if is_array(items) or type(host.sample(items)) is np.ndarray:

@@ -73,7 +73,7 @@ def integer(fn: Any, *args: Any, **kwargs: Any) -> Any:
         info = (
             (0, 1)
             if value.dtype == bool
-            else (int(jnp.iinfo(value.dtype).min), int(jnp.iinfo(value.dtype).max))
+            else (int(np.iinfo(value.dtype).min), int(np.iinfo(value.dtype).max))
         )
         if info[1] > high:
             numbers.overflow_if(value > np.asarray(high, value.dtype))

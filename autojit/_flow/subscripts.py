@@ -117,7 +117,7 @@ def length(obj: Any) -> Any:
         return unions.each_option(length, obj)
     if cls is list or cls in containers.DICTS:
         return containers.length(obj)
-    if cls is Host and type(obj.expr.value) is str:
+    if cls is Host and type(obj.expr.value) in (str, range):
         return host.compute("len({0})", obj)
     if cls is iterables.Range:
         return obj.length

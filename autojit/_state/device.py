@@ -40,7 +40,7 @@ def to_device(value: Any) -> Any:
     if type(value) is not host.Host:
         return host.frozen(value) if type(value) is np.ndarray else value
     expr = host.argument(value)
-    if type(expr) is not Expr or type(expr.value) is str:
+    if type(expr) is not Expr or type(expr.value) in (str, range):
         return host.pin(value)
     done: dict[Expr, Any] = {}
     for part in upstream([expr], lambda part: bool(part.axes) and _is_native(part)):

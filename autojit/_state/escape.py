@@ -91,7 +91,7 @@ class Passage:
         sample, mode = value.expr.value, self.mode
         if type(sample) is np.ndarray:
             action = "device" if sealed and mode.arrays == "keep" else mode.arrays
-        elif (sealed or type(sample) is str) and mode.floats != "keep":
+        elif type(sample) is range or ((sealed or type(sample) is str) and mode.floats != "keep"):
             action = "pin"
         else:
             whole = isinstance(sample, int | np.integer) and type(sample) is not bool

@@ -89,7 +89,16 @@ class Snapshot:
         self.axis = axis  # the loop whose body it is
         self.saved: dict[int, Saved] = {}
         self.add(
-            [(root, "") for root in (*roots, *trace.bodies[-1:], trace.faults, trace.payloads)]
+            [
+                (root, "")
+                for root in (
+                    *roots,
+                    *trace.bodies[-1:],
+                    *trace.cleanups,
+                    trace.faults,
+                    trace.payloads,
+                )
+            ]
         )
         self.add([(record.shadow, record.path.label) for record in trace.records.values()])
 

@@ -254,13 +254,14 @@ def _for_each_iteration(template: str, args: list[Any]) -> Any:
 
 
 def wrap(arg: Any) -> Any:
-    """The stand-in for an expression. Only numbers, strings and NumPy values can have one."""
+    """The stand-in for an expression. Only numbers, strings, ranges and NumPy values have one."""
     if type(arg) is not Expr:
         return arg
     if type(arg.value) is tuple:
         _require_length(arg)
         return tuple(compute("{0}[{1}]", Host(arg), i) for i in range(len(arg.value)))
-    return Host(arg) if is_host(arg.value) else copy.deepcopy(fix(arg))
+    known = is_host(arg.value) or (type(arg.value) is range and not arg.axes)
+    return Host(arg) if known else copy.deepcopy(fix(arg))
 
 
 def _require_length(expr: Expr) -> None:

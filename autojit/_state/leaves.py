@@ -115,7 +115,7 @@ def holds(kind: Type, value: Any) -> bool:
         return True
     bounds, dtype = numbers.bounds_of(value), kind.aval.dtype
     if jnp.issubdtype(dtype, jnp.integer) and bounds:
-        return bool(jnp.iinfo(dtype).min <= bounds[0] and bounds[1] <= jnp.iinfo(dtype).max)
+        return bool(np.iinfo(dtype).min <= bounds[0] and bounds[1] <= np.iinfo(dtype).max)
     return not jnp.issubdtype(dtype, jnp.integer) or dtype.itemsize >= 4
 
 

@@ -104,12 +104,23 @@ def fault_code(key: Any) -> int:
 def fail_if(test: Any, error: BaseException) -> None:
     """Have the call raise `error`, which holds no traced value, if `test` turns out true."""
     trace = current()
-    for handler in trace.handlers:
-        handler(error)
+    unwind(error, test)
     code = fault_code((here(), type(error), str(error)))
     trace.payloads.setdefault(code, error)
     trace.fault_places[code] = here()
     record_fault(test, code)
+
+
+def unwind(error: BaseException, test: Any = True) -> None:
+    """Show each enclosing `try` and `with` the exception that would reach it if `test` is true."""
+    trace = current()
+    handlers = trace.handlers
+    try:
+        for depth in reversed(range(len(handlers))):
+            trace.handlers = handlers[:depth]
+            handlers[depth](error, test)
+    finally:
+        trace.handlers = handlers
 
 
 def record_fault(test: Any, code: int) -> None:

@@ -110,7 +110,8 @@ class Trace:
         self.masks: list[Expr] = []  # those of them that the host knows
         self.checks: list[tuple[Expr, tuple[Expr, ...]]] = []  # to hold where their masks do
         self.bodies: list[Any] = []  # of the enclosing loops, whatever their rung
-        self.handlers: list[Any] = []
+        self.handlers: list[Any] = []  # of the enclosing `try` and `with` statements
+        self.cleanups: list[Any] = []  # what those of them that clean up would call
         self.caller: Any = None  # the library call in progress, while its own code runs
         self.sealed = 0  # how many of the loops a library call hides its own state from
         self.plain = False  # inside code that JAX may cache, which must not see shadows
