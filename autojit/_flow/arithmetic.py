@@ -75,6 +75,9 @@ def _on_objects(name: str, operands: tuple[Any, ...]) -> Any:
         if name in ("Eq", "NotEq"):
             equal = calls.prelude("equal")(left, right)
             return equal if name == "Eq" else branches.negation(equal)
+        if name in COMPARISONS:
+            ordered = (left, right) if name in ("Lt", "LtE") else (right, left)
+            return calls.prelude("precedes")(*ordered, name.endswith("E"))
     method = f"__{DUNDERS.get(name)}__"
     mirror = f"__{_MIRRORS[name]}__" if name in _MIRRORS else f"__r{DUNDERS.get(name)}__"
     subclass = type(right) is not type(left) and issubclass(type(right), type(left))

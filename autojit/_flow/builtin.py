@@ -8,6 +8,7 @@ import logging
 import math
 import operator
 import statistics
+import sys
 import warnings
 from typing import Any
 
@@ -46,17 +47,24 @@ from autojit._state.trace import UNBOUND, Marker, current, is_array, is_tracer
 # Loops
 
 
+_COMPENSATES = sys.version_info >= (3, 12)  # Its `sum` of floats is more exact than `+`.
+
+
 @known(sum, math.prod, any, all)
-def _reduce(fn: Any, *args: Any, **kwargs: Any) -> Any:
-    if (
-        args
-        and type(args[0]) in (list, tuple, range)
-        and containers.is_table(args[0])
-        and all(map(host.is_host, args[1:]))
-    ):
-        return numeric.on_host_values(fn, *args, **kwargs)
+def _reduce(fn: Any, items: Any, /, *args: Any, **kwargs: Any) -> Any:
+    trace, site = current(), (fn, library.site())
+    if site in trace.notes.calls:
+        items = iterables.as_list(items)
+        runs.expand_on_host(items)
+    known = type(items) in (list, tuple, range) and containers.is_table(items)
+    if known and all(map(host.is_host, args)):
+        return numeric.on_host_values(fn, items, *args, **kwargs)
     name = {sum: "total", math.prod: "product", any: "some", all: "every"}[fn]
-    return calls.prelude(name)(*args, **kwargs)
+    result = calls.prelude(name)(items, *args, **kwargs)
+    if fn is sum and _COMPENSATES and type(result) is float and site not in trace.notes.calls:
+        trace.notes.calls[site] = 1
+        trace.restart()
+    return result
 
 
 @known(min, max)

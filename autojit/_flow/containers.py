@@ -39,7 +39,7 @@ def opened(items: Any) -> Any:
 
 def _all_there(items: list[Any]) -> list[Any]:
     """Read every entry, but leave runs stacked."""
-    runs.look(items)
+    current().look(items)
     shadows.open_slots(items)
     return runs.flat(items) if runs.has_runs(items) else items
 
@@ -146,13 +146,13 @@ def item_of(items: Any, index: Any) -> Any:
     index = range(-(2**62), 2**62)[2**62 + _as_index(items, index)]
     if type(items) is not list:
         return items[index]
-    runs.look(items, -index if index < 0 else float("inf"))
+    current().look(items, -index if index < 0 else float("inf"))
     if runs.has_runs(items):
         return _item_among_runs(items, index)
     record = shadows.record_of(items)
     entry = items[index] if -len(items) <= index < len(items) else UNBOUND
     if entry is UNBOUND:
-        runs.look(items)
+        current().look(items)
     if record and not record.counted:
         if type(entry) is Unread and entry.record is record:
             key = entry.key - len(record.initial) if index < 0 else entry.key
@@ -378,6 +378,19 @@ def shallow(name: str, container: Any, /, *args: Any) -> Any:
     return getattr(opened(container), name)(*args)
 
 
+def search(name: str, items: Any, wanted: Any, /, *span: Any) -> Any:
+    """`index` or `count`."""
+    if span or (is_table(items) and is_table(wanted)):
+        return library.call(getattr(type(items), name), (items, wanted, *span), {}, package="math")
+    if name == "count":
+        return calls.prelude("count")(items, wanted)
+    try:
+        type(items)().index("{!r}")
+    except ValueError as error:  # Its wording differs between versions of Python.
+        missing = str(error).replace("'{!r}'", "{!r}")
+    return calls.prelude("position")(items, wanted, missing)
+
+
 METHODS: dict[tuple[type, str], Any] = {
     (list, "append"): append,
     (collections.deque, "append"): append,
@@ -386,6 +399,8 @@ METHODS: dict[tuple[type, str], Any] = {
     (list, "reverse"): reverse,
     **{(list, name): functools.partial(shallow, name) for name in ("pop", "insert", "clear")},
 }
+for _sequence, _search in itertools.product((list, tuple), ("index", "count")):
+    METHODS[_sequence, _search] = functools.partial(search, _search)
 for _cls in DICTS:
     METHODS |= {(_cls, "get"): get, (_cls, "setdefault"): setdefault, (_cls, "update"): update}
     for _name in ("keys", "values", "items", "copy", "pop", "popitem", "clear"):

@@ -13,7 +13,7 @@ import numpy as np
 
 from autojit._context.markers import Marked
 from autojit._flow import access, arithmetic, bars, calls, containers, library, subscripts, unions
-from autojit._state import constants, device, hooks, host, kinds, numbers, runs, shadows
+from autojit._state import constants, device, heap, hooks, host, kinds, numbers, runs, shadows
 from autojit._state.forms import Union
 from autojit._state.host import Host
 from autojit._state.numbers import Number
@@ -284,6 +284,9 @@ def _readied(items: Any) -> Any:
         if not getattr(sample := host.sample(items), "shape", ()):
             iter(sample)  # Python's own TypeError.
         return (subscripts.item(items, k) for k in range(subscripts.length(items)))
+    if cls is set and (record := shadows.record_of(items)):  # A copy has an order of its own.
+        members = [*map(heap.settled, record.initial.values())]
+        return members if items == {*members} else items
     if cls in (tuple, range, str, Range, np.ndarray):
         return items
     if isinstance(kinds.kind_of(items), kinds.View) and not shadows.record_of(items):

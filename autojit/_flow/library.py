@@ -154,7 +154,7 @@ def call(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], package: str = ""
     if package == "tqdm" and (bar := bars.made_by(fn, args, kwargs)):
         return bar
     modes = _modes(fn, module, package)
-    level = trace.notes.calls.get(_site(), 0) if trace.notes.calls else 0
+    level = trace.notes.calls.get(site(), 0) if trace.notes.calls else 0
     while True:
         passage = Passage(modes[min(level, len(modes) - 1)])
         passage.packages.add(module)
@@ -165,7 +165,7 @@ def call(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], package: str = ""
                 raise
         trace.signal, level = None, level + 1
         if passage.has_code or not passage.mode.pure:  # The failed try may have changed things.
-            trace.notes.calls[_site()] = level
+            trace.notes.calls[site()] = level
             trace.restart()
 
 
@@ -174,7 +174,7 @@ def _as_key(seed: Any) -> Any:
     return jax.random.key(numbers.to_device(seed)) if moving else seed
 
 
-def _site() -> Any:
+def site() -> Any:
     frame = next(ownership.user_frames(), None)
     return frame and (frame.f_code, frame.f_lasti)
 

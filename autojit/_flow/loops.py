@@ -291,14 +291,14 @@ def _as_python(loop: Loop, iterator: Iterator[Any]) -> None:
         snapshot = None if going is True else heap.Snapshot([])
         with loop.scope():
             item = next(iterator, UNBOUND)
-        if snapshot:
-            trace.spent[id(iterator)] = iterator, None
-            if snapshot.rewind():
-                what = "This loop has a traced exit, and its iterator changes state."
-                trace.refuse("conditional-host-state", what, loop.place)
+        if snapshot and snapshot.rewind():
+            what = "This loop has a traced exit, and its iterator changes state."
+            trace.refuse("conditional-host-state", what, loop.place)
         if item is UNBOUND:
             break
         loop.step(functools.partial(loop.run, index, item))
+    if type(going) is not bool:
+        trace.spent[id(iterator)] = iterator, None
 
 
 def while_loop(body: Callable[[], Any], flag: Any, dead: Any, unread: Any) -> None:

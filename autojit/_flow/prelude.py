@@ -89,6 +89,31 @@ def look_up(mapping: Any, wanted: Any, default: Any = NOTHING) -> Any:
     return default
 
 
+def store(mapping: Any, wanted: Any, value: Any) -> Any:
+    for key in list(mapping):
+        if key == wanted:
+            mapping[key] = value
+    return wanted in mapping
+
+
+def position(items: Any, wanted: Any, missing: str) -> Any:
+    for at, item in enumerate(items):
+        if item is wanted or item == wanted:
+            return at
+    raise ValueError(missing.format(wanted))
+
+
+def count(items: Any, wanted: Any) -> Any:
+    return sum(1 for item in items if item is wanted or item == wanted)
+
+
+def precedes(left: Any, right: Any, or_equals: bool) -> Any:
+    for a, b in zip(left, right, strict=False):
+        if not (a is b or a == b):
+            return a <= b if or_equals else a < b
+    return len(left) <= len(right) if or_equals else len(left) < len(right)
+
+
 def member(members: Any, value: Any, name: str) -> Any:
     for each in members:
         if each.value == value:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from autojit._context.ownership import here
 from autojit._flow import (
     arithmetic,
     branches,
@@ -19,6 +20,7 @@ from autojit._flow import (
     unions,
     values,
 )
+from autojit._report.errors import refusal
 from autojit._state import device, forms, hooks, host, numbers, shadows
 from autojit._state.forms import Union
 from autojit._state.host import Host
@@ -87,8 +89,15 @@ def set_item(obj: Any, key: Any, value: Any) -> None:
         and not deleting
     ):
         return calls.prelude("set_item")(obj, key, value)  # type: ignore[no-any-return]
-    if cls in containers.DICTS and not deleting and containers.store_unseen(obj, key, value):
-        return None
+    if cls in containers.DICTS and not deleting:
+        if containers.is_chosen_key(key):
+            what = "This line stores under a traced key that the dict does not have yet."
+            stored = calls.prelude("store")(obj, key, value)
+            return faults.raise_if(
+                branches.negation(stored), refusal("needs-a-value", what, here())
+            )
+        if containers.store_unseen(obj, key, value):
+            return None
     if cls is list or cls in containers.DICTS:
         key = values.hashable(key)
         if cls is list:

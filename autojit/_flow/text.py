@@ -39,8 +39,7 @@ def _opened(value: Any) -> Any:
         return _Shown(value) if kinds.kind_of(value) else value
     shadows.open_slots(value)
     if type(value) is list and runs.has_runs(value) and not current().loops:
-        if all(type(run) is Run and runs.is_on_host(run) for run in value):
-            runs.expand(value)
+        runs.expand_on_host(value)
     return host.frozen(value) if host.is_numpy(value) and value.ndim else value
 
 

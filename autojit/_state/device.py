@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import jax
@@ -13,6 +14,8 @@ from autojit._state import host, proofs, tables
 from autojit._state.exprs import Expr, upstream, value_of
 from autojit._state.tables import NAMES
 from autojit._state.trace import current
+
+EXACT_FLOATS = 2**16  # Up to this many iterations, Python works out floats made from the index.
 
 
 def int_range() -> tuple[int, int]:
@@ -107,10 +110,17 @@ def _is_native(expr: Expr) -> bool:
         return False
     if type(expr.value) is not float:
         return fits(expr.bounds) and float not in map(type, values)
+    if _has_small_table(expr):  # That is exact, which `jnp.floor(i / 41)` would notice.
+        return False
     # Products lose nothing to cancellation, nor do sums of terms of one sign.
     one_sign = all(b and b[0] >= 0 for b in bounds)
     moderate = all(b is None or not any(b) or 1e-18 < max(map(abs, b)) < 1e18 for b in bounds)
     return moderate and (name in ("Mult", "Div", "USub", "Select") or (name == "Add" and one_sign))
+
+
+def _has_small_table(expr: Expr) -> bool:
+    fixed = all(part.axes for part in upstream([expr], lambda _: True))
+    return fixed and math.prod(axis.length for axis in expr.axes) <= EXACT_FLOATS
 
 
 def _natively(expr: Expr, done: dict[Expr, Any]) -> Any:

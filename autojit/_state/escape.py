@@ -91,7 +91,7 @@ class Passage:
         sample, mode = value.expr.value, self.mode
         if type(sample) is np.ndarray:
             action = "device" if sealed and mode.arrays == "keep" else mode.arrays
-        elif type(sample) is range or ((sealed or type(sample) is str) and mode.floats != "keep"):
+        elif (sealed or type(sample) in (str, range)) and mode.floats != "keep":
             action = "pin"
         else:
             whole = isinstance(sample, int | np.integer) and type(sample) is not bool
@@ -113,6 +113,8 @@ class Passage:
             self.has_code = True
             if not _rewrite.is_rewritten(value.__code__):
                 self.packages.add(ownership.module_of(value))
+                if "@load" in value.__builtins__:  # What it can reach may have changed since.
+                    ready(value, _rewrite.names(value.__code__), self._seen)
             return value
         hooks.install(cls)
         if id(value) in current().copies:
@@ -144,9 +146,10 @@ class Passage:
         return node
 
 
-def ready(fn: Any, names: set[str]) -> None:
+def ready(fn: Any, names: set[str], seen: Any = ()) -> None:
     """Ready the cells and the globals of a function that will run as it was written."""
     passage = Passage(Mode("pin", "pin", "pin" if names else "device"))
+    passage._seen = {key: seen[key] for key in seen if callable(seen[key][0])}
     for part in (*(fn.__closure__ or ()), fn.__defaults__, fn.__kwdefaults__):
         passage(part, sealed=True)
     scope = fn.__globals__

@@ -227,6 +227,8 @@ class Outline:
         node = Node(kind, kind.meta(value), [])
         self._forms[id(value)] = value, node
         self.nodes.append(value)
+        if trace := active():
+            trace.look(value)
         node.children = [(self(key), self(child)) for key, child in kind.items(value).items()]
         return node
 

@@ -77,6 +77,11 @@ class Host:
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         return np.array(pin(self), dtype)
 
+    def __deepcopy__(self, memo: Any = None) -> Any:
+        return compute("{0}.copy()", self) if type(self.expr.value) is np.ndarray else self
+
+    __copy__ = __deepcopy__
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         return copy.copy, (pin(self),)
 

@@ -211,6 +211,7 @@ class Join:
             node = self._nodes[key] = Node(kind, kind.meta(present[0]), [])
             self._sources += present
             for value in present:
+                current().look(value)
                 self._uses[id(value)] = self._uses.get(id(value), 0) + 1
                 if record := shadows.record_of(value):
                     record.count()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -35,16 +34,9 @@ def is_ragged(entry: Any) -> bool:
     return type(entry) is Maybe or (type(entry) is Run and entry.mask is not None)
 
 
-def look(items: list[Any], back: float = math.inf) -> None:
-    """Note a read of a list, for a rolled loop that may be appending to it."""
-    trace = current()
-    if trace.loops:
-        trace.looked[id(items)] = max(back, trace.looked.get(id(items), 0))
-
-
 def expand(items: list[Any]) -> None:
     """Make it an ordinary list. This is not a change: any region sees the same items."""
-    look(items)
+    current().look(items)
     if not has_runs(items):
         return
     trace = current()
@@ -120,9 +112,14 @@ def columns_of(run: Run) -> list[Column]:
     return [leaf for leaf in walk.leaves if type(leaf) is Column]
 
 
-def is_on_host(run: Run) -> bool:
-    known = run.mask is None and run.length <= costs.ITERATIONS
-    return known and all(map(leaves.is_on_host, columns_of(run)))
+def expand_on_host(items: list[Any]) -> None:
+    """Take a list apart if that is cheap, because all its items are the host's."""
+    for run in (entry for entry in items if type(entry) in (Run, Maybe)):
+        if is_ragged(run) or run.length > costs.ITERATIONS:
+            return
+        if not all(map(leaves.is_on_host, columns_of(run))):
+            return
+    expand(items)
 
 
 def holds_objects(run: Run) -> bool:

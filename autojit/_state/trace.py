@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import math
 import sys
 import threading
 from collections.abc import Iterator
@@ -130,6 +131,11 @@ class Trace:
                 tracer = jaxprs.new_input(len(self.inputs), aval)
             self.inputs[expr], self.sources[id(tracer)] = tracer, expr
         return self.inputs[expr]
+
+    def look(self, node: Any, back: float = math.inf) -> None:
+        """Note a read of a list, for a rolled loop that may be appending to it."""
+        if self.snapshots and type(node) is list:
+            self.looked[id(node)] = max(back, self.looked.get(id(node), 0))
 
     def is_users(self, thing: Any) -> bool:
         return ownership.is_users(ownership.module_of(thing), self.own_package)
