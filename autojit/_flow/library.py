@@ -14,7 +14,7 @@ import numpy as np
 from autojit._context import ownership
 from autojit._context.signals import Refuse
 from autojit._flow import bars, iterables, unions, world
-from autojit._state import constants, escape, forms, heap, host, kinds, numbers, shadows
+from autojit._state import constants, escape, forms, heap, host, kinds, numbers, rules, shadows
 from autojit._state.escape import DEVICE, KEEP, PIN, Mode, Passage
 from autojit._state.exprs import fields
 from autojit._state.forms import Union
@@ -153,6 +153,9 @@ def call(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], package: str = ""
         args, kwargs = [*map(_as_key, args)], {name: _as_key(v) for name, v in kwargs.items()}
     if package == "tqdm" and (bar := bars.made_by(fn, args, kwargs)):
         return bar
+    defines = type(owner_of(fn)) in rules.CUSTOM and name_of(fn).startswith("def")
+    if defines or any(fn is cls for cls in rules.CUSTOM):
+        args = [*map(rules.lasting, args)]
     modes = _modes(fn, module, package)
     level = trace.notes.calls.get(site(), 0) if trace.notes.calls else 0
     while True:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from typing import Any
 
+import jax
 import numpy as np
 
 from autojit._context.ownership import here
@@ -32,6 +33,8 @@ def item(obj: Any, key: Any) -> Any:
     cls = type(obj)
     if Union in (cls, type(key)):
         return unions.each_option(item, obj, key)
+    if isinstance(obj, jax.Ref):
+        return library.call(operator.getitem, (obj, key), {}, package="jax")
     if is_array(obj):
         return indexing.element(obj, key)
     if cls in (list, tuple) or (issubclass(cls, tuple) and cls.__getitem__ is tuple.__getitem__):
@@ -78,6 +81,9 @@ def set_item(obj: Any, key: Any, value: Any) -> None:
     cls, deleting = type(obj), value is UNBOUND
     if Union in (cls, type(key)):
         return unions.each_option(set_item, obj, key, value)  # type: ignore[no-any-return]
+    if isinstance(obj, jax.Ref) and not deleting:
+        library.call(operator.setitem, (obj, key, value), {}, package="jax")
+        return None
     if is_array(obj):
         current().refuse("item-assignment", "This line assigns to an item of a JAX array.")
     library.will_change(obj)

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import copy
 import enum
-import functools
 import sys
 import types
 import weakref
 from typing import Any
 
-import jax
 import numpy as np
 
 from autojit._context import ownership
-from autojit._state import escape, hooks, host, kinds, shadows, watching
+from autojit._state import hooks, host, kinds, rules
 from autojit._state.exprs import Expr
 from autojit._state.kinds import kind_of
-from autojit._state.trace import Marker, current, detached, is_array
+from autojit._state.trace import Marker, current, is_array
 
 _NO_SLOTS = (type(None), bool, types.EllipsisType, types.ModuleType, type, enum.Enum, Marker)
 
@@ -91,27 +88,4 @@ def constant(path: Expr) -> Any:
     trace.constants[id(value)] = path
     if not is_value(value):
         trace.outside[id(value)] = path
-    if cls in (jax.custom_jvp, jax.custom_vjp) and not _is_exported(value):
-        return _with_rewritten_rules(path)
-    return value
-
-
-def _with_rewritten_rules(path: Expr) -> Any:
-    """JAX calls these functions even after the trace, so all that they read is held fixed."""
-    twin = copy.copy(path.value)
-    for name in ("fun", "jvp", "fwd", "bwd"):
-        if rule := vars(twin).get(name):
-            watching.watch(Expr("getattr({0}, {1})", (path, name), rule, path.label), set())
-            setattr(twin, name, functools.wraps(rule)(functools.partial(_run_detached, rule)))
-    current().outside[id(twin)] = path
-    current().kept[id(twin)] = twin
-    return twin
-
-
-def _run_detached(rule: Any, /, *args: Any, **kwargs: Any) -> Any:
-    with detached(escape.Passage(escape.DEVICE)):
-        return shadows.shadow(Expr("{0}", (rule,), rule))(*args, **kwargs)
-
-
-def _is_exported(value: Any) -> bool:
-    return ownership.package(vars(value).get("__module__")) in ownership.STATELESS
+    return rules.with_rewritten_rules(path) if cls in rules.CUSTOM else value

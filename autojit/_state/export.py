@@ -143,7 +143,7 @@ def real(value: Any) -> Any:
         if type(source) is Expr and host.is_host(source.value):
             host.fix(source)
         elif type(source) is Expr:
-            current().guard("{0} is {1}", source, source.value)
+            constants.guard_identity(source)
         leaves.append(convert(value_of(source)) if convert else value_of(source))
     return builder(leaves, {})
 

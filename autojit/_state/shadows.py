@@ -148,6 +148,9 @@ def shadow(path: Expr, wish: str | None = None) -> Any:
     trace, value = current(), path.value
     if type(value) in (int, float, complex) or (type(value) is bool and wish == markers.TRACED):
         return _number(path, wish)
+    if isinstance(value, jax.Ref):  # JAX itself writes through one that a program closes over.
+        constants.guard_identity(path)
+        return value
     if type(value) is np.memmap:
         trace.guard("type({0}) is {1}", path, np.memmap)
         key, path = path.key, Expr("{1}({0})", (path, np.asarray), np.asarray(value), path.label)

@@ -1,0 +1,54 @@
+"""Custom derivative rules. JAX may call one after the trace, so all it reads is held fixed."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from typing import Any
+
+import jax
+
+from autojit._context import ownership
+from autojit._state import escape, export, kinds, shadows, watching
+from autojit._state.exprs import Expr, value_of
+from autojit._state.trace import current, detached, is_array
+
+CUSTOM = jax.custom_jvp, jax.custom_vjp
+
+
+def with_rewritten_rules(path: Expr) -> Any:
+    """What traced code sees for a function that had its rules before the call."""
+    if ownership.package(vars(path.value).get("__module__")) in ownership.STATELESS:
+        return path.value
+    twin, trace = copy.copy(path.value), current()
+    for name in ("fun", "jvp", "fwd", "bwd"):
+        if rule := vars(twin).get(name):
+            setattr(twin, name, _held(Expr("getattr({0}, {1})", (path, name), rule, path.label)))
+    trace.outside[id(twin)], trace.kept[id(twin)] = path, twin
+    return twin
+
+
+def lasting(rule: Any) -> Any:
+    """A rule that traced code defines. One that closes over traced state cannot outlast it."""
+    if kinds.kind_of(rule) is not kinds.FUNCTION:
+        return rule
+    (leaving := export.Export())(rule)
+    for value in (value_of(source.value) for source in leaving.sources):
+        if is_array(value) or isinstance(kinds.kind_of(value), kinds.Object):
+            return rule
+    rule = export.real(rule)
+    return _held(Expr("{0}", (rule,), rule))
+
+
+def _held(path: Expr) -> Any:
+    watching.watch(path, set())
+    return functools.wraps(path.value)(_Detached(path.value))
+
+
+class _Detached:
+    def __init__(self, rule: Any) -> None:
+        self.rule = rule
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        with detached(escape.Passage(escape.DEVICE)):
+            return shadows.shadow(Expr("{0}", (self.rule,), self.rule))(*args, **kwargs)
