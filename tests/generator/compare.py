@@ -20,6 +20,7 @@ from oracle import Plain
 from autojit import AutojitError, autojit
 
 EXACT = 2**22  # Derivatives can grow by multiplication, and are rounded beyond about this.
+EXPECTED = ValueError, AssertionError, ZeroDivisionError, IndexError
 _files = itertools.count()
 
 
@@ -76,11 +77,13 @@ class World:
         self.scope = {"__name__": "generated", "jit": jit, "autojit": autojit}
         self.scope |= {"jax": jax, "jnp": jnp, "np": np, "math": math}
         self.scope |= {"collections": collections, "itertools": itertools}
+        self.earlier = []
         self.scope["vmap"] = row_by_row if isinstance(jit, Plain) else jax.vmap
         self.scope |= {"array": array, "inputs": inputs}
 
     def run(self, code):
         """What the statement printed and raised."""
+        self.earlier.append(self.scope.get("result"))
         self.scope["result"] = error = None
         with contextlib.redirect_stdout(io.StringIO()) as text:
             try:
@@ -91,6 +94,7 @@ class World:
         return re.sub(r"(?<=\[) +| +(?= )", "", re.sub(r"-(?=0\.)", "", text.getvalue())), error
 
     def state(self):
+        flatten(self.earlier, "", {}, {})  # It raises if an earlier result has been donated.
         roots = {name: self.scope.get(name) for name in "box other COUNT TOTAL result".split()}
         roots["cells"] = self.scope.get("peek", tuple)()
         return flatten(roots, "", {}, {})
@@ -145,7 +149,7 @@ def _compare(codes, jit):
             continue
         mixed, before = plain.scope.get("MIXED"), plain.state()
         (text, error), want = plain.run(code), plain.state()
-        if type(error) not in (type(None), ValueError, AssertionError, ZeroDivisionError):
+        if type(error) not in (type(None), *EXPECTED):
             return unexpected(error)._replace(verdict="invalid")
         if not is_exact(want):
             break

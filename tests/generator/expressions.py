@@ -11,6 +11,7 @@ import itertools
 # Kinds of value. The first four are JAX arrays, and the rest are Python's own.
 SCALAR, VECTOR, MATRIX, INTEGER = "scalar", "vector", "matrix", "integer"
 INT, FLOAT, BOOL, WORD = "int", "float", "bool", "word"
+HOST = "host"  # a loop's own index, which no array decides
 INDEX, LIST = "index", "list"  # an int within range(6); a list of scalars that may grow
 
 
@@ -179,20 +180,21 @@ class Expressions:
         def leaf(kind):
             return self.leaf(kind, scope)
 
+        def host():
+            """An int that depends on no array, so that Python's own arithmetic applies."""
+            return self.recent(["n", "STEP", *of(HOST, scope.leaves)])
+
         fails = self.may("raise", scope)
         options = {
             SCALAR: [
                 lambda: f"{leaf(VECTOR)}.{self.pick('sum', 'max')}()",
                 lambda: f"(x @ {leaf(VECTOR)})",
                 lambda: f"[s, x[1], x[4]][{leaf(INT)} % 3]",
+                lambda: "x[{0} : {0} + 2].sum()".format(host()),
                 lambda: f"(s * TABLE[{self.index(scope)}])",
                 lambda: f"jnp.where({leaf(SCALAR)} > 0, s, {leaf(SCALAR)})",
                 lambda: f"(4 * {leaf(SCALAR)} / s if s != 0 else s)",
-                lambda: (
-                    f"x[: {self.pick('2', *of(INDEX, scope.leaves))}].sum()"
-                    if self.may("slice", scope)
-                    else "x.sum()"
-                ),
+                lambda: f"x[: {host()}].sum()",
             ],
             VECTOR: [
                 lambda: f"jnp.roll(x, {leaf(INT)})",
@@ -201,7 +203,11 @@ class Expressions:
                 lambda: f"jax.tree.map(lambda z: z + {leaf(INT)}, [x])[0]",
             ],
             MATRIX: [lambda: f"jnp.outer(x, {leaf(VECTOR)})"],
-            INTEGER: [lambda: f"({leaf(INTEGER)} // 2)", lambda: f"({leaf(VECTOR)} > 0).sum()"],
+            INTEGER: [
+                lambda: f"({leaf(INTEGER)} // 2)",
+                lambda: f"({leaf(VECTOR)} > 0).sum()",
+                lambda: f"((jnp.uint8(253) + {leaf(INT)} % 5) % 7).astype('int32')",
+            ],
             INT: [
                 lambda: (
                     f"({leaf(INT)} {self.pick('// 2', '// -2', '% -3', '& 3', '>> 1', '** 2')})"
@@ -211,12 +217,19 @@ class Expressions:
                 lambda: f"(3, 1, 4, 1, 5, 2)[{self.index(scope)}]",
                 lambda: f"divmod({leaf(INT)}, 3)[{self.pick(0, 1)}]",
                 lambda: f"round({leaf(FLOAT)})",
+                lambda: self.pick("(7 ** ({} + 20) % 5)", "len(str({} * 4))", "min({}, 3)").format(
+                    host()
+                ),
+                lambda: f"(x.astype('float16') * {leaf(self.pick(INT, FLOAT))}).dtype.itemsize",
+                lambda: f"int(isinstance({leaf(self.pick(INT, FLOAT))}, int))",
+                fails and (lambda: f"[1, 2, 0, 3, 1][{leaf(INT)}]"),
                 fails and (lambda: f"(6 // ({leaf(INT)} - 4))"),
             ],
             FLOAT: [
                 lambda: f"float({leaf(self.pick(INT, SCALAR))})",
                 lambda: f"({leaf(INT)} / 2 * 2)",
                 lambda: f"({leaf(FLOAT)} // 2)",
+                lambda: f"(2 ** -({host()} % 3) * 4.0)",
                 lambda: f"math.fabs({leaf(INT)})",
                 lambda: f"self.rates[{leaf(INT)} % 5]",
             ],
@@ -283,11 +296,12 @@ class Expressions:
     def iteration(self, scope):
         """The target and iterable of a `for` that makes one trip at least, and its body's scope."""
         i, e = self.name("i"), self.name("e")
-        index, scalar = [(INDEX, i)], [(SCALAR, e)]
+        index, scalar = [(INDEX, i), (HOST, i)], [(SCALAR, e)]
         target, items, leaves = self.pick(
             *[(i, "range(6)", index)] * 4,
             (i, self.pick("range(2)", "range(1, 6)", "range(5, -1, -1)", "range(0, 6, 2)"), index),
             (i, self.pick("range(len(x))", "reversed(range(5))", "[0, 2, 1, 5, 4]"), index),
+            (i, self.pick("range(3, 12)", "range(-4, 9, 2)"), [(INT, i), (INDEX, f"({i} % 6)")]),
             (e, "x", scalar),
             (e, self.leaf(VECTOR, scope), scalar),
             (f"{i}, {e}", "enumerate(x)", index + scalar),

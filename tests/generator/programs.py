@@ -3,6 +3,8 @@
 Each program uses a few features and a few variables, so that those that it has meet often.
 """
 
+import re
+
 from generator.expressions import (
     BOOL,
     FLOAT,
@@ -19,7 +21,7 @@ from generator.statements import Statements, indented
 
 FEATURES = (
     "break continue return while bound elementwise append history none alias temporary unpack "
-    "choice builtin lambda comprehension slice match try print raise mixed marker helper closure "
+    "choice builtin lambda comprehension match try print raise mixed marker helper closure "
     "record table key"
 ).split()
 # Under `jax.grad` plain Python prints tracers, and only the host could raise or trim a list.
@@ -75,6 +77,8 @@ CHANGES = [
     "other = Part(array(2.0))", "box.part = box.parts[1]", "box.parts[3] = box.parts[0]",
     "box.parts.reverse()", "box.rates[1] = -2.0", "box.log.clear()", "box.stats['hits'] = 4",
     "box.stats = {'hits': 0, 'sum': box.gain}", "box.part.total = box.total",
+    "TABLE[1:] += 1", "box.rates = [3.0, 1.0, 1.0, 0.0, 2.0]", "box.parts.append(Part(box.gain))",
+    "box.ticks = 2", "box.vec = -box.vec", "other.count -= 2", "TOTAL = box.total",
 ]  # fmt: skip
 
 
@@ -182,9 +186,9 @@ class Programs(Statements):
             return "\n".join([*lines, *self.derivatives(f"{run}other, x, w, ids, s, {n}, {rate})")])
         lines += ["box, other = Box(), Part(array(1.0))"]
         text = "\n".join(lines[len(PRELUDE) :])
-        felt = [c for c in CHANGES if c.split()[0].split(".")[-1].split("[")[0] in text]
+        felt = [each for each in CHANGES if re.match(r"(\w+\.)?(\w+)", each)[2] in text]
         for call in range(self.pick(2, 3, 3, 4)):
-            if call and self.chance(35):
+            if call and self.chance(45):
                 lines.append(self.pick(*felt))
             if call and self.chance(25):
                 n, rate = self.pick((self.pick(0, 1, 2, 5, 6), rate), (n, self.pick(0.0, 3.0)))

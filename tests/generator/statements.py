@@ -3,6 +3,7 @@
 from generator.expressions import (
     BOOL,
     FLOAT,
+    HOST,
     INDEX,
     INT,
     INTEGER,
@@ -54,6 +55,7 @@ class Statements(Expressions):
                 *offer(self.aliased, "alias", 2),
                 *offer(self.record, "record", 3),
                 *offer(self.table, "table", 3),
+                *offer(self.by_name, "table", 2, loops),
                 *offer(self.keyed, "key", 2),
                 *offer(self.last_index, "temporary", 2, loops),
                 *offer(self.late_binding, "lambda", 1, loops),
@@ -92,7 +94,11 @@ class Statements(Expressions):
 
     def written(self, kind, place, scope):
         at, item = self.index(scope), SCALAR
-        if kind == MATRIX:
+        if self.chance(10):
+            at = self.pick("{0} + 1", "{0} : {0} + 2").format(
+                self.recent(["n", *of(HOST, scope.leaves)])
+            )
+        elif kind == MATRIX:
             at, item = self.pick((f"{at}, {self.index(scope)}", SCALAR), (at, VECTOR))
         if self.chance(50):
             return f"{place} = {place}.at[{at}].set({self.value(item, scope)})"
@@ -143,7 +149,6 @@ class Statements(Expressions):
     # Branches
 
     def branch(self, scope):
-        scope = scope.plus(banned=["slice"])
         lines = [f"if {self.test(scope)}:", *self.block(scope)]
         if self.chance(20):
             lines += [f"elif {self.test(scope)}:", *self.block(scope, 1)]
@@ -163,14 +168,21 @@ class Statements(Expressions):
         return [f"match {subject}:", *indented(sum(cases[: self.pick(2, 3)], []))]
 
     def protected(self, scope):
-        calm = scope.plus(banned=EXITS)
+        calm, host = scope.plus(banned=EXITS), self.recent(["n", "STEP", *of(HOST, scope.leaves)])
+        risky = self.pick("6 // ({} - 2)", "(4, 1, 2)[{}]", "{{0: 2, 5: 1}}[{}]").format(host)
         return self.one(
+            lambda: [
+                "try:",
+                *indented(self.using(INT, risky, scope)),
+                "except (ArithmeticError, LookupError):",
+                *self.block(scope, 1),
+            ],
             lambda: ["try:", *self.block(scope), "finally:", *self.block(calm, 1)],
             lambda: ["with Counting(other):", *self.block(scope)],
             lambda: [
                 "try:",
                 *self.block(calm, 1),
-                f"    if {self.pick('n', 'STEP', *of(INDEX, scope.leaves))} > 2:",
+                f"    if {host} > 2:",
                 "        raise KeyError(n)",
                 *self.block(scope, 1),
                 "except KeyError:",
@@ -274,6 +286,25 @@ class Statements(Expressions):
         result = f"{name}[0] % 7 + 2 * ({name}[1] % 7) - {name}[2]"
         return [f"{name} = {start}", *self.repeated(scope, step), *self.using(kind, result, scope)]
 
+    def by_name(self, scope):
+        """Host state that a loop's index picks: a set, keys made of text, attributes by name."""
+        name, i = self.name("d"), self.name("i")
+        inner = self.looping(scope, leaves=[(INDEX, i), (HOST, i)], banned=EXITS)
+        item, key = self.small(SCALAR, inner), f'f"k{{{i} % 3}}"'
+        start, step, result = self.pick(
+            ("{}", f"{name}[{key}] = {name}.get({key}, s) + {item}", f"{name}['k1']"),
+            (
+                "Part(s)",
+                f"setattr({name}, {key}, getattr({name}, {key}, s) + {item})",
+                f"{name}.k2",
+            ),
+            ("set()", f"{name}.add({i} // 2)", f"s * len({name})"),
+            ("collections.deque([s], 3)", f"{name}.append({name}[0] + {item})", f"{name}[1]"),
+            ("''", f"{name} += str({i})", f"s * {name}.index('3')"),
+        )
+        loop = [f"for {i} in range(6):", f"    {step}", *self.block(inner, 1)]
+        return [f"{name} = {start}", *loop, *self.using(SCALAR, result, scope)]
+
     def keyed(self, scope):
         """A stream of random keys, which must be split exactly as often as Python splits it."""
         name = self.name("key")
@@ -336,7 +367,7 @@ class Statements(Expressions):
         """A loop whose length is a Python number, an outer index or an array, and may be zero."""
         i = self.name("i")
         bound = self.pick("n", "n", "self.size", *of(INDEX, scope.leaves) * 3, None, None)
-        banned = [] if bound else ["append", "slice", "history"]
+        banned = [] if bound else ["append", "history"]
         bound = bound or f"{self.variable(self.pick(INTEGER, INT), scope)} % 6"
         items = self.pick("range({})", "range({})", "range({}, 6)", "range({} - 1, -1, -1)")
         inner = self.looping(scope, leaves=[(INDEX, i)], banned=banned)
@@ -347,7 +378,7 @@ class Statements(Expressions):
         name, i, j = self.name("t"), self.name("i"), self.name("i")
         lines = [f"for {i} in {self.pick('range(6)', 'range(1, 6)', 'range(5)')}:"]
         kind = self.pick(VECTOR, VECTOR, SCALAR, MATRIX)
-        inner = self.looping(scope, places=[(kind, name)], leaves=[(INDEX, i)])
+        inner = self.looping(scope, places=[(kind, name)], leaves=[(INDEX, i), (HOST, i)])
         nested = self.may_loop(inner) and self.chance(70 if kind == MATRIX else 25)
         if nested:
             lines.append(f"    for {j} in {self.pick('range(6)', 'range(5)', f'range({i})')}:")
@@ -368,7 +399,7 @@ class Statements(Expressions):
         fuel = self.name("fuel")
         start, step = self.pick(("0", "1"), ("n", "1"), ("s", "2"), ("ids[0]", "1"))
         test = f"{fuel} < 4"
-        inner = self.looping(scope, banned=["append", "slice", "history"])
+        inner = self.looping(scope, banned=["append", "history"])
         inner = inner.plus(leaves=[({"s": SCALAR, "ids[0]": INTEGER}.get(start, INT), fuel)])
         first = [f"{fuel} += {step}"]
         if self.chance(25):
@@ -400,6 +431,15 @@ class Statements(Expressions):
             back = self.pick("s", f"{name}[-1]", f"{name}[-2]", f"{name}[{i}]", f"{name}[0]")
             start, step = "[s, x[0]]", f"{name}.append({back} + {small})"
             result = self.pick((SCALAR, f"{name}[-2]"), (VECTOR, f"jnp.stack({name}[1:])"))
+            if self.chance(30):
+                edit = self.pick(
+                    "{0}[-1] += 1",
+                    "{0}[0] = {0}[-1]",
+                    "{0}.append({0}.pop(0))",
+                    "{0}[-2] -= s",
+                    "{0}.reverse()",
+                )
+                step = "; ".join([step, edit.format(name)][:: self.pick(1, -1)])
         more = self.block(inner, 1) if self.chance(40) else []
         loop = [f"for {i} in range(5):", f"    {step}", *more]
         return [f"{name} = {start}", *loop, *self.using(*result, scope)]
