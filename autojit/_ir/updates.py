@@ -137,12 +137,15 @@ class Chains:
             return (*self.guards(atoms[0], outcome), *self.guards(atoms[1], outcome))
         if name == "select_n" and len(atoms) == 3 and atoms[0].aval.dtype == bool:
             for side in (False, True):  # Python's `and` and `or` pick their first operand.
-                if self.guards(atoms[0], side) == self.guards(atoms[1 + side], not outcome):
+                if self._says(atoms[0], side) == self._says(atoms[1 + side], not outcome):
                     return (
                         *self.guards(atoms[0], not side),
                         *self.guards(atoms[2 - side], outcome),
                     )
         return (Guard(eqn.outvars[0] if eqn else test, outcome),)
+
+    def _says(self, test: Any, outcome: bool) -> set[Any]:
+        return {(self.flat.value(atom), value) for atom, value in self.guards(test, outcome)}
 
     def _written(self, eqn: Any) -> Update:
         array, value, *starts = eqn.invars
