@@ -4,30 +4,44 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import jax.numpy as jnp
-
 from autojit._ir import jaxprs
 
-# Choices
+# Choices. The times are from XLA's CPU backend, on JAX 0.10 and 0.12.
 
 # Up to this many trips a loop stays unrolled: XLA fuses across them, and they compile quickly.
+# A rolled loop is not unrolled in part. By 2, 4 or 8, a step on 16 to 4,096 floats took up to
+# three times as long, and one on a single float gained 40% on one version and lost on the other.
 UNROLLED_TRIPS = 4
 # First iterations that may run as Python, for types to settle, before rolling is given up.
 PEELED_TRIPS = 4
-# Both sides of a branch run, and `select` picks, while they handle this many elements in all.
+# Both sides of a branch run, and `select` picks, while none of their arrays is larger than this.
+# In a rolled loop the two forms are within 30% of each other from 16 to 8,192 elements, so this
+# only bounds the wasted work. A `select` is less to compile, and is simpler to vectorize.
 SELECT_ELEMENTS = 256
-# A run of like iterations is folded if that saves this many operations.
+# A run of like iterations is folded if that saves this many operations: about what a loop adds.
 FOLD_SAVES = 24
 # Folding stacks the arrays that differ between iterations, which copies them at every call.
-# It is done if the iterations do this much arithmetic for each element that is copied,
+# Stacking 48 blocks of width 512 for a batch of one made a call 14 times slower; at width 64 and
+# a batch of 64 it is 4% of a gradient. So it takes this much arithmetic for each element copied,
 STACK_WORK_PER_ELEMENT = 32
-# or if the copy is this small.
+# or a copy this small, which takes about as long as a call does.
 STACK_FREE_ELEMENTS = 2**14
-# Vectorized iterations run in chunks whose intermediate arrays stay under this many bytes.
-VECTOR_BYTES = 2**25
-# An iteration that handles more elements than this gains nothing from being vectorized.
+# Taking 192 rows out of stacks compiles in 4 s at fixed offsets, and in 0.5 s at hidden ones.
+# Offsets are hidden after this many rows, in stacks up to this long.
+FIXED_ROWS, HIDDEN_ROWS = 16, 256
+# Vectorized iterations run in chunks whose intermediate arrays stay under this many bytes. A
+# stencil on 1,024² floats takes 1.8 ms with 32 MB and 0.5 ms with 4 MB, which stays in the cache.
+# A matrix product by three loops of 128 takes 0.13 ms with 4 MB and 0.56 ms with 256 kB.
+VECTOR_BYTES = 2**22
+# An iteration with a larger array than this fills the processor by itself.
 VECTOR_ELEMENTS = 2**16
-# A vectorized loop runs both sides of a branch if they add this much arithmetic to an iteration.
+# Storing a term for each iteration, to add up or to hand to a recurrence, costs more than it saves
+# once terms are wide: at 16 elements it takes a third of the rolled loop's time, at 256 twice it.
+TERM_ELEMENTS = 64
+# Matrix products, random numbers and inner loops gain enough to pay for terms this wide.
+SHARED_TERM_ELEMENTS = 2**11
+# A vectorized loop runs both sides of a branch if they add this much arithmetic to an iteration:
+# about a microsecond, or a few times what one iteration of a rolled loop with a `cond` takes.
 BOTH_SIDES_WORK = 2**12
 # A carry of this many elements is stored for each iteration, if that frees work to be vectorized.
 LEADING_ELEMENTS = 8
@@ -65,10 +79,13 @@ def work(eqns: Iterable[Any]) -> int:
     return total
 
 
-_COSTLY = {
-    "dot_general", "conv_general_dilated", "random_bits", "scan", "sort", "fft", "exp", "log",
-    "log1p", "expm1", "sin", "cos", "tan", "tanh", "logistic", "erf", "erf_inv", "pow", "atan2",
-    "lgamma", "lu", "cholesky", "eigh", "svd", "qr", "triangular_solve",
+_SHARED = {
+    "dot_general", "conv_general_dilated", "random_bits", "scan", "sort", "fft", "lu", "cholesky",
+    "eigh", "svd", "qr", "triangular_solve",
+}  # fmt: skip
+_COSTLY = _SHARED | {
+    "exp", "log", "log1p", "expm1", "sin", "cos", "tan", "tanh", "logistic", "erf", "erf_inv",
+    "pow", "atan2", "lgamma",
 }  # fmt: skip
 
 
@@ -77,9 +94,13 @@ def is_costly(eqn: Any) -> bool:
     return any(each.primitive.name in _COSTLY for each in jaxprs.every_eqn([eqn]))
 
 
-def gains_from_batching(eqns: Sequence[Any]) -> bool:
-    made = (size(var.aval) for eqn in jaxprs.every_eqn(eqns) for var in eqn.outvars)
-    return max(made, default=0) <= VECTOR_ELEMENTS
+def gains_from_batching(eqns: Sequence[Any], terms: Sequence[Any]) -> bool:
+    every = list(jaxprs.every_eqn(eqns))
+    shared = any(eqn.primitive.name in _SHARED for eqn in every)
+    widest = SHARED_TERM_ELEMENTS if shared else TERM_ELEMENTS
+    return all(size(atom.aval) <= widest for atom in terms) and all(
+        size(var.aval) <= VECTOR_ELEMENTS for eqn in every for var in eqn.outvars
+    )
 
 
 def _peak_bytes(eqns: Sequence[Any], results: Iterable[Any]) -> int:
@@ -105,9 +126,8 @@ def chunk_length(eqns: Sequence[Any], results: Sequence[Any], length: int) -> in
     return next((length // count for count in counts if length % count == 0), most)
 
 
-def is_worth_streaming(array: Any, window: Any, length: int) -> bool:
-    """Whether a rolled loop should take its slices of an array as the inputs of the `scan`."""
-    return bool(jnp.issubdtype(array.dtype, jnp.inexact))
+def is_worth_stacking(copied: int, arithmetic: int) -> bool:
+    return copied <= STACK_FREE_ELEMENTS or arithmetic >= copied * STACK_WORK_PER_ELEMENT
 
 
 def operations(eqns: Iterable[Any]) -> int:

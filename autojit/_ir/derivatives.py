@@ -14,8 +14,12 @@ from autojit import _private
 Flat = Callable[..., list[Any]]
 
 
+def is_inexact(dtype: Any) -> bool:
+    return bool(jnp.issubdtype(dtype, jnp.inexact))
+
+
 def _is_inexact(value: Any) -> bool:
-    return bool(jnp.issubdtype(jax.typeof(value).dtype, jnp.inexact))
+    return is_inexact(jax.typeof(value).dtype)
 
 
 def _with_rule(fast: Flat, tangents_of: Callable[..., Any], args: Any) -> list[Any]:
@@ -26,7 +30,7 @@ def _with_rule(fast: Flat, tangents_of: Callable[..., Any], args: Any) -> list[A
 
     @jax.custom_jvp
     def loop(*flat: Any) -> list[Any]:
-        return fast(*tree.unflatten(flat))
+        return fast(*jax.tree.unflatten(tree, flat))
 
     def rule(primals: Any, tangents: Any) -> Any:
         zero = jax.custom_derivatives.SymbolicZero
@@ -49,7 +53,7 @@ def _partial(fn: Flat, tree: Any, primals: list[Any], moving: Any) -> Flat:
 
 def recomputed(step: Callable[..., Any]) -> Any:
     """A `scan`'s step of which a gradient stores only the arguments."""
-    return jax.checkpoint(step, prevent_cse=False)  # type: ignore[attr-defined]
+    return jax.checkpoint(step, prevent_cse=False)
 
 
 def like(reference: Flat, fast: Flat, *args: Any) -> list[Any]:
@@ -79,7 +83,8 @@ def through_while(stopping: Flat, *args: Any) -> list[Any]:
             return picked, [jnp.asarray(flat[i]) for i in moving]
 
         def forward(*flat: Any) -> Any:
-            return jax.jvp(*of_moving(flat), list(flat[count:]))[1]
+            fn, values = of_moving(flat)
+            return jax.jvp(fn, values, list(flat[count:]))[1]
 
         def backward(*flat: Any) -> Any:
             fn, values = of_moving(flat, loop=_private.checkpointed_while)

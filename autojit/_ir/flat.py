@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from autojit._ir import jaxprs
+from autojit._ir import jaxprs, signatures
 from autojit._ir.body import Body
 from autojit._ir.jaxprs import Env, is_literal
 
@@ -61,8 +61,9 @@ def is_key(aval: Any) -> bool:
 
 def is_relabelling(eqn: Any) -> bool:
     """Whether it changes only how weak its operand's type is."""
-    name = eqn.primitive.name
-    return name == "convert_element_type" and eqn.invars[0].aval.dtype == eqn.params["new_dtype"]
+    if eqn.primitive.name != "convert_element_type":
+        return False
+    return bool(eqn.invars[0].aval.dtype == eqn.params["new_dtype"])
 
 
 class Flat:
@@ -121,7 +122,7 @@ class Flat:
             elif name == "select_n" and len(set(operands[1:])) == 1:
                 self._numbers[eqn.outvars[0]] = operands[1]
             elif not jaxprs.has_effects(eqn):
-                params = (v if _is_hashable(v) else id(v) for v in eqn.params.values())
+                params = map(signatures.hashable, eqn.params.values())
                 first = seen.setdefault((eqn.primitive, *params, *operands), eqn)
                 self._numbers.update(zip(eqn.outvars, first.outvars, strict=True))
 
@@ -171,7 +172,3 @@ class Flat:
 
 def _renamed(names: Env, atom: Any) -> Any:
     return atom if is_literal(atom) else names.get(atom, atom)
-
-
-def _is_hashable(value: Any) -> bool:
-    return all(map(_is_hashable, value)) if type(value) is tuple else isinstance(value, Hashable)

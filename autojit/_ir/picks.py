@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from autojit._ir import jaxprs, reducers
+from autojit._ir.derivatives import is_inexact
 from autojit._ir.flat import Flat, bit
 from autojit._ir.jaxprs import Env
 from autojit._ir.reducers import Reducer, mask, stacked
@@ -44,7 +45,8 @@ def _shape(guards: Sequence[Guard]) -> tuple[int, ...]:
 
 def _latest(chunk: Chunk, rows: Env, chain: Chain, until: Any = None) -> tuple[Any, Any]:
     """Whether any of these updates is made, up to an iteration, and the value of the last."""
-    latest = value = None
+    latest: Any = None
+    value: Any = None
     for update in chain:
         shape = _shape(update.guards)
         made = mask(chunk, rows, update.guards, shape)
@@ -55,7 +57,6 @@ def _latest(chunk: Chunk, rows: Env, chain: Chain, until: Any = None) -> tuple[A
         found = _taken(chunk, rows, update.value, step)
         value = found if latest is None else jnp.where(step >= latest, found, value)
         latest = step if latest is None else jnp.maximum(step, latest)
-    assert latest is not None
     return latest >= 0, value
 
 
@@ -95,11 +96,11 @@ class Best(Reducer):
         entered = jnp.ones(scores.shape, bool) if entered is None else entered
         # A comparison with NaN is false. Where false means "take it", as in `max(x, best)`, a
         # NaN wins over all before it and loses to whatever comes next.
-        resets = not self.outcome and reducers.is_inexact(scores.dtype)
+        resets = not self.outcome and is_inexact(scores.dtype)
         if resets:
             reset = _last(chunk, entered & jnp.isnan(scores))
             entered &= _steps(chunk, self.shape) > reset
-        elif reducers.is_inexact(scores.dtype):
+        elif is_inexact(scores.dtype):
             entered &= ~jnp.isnan(scores)
         name = "max" if self.largest else "min"
         top = getattr(jnp, name)(
@@ -148,10 +149,10 @@ def _best(flat: Flat, carry: int, chains: dict[int, Chain]) -> Reducer | None:
     compare = flat.made_by(reading[0].test) if len(reading) == 1 and not more else None
     if compare is None or compare.primitive.name not in ("gt", "ge", "lt", "le"):
         return None
-    real = jnp.issubdtype(old.aval.dtype, jnp.floating) or jnp.issubdtype(
-        old.aval.dtype, jnp.integer
-    )
-    if not real or {*map(flat.value, compare.invars)} != {old, flat.value(update.value)}:
+    if not reducers.is_ordered(old.aval.dtype) or {*map(flat.value, compare.invars)} != {
+        old,
+        flat.value(update.value),
+    }:
         return None
     best = Best(flat, carry, update, reading[0])
     tests = {(flat.value(test), outcome) for test, outcome in update.guards}

@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 
 from autojit._ir import jaxprs
+from autojit._ir.derivatives import is_inexact
 from autojit._ir.jaxprs import Env
 from autojit._ir.updates import Chain, Guard, Update
 from autojit._ir.windows import Chunk
@@ -22,6 +23,7 @@ _REDUCE: dict[str, Callable[[Any, Any], Any]] = {
     "add": lax.reduce_sum, "sub": lax.reduce_sum, "mul": lax.reduce_prod, "max": lax.reduce_max,
     "min": lax.reduce_min, "and": lax.reduce_and, "or": lax.reduce_or, "xor": lax.reduce_xor,
 }  # fmt: skip
+_FLOATS = "float16", "bfloat16", "float32", "float64"
 
 
 class Reducer:
@@ -58,8 +60,8 @@ def mask(chunk: Chunk, rows: Env, guards: Sequence[Guard], shape: Sequence[int])
 def identity(operation: str, dtype: Any) -> Any:
     if operation not in ("max", "min"):
         return np.asarray({"mul": 1, "and": -1}.get(operation, 0)).astype(dtype)
-    if jnp.issubdtype(dtype, jnp.integer):
-        return np.asarray(getattr(jnp.iinfo(dtype), "min" if operation == "max" else "max"), dtype)
+    if dtype.kind in "iu":
+        return np.asarray(getattr(np.iinfo(dtype), "min" if operation == "max" else "max"), dtype)
     return np.asarray(-np.inf if operation == "max" else np.inf, dtype)
 
 
@@ -81,8 +83,9 @@ def reduce(operation: str, values: Any) -> Any:
     return result
 
 
-def is_inexact(dtype: Any) -> bool:
-    return bool(jnp.issubdtype(dtype, jnp.inexact))
+def is_ordered(dtype: Any) -> bool:
+    """Whether it is a real number that has a least and a greatest value."""
+    return getattr(dtype, "kind", "") in ("i", "u") or dtype.name in _FLOATS
 
 
 def commutes(chain: Chain, dtype: Any) -> bool:
@@ -91,7 +94,7 @@ def commutes(chain: Chain, dtype: Any) -> bool:
     if "set" in names or (len(names) > 1 and names != {"add", "sub"}):
         return False
     if names & {"max", "min"}:
-        return bool(jnp.issubdtype(dtype, jnp.integer) or jnp.issubdtype(dtype, jnp.floating))
+        return is_ordered(dtype)
     # In 16 bits, a sum in order stops growing after a few hundred terms.
     return not is_inexact(dtype) or dtype.itemsize >= 4
 
@@ -121,7 +124,7 @@ def _product(start: Any, factors: Any) -> Any:
     start = jaxprs.cast(start, factors.dtype, False)
     reach = jnp.abs(jnp.log2(jnp.abs(jnp.concatenate([start[None], factors])))).sum(0)
     return lax.cond(
-        jnp.all(reach < -jnp.finfo(factors.dtype).minexp - 2),
+        jnp.all(reach < -np.finfo(factors.dtype).minexp - 2),
         lambda: start * lax.reduce_prod(factors, (0,)),
         lambda: jax.lax.scan(lambda product, factor: (product * factor, None), start, factors)[0],
     )

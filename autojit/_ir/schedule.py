@@ -48,10 +48,6 @@ class Schedule:
         self.reads = self._reads()
         self.batched = self._batched()
 
-    def roll(self) -> None:
-        """Run all but the reads one iteration at a time."""
-        self.reducers, self.leading, self.batched, self.complete = [], [], [], False
-
     @property
     def trailing(self) -> list[int]:
         taken = {*self.leading, *(at for reducer in self.reducers for at in reducer.carries)}
@@ -138,7 +134,6 @@ class Schedule:
             return [*dict.fromkeys(jaxprs.variables([*wanted, *flat.outputs]))]
         hoisted = {var for eqn in self._costly() for var in eqn.outvars}
         if not hoisted:
-            self.roll()
             return []
         for eqn in flat.eqns:  # With the costly work goes what follows from it, unless that grows.
             sizes = [costs.size(var.aval) for var in jaxprs.variables(eqn.invars) if var in hoisted]
@@ -148,6 +143,12 @@ class Schedule:
         rest = flat.between(hoisted, ends, effects=True)
         used = jaxprs.variables([*ends, *(atom for eqn in rest for atom in eqn.invars)])
         return [*dict.fromkeys([*jaxprs.variables(wanted), *(v for v in used if v in hoisted)])]
+
+    @property
+    def summed(self) -> list[Any]:
+        """The terms of the sums, products and the like."""
+        totals = (each for each in self.reducers if isinstance(each, reducers.Total))
+        return [atom for total in totals for atom in total.inputs]
 
     @property
     def vectorized(self) -> list[Any]:

@@ -12,7 +12,7 @@ import jax
 from jax import lax
 
 from autojit._context.ownership import HOME
-from autojit._ir import branches, costs, derivatives, jaxprs, reducers
+from autojit._ir import costs, derivatives, jaxprs, reducers, shields
 from autojit._ir.body import Body
 from autojit._ir.flat import Flat, is_batchable
 from autojit._ir.jaxprs import Env
@@ -20,23 +20,24 @@ from autojit._ir.schedule import Schedule
 from autojit._ir.windows import Chunk
 
 
-def loop(body: Body, start: Sequence[Any], length: int) -> tuple[list[Any], str, str]:
-    """The last carry and the stacked outputs, the rung, and why it got no better one."""
-    if length < 2 or any(map(_is_sharded, [*body.const_vars, *body.carry_in, *body.carry_out])):
-        return (
-            _rolled(body, length, body.consts, start),
-            "roll",
-            "its arrays are sharded" * (length > 1),
-        )
+def loop(
+    body: Body, start: Sequence[Any], length: int, backward: bool = False
+) -> tuple[list[Any], str, str]:
+    """The last carry and the stacked outputs, the rung, and why it got no better one.
+
+    With `backward`, the outputs are stacked from the last iteration to the first.
+    """
+    rolled = functools.partial(_rolled, body, length)
     plan, why = _plan(body, length)
+    if plan is None:
+        return rolled(body.consts, start, backward), "roll", why
     run = functools.partial(_chunked, plan, length)
     ours = any(eqn.primitive.name == "custom_jvp_call" for eqn in plan.flat.opened)
     if ours or not all(reducer.same_derivatives for reducer in plan.reducers):
-        results = derivatives.like(
-            functools.partial(_rolled, body, length), run, body.consts, start
-        )
-    else:
-        results = run(body.consts, start)
+        run = functools.partial(derivatives.like, rolled, run)
+    results = run(body.consts, start)
+    if backward:
+        results[len(start) :] = [lax.rev(stack, (0,)) for stack in results[len(start) :]]
     return results, "vectorize" if plan.complete else "roll", why
 
 
@@ -47,9 +48,9 @@ def _is_sharded(atom: Any) -> bool:
     )
 
 
-def _rolled(body: Body, length: int, consts: Sequence[Any], start: Sequence[Any]) -> list[Any]:
+def _rolled(body: Body, length: int, consts: Any, start: Any, backward: bool = False) -> list[Any]:
     (_, carry), outputs = lax.scan(
-        lambda s, _: body.step(consts, s), (0, list(start)), None, length
+        lambda s, _: body.step(consts, s), (0, list(start)), None, length, backward
     )
     return [*carry, *outputs]
 
@@ -63,7 +64,7 @@ def _selects(eqn: Any, on_carry: bool) -> Any:
 def _both_sides(eqn: Any, on_carry: bool) -> Any:
     """That, a `cond` as a `select`, and an inner loop without the derivatives that it was given."""
     if eqn.primitive.name == "cond" and not jaxprs.has_effects(eqn):
-        return branches.as_select(eqn)
+        return shields.as_select(eqn)
     if eqn.primitive.name == "custom_jvp_call" and on_carry:
         closed = eqn.params["call_jaxpr"]
         return closed if (closed.jaxpr.debug_info.func_filename or "").startswith(HOME) else None
@@ -76,7 +77,11 @@ def _can_open(eqn: Any) -> bool:
     return is_batchable([eqn])
 
 
-def _plan(body: Body, length: int) -> tuple[Schedule, str]:
+def _plan(body: Body, length: int) -> tuple[Schedule | None, str]:
+    if length < 2:
+        return None, "it runs once at most"
+    if any(map(_is_sharded, [*body.const_vars, *body.carry_in, *body.carry_out])):
+        return None, "its arrays are sharded"
     plan = Schedule(Flat(body, _selects), length)
     closed = [eqn for eqn in body.eqns if eqn.primitive.name in ("cond", "custom_jvp_call")]
     why = "" if plan.complete else _obstacle(plan)
@@ -87,10 +92,13 @@ def _plan(body: Body, length: int) -> tuple[Schedule, str]:
             why = _obstacle(bold)
         elif costs.work(bold.vectorized) - sure <= costs.BOTH_SIDES_WORK:
             plan, why = bold, ""
-    if plan.batched and not costs.gains_from_batching(plan.vectorized):
-        plan.roll()
-        return plan, why or "each iteration is large enough by itself"
-    return plan, why + ", though part of it is vectorized" * bool(why and plan.batched)
+    if why and not plan.batched:
+        return None, why
+    if not costs.gains_from_batching(
+        plan.vectorized, plan.summed if plan.complete else plan.batched
+    ):
+        return None, why or "each iteration is large enough by itself"
+    return plan, why and f"{why}, though part of it is vectorized"
 
 
 def _obstacle(plan: Schedule) -> str:
@@ -137,7 +145,6 @@ def _chunk(plan: Schedule, env: Env, first: Any, length: int, start: Any) -> tup
     rows = {
         var: chunk.rows(chunk.fetch(flat.maker[var].invars[0]), window)
         for var, window in plan.reads.items()
-        if plan.batched or costs.is_worth_streaming(flat.maker[var].invars[0].aval, window, length)
     }
     if plan.leading:
         # What leads to a carry is stacked too, so that no key is split a second time.
@@ -148,7 +155,7 @@ def _chunk(plan: Schedule, env: Env, first: Any, length: int, start: Any) -> tup
         later = flat.between({*known, *rows}, wanted, effects=True)
         used = jaxprs.variables([*wanted, *(atom for eqn in later for atom in eqn.invars)])
         shown = [var for var in dict.fromkeys(used) if var in known]
-        rows |= zip(shown, _in_order(chunk, rows, carry, plan.leading, shown, False), strict=True)
+        rows |= zip(shown, _in_order(plan, chunk, rows, carry, shown, leading=True), strict=True)
     if plan.batched:
         rows |= _at_once(plan, chunk, rows)
     for reducer in plan.reducers:
@@ -157,7 +164,7 @@ def _chunk(plan: Schedule, env: Env, first: Any, length: int, start: Any) -> tup
     if plan.complete:
         return carry, [reducers.stacked(chunk, rows, atom) for atom in flat.outputs]
     late = [atom for atom in jaxprs.variables(flat.outputs) if atom not in rows]
-    rows |= zip(late, _in_order(chunk, rows, carry, plan.trailing, late, True), strict=True)
+    rows |= zip(late, _in_order(plan, chunk, rows, carry, late, leading=False), strict=True)
     return carry, [reducers.stacked(chunk, rows, atom) for atom in flat.outputs]
 
 
@@ -178,12 +185,12 @@ def _at_once(plan: Schedule, chunk: Chunk, rows: Env) -> Env:
 
 
 def _in_order(
-    chunk: Chunk, rows: Env, carry: list[Any], which: list[int], shown: list[Any], effects: bool
+    plan: Schedule, chunk: Chunk, rows: Env, carry: list[Any], shown: list[Any], leading: bool
 ) -> list[Any]:
-    """Advance some of `carry` in place by a `scan`, and stack the values of `shown`."""
-    flat = chunk.flat
+    """Advance one stage's part of `carry` in place, and stack the values of `shown`."""
+    flat, which = plan.flat, plan.leading if leading else plan.trailing
     wanted = [*(flat.carry_out[at] for at in which), *shown]
-    eqns = flat.between(rows, wanted, effects)
+    eqns = flat.between(rows, wanted, effects=not leading)
     if not eqns and not wanted:
         return []
     used = jaxprs.variables([*wanted, *(atom for eqn in eqns for atom in eqn.invars)])

@@ -152,9 +152,7 @@ def _is_whole(atom: Any) -> bool:
 
 
 def _fits(span: tuple[int, int], dtype: Any) -> bool:
-    return dtype.kind == "b" or (
-        jnp.iinfo(dtype).min <= span[0] and span[1] <= jnp.iinfo(dtype).max
-    )
+    return dtype.kind == "b" or (np.iinfo(dtype).min <= span[0] and span[1] <= np.iinfo(dtype).max)
 
 
 class Chunk(NamedTuple):

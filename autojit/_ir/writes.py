@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from autojit._ir import costs, jaxprs, reducers
+from autojit._ir.derivatives import is_inexact
 from autojit._ir.jaxprs import Env
 from autojit._ir.reducers import Reducer, mask, stacked, terms
 from autojit._ir.updates import Chain, Update
@@ -39,7 +40,7 @@ class Writes(Reducer):
         self.carries, self.chain = [carry], chain
         self.inputs = [atom for update in chain for atom in update.atoms]
         ties = any(update.operation in ("max", "min") for update in chain)
-        self.same_derivatives = not (ties and reducers.is_inexact(aval.dtype))
+        self.same_derivatives = not (ties and is_inexact(aval.dtype))
 
     def apply(self, chunk: Chunk, rows: Env, carry: Sequence[Any]) -> list[Any]:
         array = carry[self.carries[0]]
