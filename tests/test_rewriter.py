@@ -7,10 +7,11 @@ import enum
 import functools
 import sys
 import typing
+import warnings
 
 import jax.numpy as jnp
 import pytest
-from oracle import check, refused
+from oracle import check, refused, scenario
 
 from autojit import autojit
 
@@ -425,6 +426,42 @@ def test_finally_overrules_and_runs_on_every_way_out():
         return log
 
     check(f, ())
+
+
+def test_finally_prints_when_a_traced_raise_passes_through_it():
+    @contextlib.contextmanager
+    def section():
+        try:
+            yield
+        finally:
+            print("left")
+
+    def f(x):
+        y = x[2]
+        with section():
+            try:
+                if x[1] > 0:
+                    y = x[3]
+                    raise ValueError("positive")
+                y += 1
+            except KeyError:
+                pass
+            finally:
+                print("done", y)
+        return y
+
+    def body(jit):
+        with pytest.raises(ValueError, match="positive"):
+            jit(f)(X)
+        return jit(f)(-X)
+
+    scenario(body)
+
+
+def test_a_finally_that_returns_cannot_drop_an_exception_that_depends_on_an_array(tmp_path):
+    source = "def f(x):\n try:\n  assert x[1] > 0\n finally:\n  return x"
+    with warnings.catch_warnings(action="ignore"), refused("caught-exception"):
+        autojit(defined(tmp_path, source))(X)
 
 
 def test_except_star_splits_a_group():

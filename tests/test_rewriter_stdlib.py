@@ -47,7 +47,12 @@ def interface(code):
 def test_every_function_is_rewritten_unless_it_reads_its_frame(name, record_property):
     with tokenize.open(STDLIB / name) as file, warnings.catch_warnings(action="ignore"):
         module = compile(file.read(), file.name, "exec", dont_inherit=True)
-    functions = [code for code in outermost_functions(module) if code.co_name != "__annotate__"]
+    # Annotations and type aliases have code objects too, with a parameter that no source has.
+    functions = [
+        code
+        for code in outermost_functions(module)
+        if ".format" not in code.co_varnames and code.co_name != "__annotate__"
+    ]
     for code in functions:
         if new := _rewrite.rewritten(code, {}):
             assert interface(new) == interface(code)

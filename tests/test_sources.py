@@ -10,7 +10,7 @@ from pathlib import Path
 
 import jax.numpy as jnp
 import pytest
-from oracle import check, refused
+from oracle import assert_same, check, refused
 
 import autojit as package
 from autojit import autojit
@@ -80,6 +80,19 @@ def test_lambdas_on_one_line_are_told_apart(load):
     module = load("fs = [lambda x: x if x > 0 else 1 + x, lambda x: x if x > 0 else 2 + x]")
     for f in module.fs:
         check(f, *SIGNS)
+
+
+def test_constant_and_curried_lambdas_are_not_taken_for_their_neighbours(load):
+    line = "[lambda x: 1, lambda x: 1.0, lambda x: (lambda x: 2), lambda x: x if x > 0 else -x]"
+    module = load(f"outside = {line}\ndef inside():\n    return {line}\n")
+
+    def use(make, x):
+        one, float_one, curried, size = make()
+        return one(x), float_one(x), curried(x)(x), size(x)
+
+    for make in module.inside, lambda: module.outside:
+        check(use, *[(make, *args) for args in SIGNS])
+    assert_same(use(autojit(module.inside), -1), use(module.inside, -1))
 
 
 def test_a_function_in_a_file_whose_asserts_pytest_has_rewritten():

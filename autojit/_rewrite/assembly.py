@@ -28,10 +28,10 @@ def is_rewritten(code: CodeType) -> bool:
 
 def detached(root: source.Definition, codes: list[CodeType]) -> syntax.Function:
     """A bare `def`: the function object already holds its defaults and annotations."""
-    definitions = [node for node in ast.walk(root) if isinstance(node, source.Definition)]
-    for index, code in enumerate(codes):
-        for node in [node for node in definitions if source.spans(node, code)][-1:]:
-            vars(node)["origin"] = index
+    for node in ast.walk(root):
+        if isinstance(node, source.Definition):  # A lambda spans the code of inner ones too.
+            fits = (index for index, code in enumerate(codes) if source.spans(node, code))
+            vars(node)["origin"] = next(fits, None)
     function = at(syntax.as_def(root), root) if isinstance(root, ast.Lambda) else root
     function.decorator_list, function.returns, function.args.defaults = [], None, []
     function.args.kw_defaults = [None] * len(function.args.kwonlyargs)
@@ -53,11 +53,11 @@ def _origin(code: CodeType) -> int | None:
 
 def compiled(function: syntax.Function, owner: str | None, codes: list[CodeType]) -> CodeType:
     """Compile it with its free variables in scope, and its class around it for private names."""
-    code, owner = codes[0], owner or "_"
-    wrapper = ast.parse("class C: pass").body[0]
+    code, wrapper = codes[0], ast.parse("class C: pass").body[0]
     vars(wrapper).update(name=owner, body=[function])
-    outer = [] if owner in code.co_freevars else [ast.Global([owner])]
-    scope = at(syntax.define("@scope", code.co_freevars, [*outer, wrapper]), header(function))
+    name, definition = (owner, wrapper) if owner else (function.name, function)
+    outer = [] if name in code.co_freevars else [ast.Global([name])]
+    scope = at(syntax.define("@scope", code.co_freevars, [*outer, definition]), header(function))
     module = ast.fix_missing_locations(ast.Module([scope], []))
     flags = code.co_flags & source.FUTURE
     with warnings.catch_warnings(action="ignore"):

@@ -65,7 +65,7 @@ class Expressions(ast.NodeTransformer):
             node.test = _as_test(node.test)
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
             node.operand = _as_test(node.operand)
-        if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "@truth":
+        if isinstance(node, ast.Call) and syntax.operator(node) == "truth":
             node.args[0] = _as_test(node.args[0])
         if isinstance(node, ast.expr) and syntax.suspends(node):
             return node if isinstance(node, Comprehension) else self.generic_visit(node)

@@ -83,7 +83,7 @@ class Operators(ast.NodeTransformer):
         return node
 
     def visit_Lambda(self, node: ast.Lambda) -> ast.expr:
-        return node  # Only the lambdas of `syntax.cells` are left.
+        return node  # Only our own are left.
 
     def _native(self, node: ast.AST) -> Any:
         return _Native().visit(node)
@@ -205,13 +205,14 @@ class Operators(ast.NodeTransformer):
     def visit_With(self, node: ast.With) -> ast.stmt:
         self.generic_visit(node)
         for item in node.items:
-            item.context_expr = at(op("managed", item.context_expr), item.context_expr)
+            if syntax.operator(item.context_expr) not in ("catching", "cleaning"):
+                item.context_expr = at(op("managed", item.context_expr), item.context_expr)
         return node
 
     def _watch(self, node: ast.Try | ast.TryStar, *more: ast.expr) -> None:
         """The body runs under `@catching`, which is told what the handlers would catch."""
         caught = [handler.type or load("@BaseException") for handler in node.handlers]
-        kinds = ast.Lambda(syntax.parameters([]), ast.Tuple([*caught, *more], ast.Load()))
+        kinds = syntax.thunk(ast.Tuple([*caught, *more], ast.Load()))
         watch = ast.With([ast.withitem(op("catching", kinds), None)], node.body)
         node.body = [at(watch, header(node))]
 

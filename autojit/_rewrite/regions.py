@@ -1,4 +1,4 @@
-"""Move the blocks of `if`, `for` and `while` into functions, for an operator to run as it sees fit.
+"""Move the blocks of `if`, `for`, `while` and `finally` into functions, for an operator to run.
 
     if c:                   def @then():
         y = a                   nonlocal y
@@ -54,6 +54,8 @@ class _Regions:
                 return [at(step, header(node)) for step in self._branch(node)]
             case ast.For() | ast.While() if "flag" in vars(node):
                 return [at(step, header(node)) for step in self._loop(node, vars(node)["flag"])]
+            case ast.Try(finalbody=[_, *_]) | ast.TryStar(finalbody=[_, *_]):
+                return [at(step, header(node)) for step in self._finally(node)]
         if not isinstance(node, syntax.Scope):
             for holder, field in syntax.blocks(node):
                 setattr(holder, field, self.block(getattr(holder, field)))
@@ -64,6 +66,19 @@ class _Regions:
         sides = [self._region("side", block) for block in (node.body, node.orelse) if block]
         names = [*(load(side.name) for side in sides), None][:2]
         return [*sides, ast.Expr(op("if", node.test, *names, cells(dead)))]
+
+    def _finally(self, node: ast.Try | ast.TryStar) -> list[ast.stmt]:
+        """A `raise` under a traced test unwinds nothing, so `@cleaning` runs the block for it."""
+        final, node.finalbody = node.finalbody, []
+        inside = self.block([node] if node.handlers else node.body)
+        before: list[ast.stmt] = []
+        if syntax.suspends(*final) or any(map(syntax.exits, final)):  # It may drop the exception.
+            manager, final = op("catching", syntax.thunk(load("@BaseException"))), self.block(final)
+        else:
+            before.append(region := self._region("side", final))
+            manager = op("cleaning", load(region.name))
+            final = [ast.Expr(ast.Call(load(region.name), [], []))]
+        return [*before, ast.Try([ast.With([ast.withitem(manager)], inside)], [], [], final)]
 
     def _loop(self, node: ast.For | ast.While, flag: str) -> list[ast.stmt]:
         assigned, live = _assigned(node) & self.private, self.live.of[node]

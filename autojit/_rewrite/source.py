@@ -46,14 +46,21 @@ def spans(node: Definition, code: CodeType) -> bool:
         return False
     if not isinstance(node, ast.Lambda):
         return True
+    places = [((at[0], at[2]), (at[1], at[3])) for at in code.co_positions() if at[3]]
+    if not places:  # Python 3.12 gives a constant lambda no columns.
+        alone = compile(ast.Expression(node), "", "eval", dont_inherit=True)
+        return any(
+            _essence(part) == _essence(code) for part in alone.co_consts if inspect.iscode(part)
+        )
     start: Any = node.body.lineno, node.body.col_offset
     end: Any = node.body.end_lineno, node.body.end_col_offset
-    whole = node.lineno, node.end_lineno, node.col_offset, node.end_col_offset
-    return all(
-        start <= (at[0], at[2]) and (at[1], at[3]) <= end
-        for at in code.co_positions()
-        if at[3] and at != whole
-    )
+    return all(start <= first and last <= end for first, last in places)
+
+
+def _essence(code: CodeType) -> tuple[object, ...]:
+    stars = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
+    counts = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, stars
+    return code.co_code, repr(code.co_consts), code.co_names, code.co_varnames, counts
 
 
 class _File:

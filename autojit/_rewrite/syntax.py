@@ -27,6 +27,14 @@ def op(name: str, *args: Any) -> ast.Call:
     return ast.Call(load(f"@{name}"), nodes, [])
 
 
+def operator(node: ast.AST) -> str | None:
+    """The name of the operator that this calls, if it calls one."""
+    match node:
+        case ast.Call(func=ast.Name(id=name)) if name[0] == "@":
+            return name[1:]
+    return None
+
+
 def assign(name: str, value: Any) -> ast.stmt:
     node = value if isinstance(value, ast.expr) else ast.Constant(value)
     return ast.Assign([ast.Name(name, ast.Store())], node)
@@ -56,9 +64,13 @@ def origin(node: ast.AST) -> int | None:
     return index
 
 
+def thunk(value: ast.expr) -> ast.expr:
+    return ast.Lambda(parameters([]), value)
+
+
 def cells(names: Iterable[str]) -> ast.expr:
     """`lambda: (a, b)`, whose closure hands an operator the variables themselves."""
-    return ast.Lambda(parameters([]), ast.Tuple([load(name) for name in sorted(names)], ast.Load()))
+    return thunk(ast.Tuple([load(name) for name in sorted(names)], ast.Load()))
 
 
 def at(node: N, source: ast.AST) -> N:

@@ -178,6 +178,16 @@ class Statements(Expressions):
                 *self.block(scope, 1),
             ],
             lambda: ["try:", *self.block(scope), "finally:", *self.block(calm, 1)],
+            self.may("raise", scope)
+            and (
+                lambda: [
+                    "try:",
+                    *self.block(scope),
+                    *indented(self.raised(scope)),
+                    "finally:",
+                    *indented(self.printed(scope)),
+                ]
+            ),
             lambda: ["with Counting(other):", *self.block(scope)],
             lambda: [
                 "try:",
