@@ -52,7 +52,8 @@ class Loop:
         self.site = body.__code__, frame and (frame.f_code, frame.f_lasti)
         self.number: int | None = None
         self.bar: bars.Bar | None = None
-        self.folds = False
+        self.folds, self.began = False, current().iterations
+        self.length: int | None = None  # once it is known that all of it runs as Python
 
     def __enter__(self) -> Loop:
         current().bodies.append(self.body)
@@ -89,17 +90,22 @@ class Loop:
         name = fold.scope(self.number, self.done if self.folds else 0, rung == "roll")
         return source_info_util.extend_name_stack(name)
 
+    def _foreseen(self) -> float:
+        """How many iterations the trace will have run as Python when this loop ends, at least."""
+        now = current().iterations
+        if self.flag is not None or not self.length:
+            return now
+        each = (now - self.began) / (self.done + 1) if self.done >= 8 else 1
+        return now + (self.length - self.done - 1) * max(1, each / 4)  # They may get shorter.
+
     def step(self, iteration: Callable[[], Any], there: Any = True) -> None:
         """One iteration as Python."""
         trace, going = current(), self.going()
         trace.iterations += 1 if going is True else 40  # A branch takes that much longer.
-        if trace.iterations > costs.ITERATIONS:
-            why = f" It did not roll because {self.reason}." if self.reason else ""
-            trace.refuse(
-                "limit",
-                f"More iterations run as Python than the limit of {costs.ITERATIONS:,}.{why}",
-                self.place,
-            )
+        if self._foreseen() > costs.ITERATIONS:
+            what = f"More iterations run as Python than the limit of {costs.ITERATIONS:,}."
+            why = f" This loop did not roll because {self.reason}." if self.reason else ""
+            trace.refuse("limit", what + why, self.place)
         with self.scope():
             self.done += 1
             if going is True and there is True:
@@ -256,10 +262,11 @@ def _by_index(loop: Loop, source: Source, items: Any) -> None:
             break
         why = _why_not(loop, length - index if type(length) is int else length)
         if why and not index and not source.there and type(length) is int:
-            loop.reason = why
+            loop.reason, loop.length = why, length
             return _as_python(loop, iterables.iterate(items))
         if why:
             loop.reason, there = why, bool(there)
+            loop.length = length if type(length) is int else None
         elif loop.roll(source, index):
             break
         elif index >= costs.PEELED_TRIPS:

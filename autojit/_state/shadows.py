@@ -75,8 +75,11 @@ class Record:
             base, template, args = self.holder(), "{0}[{1}]", (key,)
         label = kind.label(self.path.label, key)
         label = f"{self.owner.__name__}.{key}" if self.owner else label
+        step, above = label.removeprefix(self.path.label), self.path.key
+        if len(label) > 200:  # The names along a long chain would take quadratic memory.
+            label, above = f"{label[:60]}...{label[-60:]}", f"{above[:60]}{hash(above)}"
         path = Expr(template, (base, *args), value, label)
-        path.key = f"{self.path.key}/{label.removeprefix(self.path.label)}"
+        path.key = f"{above}/{step}"
         return path
 
     def will_read(self) -> None:

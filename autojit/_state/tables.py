@@ -125,10 +125,14 @@ def _over_grid(results: Sequence[Expr], reduce: Callable[..., Any]) -> tuple[Any
 def table(expr: Expr) -> tuple[Any, list[Axis]]:
     """A NumPy array of the values of `expr`, with zeros where it fails, and the array's axes."""
     wanted, filler = signature(expr.value), np.zeros_like(expr.value).tolist()
-    dtype = np.result_type(expr.value) if type(expr.value) is not int else object
+    dtype = np.result_type(expr.value) if type(expr.value) is not int else np.dtype(object)
 
     def gather(rows: Any, shape: list[int]) -> Any:
-        values = np.array([v if signature(v) == wanted else filler for (v,) in rows], dtype)
+        if type(filler) is list or dtype.kind in "SU":
+            values = np.array([v if signature(v) == wanted else filler for (v,) in rows], dtype)
+        else:
+            cls = wanted[0] if type(wanted) is tuple else wanted
+            values = np.fromiter((v if type(v) is cls else filler for (v,) in rows), dtype)
         return values.reshape(*shape, *values.shape[1:])
 
     return _over_grid([expr], gather)
@@ -195,10 +199,11 @@ def recurrence(axis: Axis, variables: list[Expr], starts: list[Any], updates: li
         current().decline(axis, "the Python numbers that it carries need too large a table")
 
     def run(*values: Any) -> Any:
-        states = [values[:count]]
+        state, rest = values[:count], values[count:]
+        flat = list(state)  # One list and no tuples, because there may be millions.
         for index in range(length):
-            states.append(step(index, *states[-1], *values[count:]))
-        return list(zip(*states, strict=True))
+            flat += (state := step(index, *state, *rest))
+        return [flat[at::count] for at in range(count)] if count > 1 else [flat]
 
     return derived(run, [*starts, *fixed])
 
