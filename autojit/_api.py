@@ -1,10 +1,12 @@
 """The decorator, and the public names as its attributes."""
 
+import functools
+import inspect
 import types
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar, overload
+from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
-from typing_extensions import ParamSpec
+import jax
 
 from autojit._context import markers
 from autojit._context.decorated import Options
@@ -13,7 +15,12 @@ from autojit._dispatch.compiled import Compiled
 from autojit._dispatch.options import JIT_OPTIONS
 from autojit._report import errors
 
-P, R, C = ParamSpec("P"), TypeVar("R"), TypeVar("C", bound=type)
+P = ParamSpec("P")
+R = TypeVar("R")
+C = TypeVar("C", bound=type)
+
+# A generator or a coroutine hands control back to its caller, so it is no one program.
+_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
 class _Decorator(Protocol):
@@ -38,21 +45,24 @@ def _decorate(fn: Any, options: dict[str, Any]) -> Any:
     if not callable(fn):
         raise TypeError(f"autojit needs a callable, not {type(fn).__name__}")
     ours = Options(**{name: options[name] for name in Options._fields if name in options})
-    return Compiled(fn, ours, {name: options[name] for name in options.keys() & JIT_OPTIONS})
+    theirs = {name: value for name, value in options.items() if name in JIT_OPTIONS}
+    if theirs:
+        jax.jit(fn, **theirs)  # It raises now if they do not fit the function.
+    return Compiled(fn, ours, theirs)
+
+
+def _is_compilable(name: str, value: Any) -> bool:
+    fn = value.__func__ if isinstance(value, staticmethod | classmethod) else value
+    public = name == "__call__" or not name.startswith("_")
+    plain = isinstance(fn, types.FunctionType) and not fn.__code__.co_flags & _SUSPENDS
+    return public and plain and not markers.is_skipped(value)
 
 
 def _decorate_method(target: Any, options: dict[str, Any]) -> Any:
     if not isinstance(target, type):
         return _decorate(target, options)
     for name, value in list(vars(target).items()):
-        public = name == "__call__" or not name.startswith("_")
-        plain = isinstance(value, types.FunctionType | staticmethod | classmethod)
-        # A generator or a coroutine hands control back to its caller, so it is no one program.
-        suspends = (
-            getattr(getattr(getattr(value, "__func__", value), "__code__", None), "co_flags", 0)
-            & 0x2A0
-        )
-        if public and plain and not suspends and not markers.is_skipped(value):
+        if _is_compilable(name, value):
             type.__setattr__(target, name, _decorate(value, options))
     return target
 
@@ -92,7 +102,9 @@ class _Autojit:
     def __call__(self, /, **options: Any) -> _Decorator: ...
 
     def __call__(self, fn: Any = None, /, **options: Any) -> Any:
-        return (lambda fn: _decorate(fn, options)) if fn is None else _decorate(fn, options)
+        if fn is None:
+            return functools.partial(_decorate, options=options)
+        return _decorate(fn, options)
 
     @overload
     def method(self, fn: C, /, **options: Any) -> C: ...  # type: ignore[overload-overlap]
@@ -119,11 +131,9 @@ class _Autojit:
 
         On a class it compiles `__call__` and the public methods that the class defines.
         """
-        return (
-            (lambda fn: _decorate_method(fn, options))
-            if fn is None
-            else _decorate_method(fn, options)
-        )
+        if fn is None:
+            return functools.partial(_decorate_method, options=options)
+        return _decorate_method(fn, options)
 
     @property
     def autojit(self) -> "_Autojit":

@@ -2,15 +2,14 @@
 
 import functools
 import types
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
-
-from typing_extensions import ParamSpec
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar
 
 from autojit._dispatch.stages import Stage
 from autojit._state import kinds
 from autojit._state.trace import active
 
-P, R = ParamSpec("P"), TypeVar("R")
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 class Bound(functools.partial[R], Generic[P, R]):

@@ -7,13 +7,17 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
+from autojit._capture.arguments import Signature
+from autojit._context.decorated import Options
 from autojit._dispatch import causes
 from autojit._dispatch.causes import Cause
 from autojit._dispatch.program import Program
 from autojit._report import tracebacks
+from autojit._state import kinds
 from autojit._state.trace import Notes
 
 PROGRAMS = 512  # for each function; the least recently used goes first
+SHARED = 256  # functions whose programs outlast their decoration
 CAUSES = 100  # of past compilations, that `explain` can list
 # A last batch, and a second size for evaluation with its own last batch, are three changes.
 WARN_AFTER = 5  # compilations that one value has caused
@@ -73,7 +77,15 @@ class Cache:
             tracebacks.warn(message)
 
 
-@functools.lru_cache(maxsize=256)
-def shared(key: Any) -> Cache:
+def shared(fn: Any, options: Options) -> Cache:
     """Decorating the same code again, as a fresh lambda or bound method, finds its programs."""
+    inner = kinds.innermost_function(fn)
+    code = getattr(inner, "__code__", None)
+    # An id that is used again does no harm, because the guards tell functions apart.
+    identity = id(code or (type(inner) if kinds.kind_of(inner) else inner))
+    return _shared(identity, code, Signature.of(fn), options)
+
+
+@functools.lru_cache(maxsize=SHARED)
+def _shared(identity: int, code: Any, signature: Signature, options: Options) -> Cache:
     return Cache()

@@ -27,7 +27,8 @@ _FLOAT = re.compile(r"(-?\d+\.\d*(?:e[-+]?\d+)?|-?\d+e[-+]?\d+)")
 
 
 def _tolerance(dtype: Any) -> float:
-    return TOLERANCES[jnp.finfo(jax.dtypes.canonicalize_dtype(dtype)).bits // 8 or 1]
+    dtype = jax.dtypes.canonicalize_dtype(dtype)
+    return TOLERANCES[int(dtype.itemsize) // (2 if dtype.kind == "c" else 1)]
 
 
 def _both(plain: str, compiled: str) -> str:

@@ -7,16 +7,16 @@ import sys
 import threading
 import types
 from collections.abc import Callable
-from typing import Any, Concatenate, Generic, NamedTuple, Self, TypeVar, overload
+from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Self, TypeVar, overload
 
 import jax
-from typing_extensions import ParamSpec
 
+from autojit import _rewrite
 from autojit._capture.arguments import ROOT, Signature
 from autojit._capture.capture import Capture, capture
 from autojit._context import tickets
 from autojit._context.decorated import Decorated, Options, tracing
-from autojit._dispatch import cache, causes, parameters, stages
+from autojit._dispatch import cache, causes, parameters, session, stages
 from autojit._dispatch.bound import Bound
 from autojit._dispatch.generate import MISS
 from autojit._dispatch.program import Program, is_disabled
@@ -26,8 +26,10 @@ from autojit._report.errors import refusal
 from autojit._state import kinds
 from autojit._state.trace import Notes, one_at_a_time
 
-P, Q = ParamSpec("P"), ParamSpec("Q")
-R, S = TypeVar("R", covariant=True), TypeVar("S")
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+R = TypeVar("R", covariant=True)
+S = TypeVar("S")
 Route = Callable[..., Any]  # a program's generated function, bound to one original
 
 ATTEMPTS = 5  # to compile for one call, while another thread changes what the guards read
@@ -46,11 +48,17 @@ def _no_route(*args: Any, **kwargs: Any) -> Any:
 
 
 def _is_from_debug_nans(error: Exception) -> bool:
-    checking = jax.config.jax_debug_nans or jax.config.jax_debug_infs  # type: ignore[attr-defined]
-    return checking and type(error) is FloatingPointError and "encountered in" in str(error)  # type: ignore[no-any-return]
+    checking = jax.config.jax_debug_nans or jax.config.jax_debug_infs
+    return bool(checking) and type(error) is FloatingPointError
 
 
 class Compiled(Decorated, Generic[P, R]):
+    # Slots, so that `functools.wraps` of a decorated function copies none of this.
+    __slots__ = (
+        "_followers", "_hits", "_jit", "_latest", "_misses", "_options", "_original",
+        "_programs", "_routes", "_store",
+    )  # fmt: skip
+    _original: Callable[P, R]
     __name__: str
     __qualname__: str
     __wrapped__: Callable[P, R]
@@ -59,9 +67,16 @@ class Compiled(Decorated, Generic[P, R]):
         self, original: Callable[P, R], options: Options, jit: dict[str, Any] | None = None
     ) -> None:
         super().__init__(original, options)
-        if threading.get_ident() not in tracing or type(original) is types.FunctionType:
+        if type(original) is types.FunctionType:
+            functools.update_wrapper(self, original)
+        elif threading.get_ident() not in tracing:
             functools.update_wrapper(self, original, updated=())
+        if threading.get_ident() not in tracing:
+            inner = kinds.innermost_function(original)
+            if type(inner) is types.FunctionType:
+                _rewrite.remember(inner)
         self._jit = jit or {}
+        self._store: cache.Cache | None = None
         self._forget()
 
     def _forget(self) -> None:
@@ -71,14 +86,13 @@ class Compiled(Decorated, Generic[P, R]):
         self._routes: dict[Route, Program] = {}
         self._followers: dict[Route, Route] = {}  # what was needed after each, the last time
 
-    @functools.cached_property
+    @property
     def _cache(self) -> cache.Cache:
-        if self._jit:
-            return cache.Cache()
-        inner = kinds.innermost_function(self._original)
-        code = getattr(inner, "__code__", None)
-        identity = (id(code), code) if code else type(inner) if kinds.kind_of(inner) else id(inner)
-        return cache.shared((identity, Signature.of(self._original), self._options))
+        if self._store is None:
+            with one_at_a_time:
+                made = cache.Cache() if self._jit else cache.shared(self._original, self._options)
+                self._store = self._store or made
+        return self._store
 
     @property
     def _name(self) -> str:
@@ -91,13 +105,13 @@ class Compiled(Decorated, Generic[P, R]):
             result = calls.from_library(self, args, kwargs)
             return result
         if plainly and threading.get_ident() in plainly and tickets.is_eager():
-            return self._original(*args, **kwargs)  # type: ignore[no-any-return]
+            return self._original(*args, **kwargs)
         try:
             result = self._latest(*args, **kwargs)
             if result is MISS:
                 result = self._switch(args, kwargs)
                 if result is MISS:
-                    return self._cold(args, kwargs)  # type: ignore[no-any-return]
+                    return self._cold(args, kwargs)
             self._hits += 1
             return result
         except Exception as error:
@@ -106,7 +120,7 @@ class Compiled(Decorated, Generic[P, R]):
                 raise
         # As `jax.jit` does under `jax_debug_nans`: run it step by step, to fail at the user's line.
         with jax.disable_jit():
-            return self._original(*args, **kwargs)  # type: ignore[no-any-return]
+            return self._original(*args, **kwargs)
 
     def _switch(self, args: Any, kwargs: Any) -> Any:
         """Try the other programs. Calls often take them in a fixed order, so guess by that."""
@@ -128,7 +142,7 @@ class Compiled(Decorated, Generic[P, R]):
             routes[route].used = next(cache.clock)
         return result
 
-    def _cold(self, args: Any, kwargs: Any) -> Any:
+    def _cold(self, args: Any, kwargs: Any) -> R:
         """Compile, unless another thread just has, and call.
 
         Guards on a class fail while a trace has hooks on it, so they are checked under the
@@ -136,7 +150,7 @@ class Compiled(Decorated, Generic[P, R]):
         """
         if is_disabled():
             return self._original(*args, **kwargs)
-        stale = None
+        stale, self._latest = None, _no_route
         for _ in range(ATTEMPTS):
             with contextlib.ExitStack() as held:
                 held.enter_context(one_at_a_time)
@@ -146,13 +160,14 @@ class Compiled(Decorated, Generic[P, R]):
                 else:
                     cause = causes.SETTINGS if isinstance(found, Program) else found
                     found = self._compile(args, kwargs, cause)
-                result = found.bind(self._original, ready=held.close)(*args, **kwargs)
+                result: R = found.bind(self._original, ready=held.close)(*args, **kwargs)
             if result is not MISS:
                 return result
             stale = found
         what = f"What `{self._name}` reads changes each time that it is read."
         raise refusal("hidden-state", what, None)
 
+    @session.traces
     def _compile(self, args: Any, kwargs: Any, cause: causes.Cause) -> Program:
         captured = self._capture(args, kwargs, self._cache.notes)
         program = Program(captured, self._name, self._jit)
@@ -166,13 +181,9 @@ class Compiled(Decorated, Generic[P, R]):
         self, args: Any, kwargs: Any, notes: Notes | None = None, abstract: bool = False
     ) -> Capture:
         """Trace one call. Without `notes`, what it learns is dropped."""
-        try:
-            values = parameters.values(self._original, args, kwargs)
-            notes = notes or copy.copy(self._cache.notes)
-            return capture(self._original, values, notes, self._options, self._jit, abstract)
-        except Exception as error:
-            tracebacks.clean(error)
-            raise
+        values = parameters.values(self._original, args, kwargs)
+        notes = notes or copy.copy(self._cache.notes)
+        return capture(self._original, values, notes, self._options, self._jit, abstract)
 
     @overload
     def __get__(self, instance: None, owner: type | None = None) -> Self: ...
@@ -187,6 +198,7 @@ class Compiled(Decorated, Generic[P, R]):
             return Bound(self, instance)
         return self
 
+    @session.traces
     def trace(self, /, *args: Any, **kwargs: Any) -> stages.Stage:
         """As `jax.jit`'s. What it compiles to is called with the function's own arguments."""
         # There is no second compilation in which a float argument could become an input.
@@ -200,6 +212,7 @@ class Compiled(Decorated, Generic[P, R]):
         """As `jax.jit`'s."""
         return self.trace(*args, **kwargs).lower()
 
+    @session.traces
     def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
         """The result, with a `ShapeDtypeStruct` for each traced value. It changes nothing."""
         return stages.shapes(self._capture(args, kwargs, abstract=True))

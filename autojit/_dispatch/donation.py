@@ -18,6 +18,10 @@ def ancestry(path: Any) -> Iterator[Expr]:
         path = next((arg for arg in path.args if type(arg) is Expr), None)
 
 
+def _is_on_device(value: Any) -> bool:
+    return is_array(value) or type(value) is jax.ShapeDtypeStruct
+
+
 def _still_held(captured: Capture) -> set[Expr]:
     """Paths to what the call returns or stores as it is, or knows under a second name."""
     held = {source.value for source in captured.sources if type(source.value) is Expr}
@@ -47,11 +51,7 @@ def _dropped(captured: Capture, dropped: set[Expr]) -> list[Expr]:
         end = next((step for step in ancestry(path) if step in ends), None)
         return end is not None and end not in held
 
-    arrays = (p for p in captured.inputs if is_array(p.value) or type(p.value) is _ABSTRACT)
-    return [*filter(goes, arrays)]
-
-
-_ABSTRACT = jax.ShapeDtypeStruct
+    return [path for path in captured.inputs if _is_on_device(path.value) and goes(path)]
 
 
 def donated(captured: Capture) -> list[Expr]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from autojit._capture.capture import Capture
-from autojit._dispatch import causes
+from autojit._dispatch import causes, session
 from autojit._dispatch.compiled import resolve
 from autojit._dispatch.donation import ancestry
 from autojit._dispatch.program import Program
@@ -14,7 +14,6 @@ from autojit._ir import costs
 from autojit._report.decisions import Read
 from autojit._report.explanation import Explanation
 from autojit._state.exprs import Guard
-from autojit._state.trace import one_at_a_time
 
 # Slots that Python and Flax keep for themselves.
 _BOOKKEEPING = re.compile(r"\.(__(kw)?defaults__|_pytree__\w+|_var_metadata)\b")
@@ -44,6 +43,7 @@ def _reads(captured: Capture) -> list[Read]:
     ]
 
 
+@session.traces
 def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
     """Report what autojit decides for this call. Nothing is run, compiled or changed.
 
@@ -60,10 +60,9 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
     """
     compiled, args = resolve(fn, args)
     cache = compiled._cache
-    with one_at_a_time:
-        found = cache.find(compiled._original, args, kwargs)
-        captured = compiled._capture(args, kwargs)
-        past = list(enumerate(cache.causes, cache.count - len(cache.causes) + 1))
+    found = cache.find(compiled._original, args, kwargs)
+    captured = compiled._capture(args, kwargs)
+    past = list(enumerate(cache.causes, cache.count - len(cache.causes) + 1))
     written = (causes.shown(write.label) for write in captured.writes)
     return Explanation(
         name=compiled._name,

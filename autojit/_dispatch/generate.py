@@ -28,6 +28,7 @@ from autojit._dispatch import causes, compact, donation, parameters
 from autojit._dispatch.objections import Checker
 from autojit._dispatch.raising import Raiser
 from autojit._dispatch.rebuild import Rebuilder
+from autojit._ir import jaxprs
 from autojit._state import host
 from autojit._state.exprs import Expr, Guard, Writer, value_of
 from autojit._state.trace import is_array, is_tracer
@@ -59,6 +60,16 @@ def _slot_name(getter: Any, obj: Any) -> str | None:
     plain = inspect.getattr_static(cls, "__getattribute__") is object.__getattribute__
     visible = inspect.getattr_static(cls, member.__name__, None) is member
     return member.__name__ if plain and visible else None
+
+
+def _setting_guards(captured: Capture) -> list[Guard]:
+    """`jax.jit` does not trace again when the default kind of key changes, so we must look."""
+    used = {eqn.primitive.name for eqn in jaxprs.every_eqn(captured.jaxpr.eqns)}
+    if used.isdisjoint({"random_seed", "random_wrap"}):
+        return []
+    name = "jax_default_prng_impl"
+    setting = Expr(f"{{0}}.{name}", [jax.config], getattr(jax.config, name), name)
+    return [Guard("{0} == {1}", (setting, setting.value), setting)]
 
 
 class _Writer(Writer):
@@ -117,7 +128,7 @@ class WarmPath:
         if trace.ticket is not None:
             writer.names[trace.ticket] = "None"  # `tickets.call` fills it in.
         guards: dict[int, Guard] = {}
-        for step in trace.steps:
+        for step in [*trace.steps, *_setting_guards(captured)]:
             if isinstance(step, Guard):
                 test = writer.text(step.template, step.args)
                 guards[len(writer.lines)] = step

@@ -1,6 +1,7 @@
 """A program's guards once more, a line to each, so that the one that fails can be named."""
 
 import functools
+import sys
 import types
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -15,10 +16,16 @@ class Objection(NamedTuple):
 
     passed: float  # the share of its guards that held
     clue: causes.Clue
-    frame: types.FrameType | None = None
+    variables: Mapping[str, Any]
 
     def cause(self) -> causes.Cause:
-        return self.clue.cause(parameters.variables(self.frame) if self.frame else {})
+        return self.clue.cause(self.variables)
+
+
+def _failed_line() -> int:
+    _, _, traceback = sys.exc_info()
+    assert traceback
+    return traceback.tb_lineno
 
 
 class Checker:
@@ -44,12 +51,13 @@ class Checker:
             else f" {line}"
             for line in self._lines
         ]
-        body = ["try:", *lines, "except Exception as error: return error.__traceback__"]
-        return parameters.code(self._signature, body, ["fn"], self._attributes)
+        body = ["try:", *lines, "except Exception: return line(), locals()"]
+        return parameters.code(self._signature, body, ["fn", "line"], self._attributes)
 
     def __call__(self, fn: Any, args: Any, kwargs: Any) -> Objection | None:
-        failure = parameters.function(self._code, self._scope, fn, {"fn": fn})(*args, **kwargs)
-        if failure is None:
+        check = parameters.function(self._code, self._scope, fn, {"fn": fn, "line": _failed_line})
+        if (failure := check(*args, **kwargs)) is None:
             return None
-        index = failure.tb_lineno - parameters.FIRST_LINE - 1
-        return Objection(index / len(self._clues), self._clues[index], failure.tb_frame)
+        index = failure[0] - parameters.FIRST_LINE - 1
+        variables = parameters.variables(self._code, failure[1])
+        return Objection(index / len(self._clues), self._clues[index], variables)

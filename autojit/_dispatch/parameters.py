@@ -64,7 +64,7 @@ def values(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]
     return list(function(body, {}, fn, {})(*args, **kwargs))
 
 
-def variables(frame: types.FrameType) -> dict[str, Any]:
-    """The locals of a generated function, by their names in its source."""
-    held, names = dict(frame.f_locals), enumerate(frame.f_code.co_varnames)
+def variables(body: types.CodeType, held: Mapping[str, Any]) -> dict[str, Any]:
+    """The `locals()` of a generated function, by their names in its source."""
+    names = enumerate(body.co_varnames)
     return {name[1:] if name[0] == "@" else f"v{i}": held.get(name) for i, name in names}

@@ -15,7 +15,7 @@ from autojit._state.trace import is_tracer
 
 
 def is_disabled() -> bool:
-    return bool(jax.config.jax_disable_jit)  # type: ignore[attr-defined]
+    return bool(jax.config.jax_disable_jit)
 
 
 def _flat(jaxpr: Any, name: str) -> Callable[..., Any]:
@@ -60,5 +60,5 @@ class Program:
         """Check the guards, and run nothing."""
         found = self._checker(fn, args, kwargs)
         if found is None and self._settings != _private.settings():
-            return Objection(1, causes.Clue(causes.SETTINGS))
+            return Objection(1, causes.Clue(causes.SETTINGS), {})
         return found

@@ -40,8 +40,10 @@ def slots(node: Any) -> Items | None:
 def label_of(node: Any, label: str, key: Any) -> str:
     if type(node) is np.ndarray:
         return label
-    if type(node) is _Globals or isinstance(node, type):
-        return str(key) if type(node) is _Globals else f"{node.__name__}.{key}"
+    if type(node) is _Globals:
+        return str(key)
+    if isinstance(node, type):
+        return f"{node.__name__}.{key}"
     kind = kinds.kind_of(node)
     return kind.label(label, key) if kind else label
 

@@ -1,6 +1,5 @@
 """Ahead-of-time compilation: JAX's own stages, called with the function's own arguments."""
 
-import functools
 from typing import Any
 
 import jax
@@ -54,8 +53,10 @@ def traced(captured: Capture, name: str, jit: dict[str, Any]) -> Stage:
 def _shape(array: Any, skipped: int = 0) -> Any:
     """The shape of `array`, or of its rows `skipped` axes down."""
     if skipped:
-        row = jax.ShapeDtypeStruct(array.shape[skipped:], array.dtype)
-        return functools.reduce(lambda rows, n: [rows] * n, array.shape[skipped - 1 :: -1], row)
+        rows: Any = jax.ShapeDtypeStruct(array.shape[skipped:], array.dtype)
+        for count in reversed(array.shape[:skipped]):
+            rows = [rows] * count
+        return rows
     aval = jax.typeof(array)
     sharding = aval.sharding if aval.sharding.mesh.explicit_axes else None
     return jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type, sharding=sharding)

@@ -39,6 +39,10 @@ def _grouped(rows: Iterable[Row]) -> list[Row]:
     return [*merged[:_ROWS], (f"and {len(merged) - _ROWS:,} more", *[""] * (len(merged[0]) - 1))]
 
 
+def _prose(text: str) -> str:
+    return re.sub("`([^`]+)`", r"<code>\1</code>", html.escape(text))
+
+
 @dataclasses.dataclass(frozen=True, repr=False)
 class Explanation:
     name: str
@@ -93,10 +97,12 @@ class Explanation:
     def _repr_html_(self) -> str:
         def cell(tag: str, text: str, is_code: bool = False) -> str:
             font = "font-family:monospace;" * is_code
-            style = f"{font}text-align:left;vertical-align:top;padding:0.15em 1.5em 0.15em 0"
-            return f'<{tag} style="{style}">{html.escape(text)}</{tag}>'
+            style = f"{font}text-align:left;vertical-align:baseline;padding:0.15em 1.5em 0.15em 0"
+            return (
+                f'<{tag} style="{style}">{html.escape(text) if is_code else _prose(text)}</{tag}>'
+            )
 
-        parts = [f"<p>{html.escape(self._summary())}</p>"]
+        parts = [f"<p>{_prose(self._summary())}</p>"]
         for title, header, rows, code in self._tables():
             lines = ["".join(cell("th", name) for name in header)] if header else []
             lines += ["".join(cell("td", x, i in code) for i, x in enumerate(row)) for row in rows]

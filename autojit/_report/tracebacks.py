@@ -28,6 +28,13 @@ def _is_region_of(frame: FrameType, outer: FrameType) -> bool:
     return is_region and outer.f_code.co_qualname == code.co_qualname
 
 
+def _instruction(entry: TracebackType) -> int:
+    """JAX's filter gives each entry its frame's last instruction, which may be in a handler."""
+    lines = entry.tb_frame.f_code.co_lines()
+    agrees = any(a <= entry.tb_lasti < b and line == entry.tb_lineno for a, b, line in lines)
+    return entry.tb_lasti if agrees else -1
+
+
 def _cleaned(traceback: TracebackType | None) -> TracebackType | None:
     entries: list[TracebackType] = []
     while traceback:
@@ -37,13 +44,13 @@ def _cleaned(traceback: TracebackType | None) -> TracebackType | None:
             entries.append(traceback)
         traceback = traceback.tb_next
     for entry in reversed(entries):
-        traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+        traceback = TracebackType(traceback, entry.tb_frame, _instruction(entry), entry.tb_lineno)
     return traceback
 
 
 def clean(error: BaseException) -> None:
     """Drop our frames and JAX's from `error` and its causes, unless JAX is told to keep its own."""
-    if jax.config.jax_traceback_filtering == "off":  # type: ignore[attr-defined]
+    if jax.config.jax_traceback_filtering == "off":
         return
     seen: set[int] = set()
     link: BaseException | None = error
@@ -68,6 +75,7 @@ def raise_at(error: BaseException, place: Place | None) -> NoReturn:
     code = compile("raise error", place.file, "exec")
     # One entry of the line table, with no columns, for every instruction.
     table = bytes([0x80 | 13 << 3, 0]) * (len(code.co_code) // 2)
-    code = code.replace(co_name=place.function, co_firstlineno=place.line, co_linetable=table)
+    code = code.replace(co_name=place.function, co_qualname=place.function)
+    code = code.replace(co_firstlineno=place.line, co_linetable=table)
     exec(code, {"error": error})
     raise AssertionError("unreachable")

@@ -1,0 +1,134 @@
+"""What autojit assumes of other projects: their private parts, and what they do not promise."""
+
+import contextlib
+import inspect
+import pathlib
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+from oracle import assert_same
+
+from autojit import _private
+
+
+def test_each_private_entry_has_a_test_here():
+    own = [
+        name
+        for name, value in vars(_private).items()
+        if name.isupper() or (inspect.isfunction(value) and name[0] != "_")
+    ]
+    text = pathlib.Path(__file__).read_text()
+    assert [name for name in own if f"_private.{name}" not in text] == []
+
+
+def test_concrete_arrays_have_one_type():
+    assert type(jnp.ones(2)) is type(jax.jit(lambda: 1)()) is _private.ARRAY
+
+
+def test_an_arrays_aval_is_its_type_and_tells_all_that_a_trace_could():
+    arrays = [jnp.ones(2), jnp.ones(3), jnp.ones(2, int), jnp.float32(1), jnp.asarray(1.0)]
+    arrays.append(jax.random.key(0))
+    for i, x in enumerate(arrays):
+        assert x.aval == jax.typeof(x) == jax.jit(lambda x: x)(x).aval
+        assert all(x.aval != other.aval for other in arrays[:i])
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        lambda: jax.enable_x64(True),
+        lambda: jax.default_matmul_precision("bfloat16"),
+        lambda: jax.numpy_rank_promotion("raise"),
+        lambda: jax.numpy_dtype_promotion("strict"),
+        lambda: jax.threefry_partitionable(False),
+        lambda: jax.disable_jit(),
+        lambda: jax.set_mesh(jax.make_mesh((1,), ("d",))),
+    ],
+)
+def test_jit_runs_its_function_again_when_the_settings_differ(setting):
+    seen = []
+    record = jax.jit(lambda: seen.append(_private.settings()))
+    record(), record()
+    with setting():
+        record()
+    record()
+    assert len(seen) == 2 and seen[0] != seen[1]
+
+
+def test_the_settings_include_named_axes():
+    seen = []
+    for size in 2, 3, 2:
+        jax.vmap(lambda _: seen.append(_private.settings()), axis_name="i")(jnp.ones(size))
+    assert seen[0] == seen[2] != seen[1]
+
+
+def test_reverse_mode_crosses_the_checkpointed_while_past_its_checkpoints():
+    def loop(x):
+        step = lambda carry: (carry[0] + 1, jnp.sin(carry[1]))
+        return _private.checkpointed_while(lambda carry: carry[0] < 70, step, (0, x))[1]
+
+    def scan(x):
+        return jax.lax.fori_loop(0, 70, lambda _, x: jnp.sin(x), x)
+
+    assert_same(jax.jit(jax.grad(loop))(1.0), jax.grad(scan)(1.0))
+
+
+def test_nnx_keeps_its_stamps_and_tables_where_we_look():
+    layer = nnx.Linear(1, 1, rngs=nnx.Rngs(0))
+    for holder in layer.kernel, vars(layer)[_private.NNX_STATE]:
+        assert type(getattr(holder, _private.NNX_STAMP)) is type(_private.nnx_stamp(None))
+    (table,) = [v for v in vars(layer).values() if _private.nnx_bookkeeping(type(v))]
+    before = dict(table)
+    layer.extra = nnx.Param(1.0)
+    assert dict(table) == before, "a table must be replaced, and never changed"
+
+
+def test_a_lenient_stamp_lets_a_variable_change_under_another_trace():
+    def write(stamp):
+        variable = nnx.Variable(jnp.zeros(()))
+        object.__setattr__(variable, _private.NNX_STAMP, stamp)
+        jax.eval_shape(lambda: variable.set_value(jnp.ones(())))
+
+    write(_private.nnx_stamp(lambda: True))
+    write(_private.nnx_stamp(lambda: True, like=_private.nnx_stamp(None)))
+    for stamp in _private.nnx_stamp(None), _private.nnx_stamp(lambda: False):
+        with pytest.raises(Exception, match="trace level"):
+            write(stamp)
+
+
+def test_a_plain_variable_has_only_flaxs_own_flags():
+    assert _private.nnx_flags(nnx.Param(1.0)._var_metadata)
+    assert not _private.nnx_flags(nnx.Param(1.0, tag=True)._var_metadata)
+
+
+def test_suppress_keeps_its_exceptions_where_we_look():
+    assert vars(contextlib.suppress(KeyError))[_private.SUPPRESSED] == (KeyError,)
+
+
+def test_numpys_global_functions_draw_from_one_stream():
+    before = _private.numpy_stream().get_state()
+    drawn = np.random.uniform()
+    _private.numpy_stream().set_state(before)
+    assert _private.numpy_stream().uniform() == drawn
+
+
+def test_the_barrier_waits_for_ordered_and_unordered_callbacks():
+    for ordered in False, True:
+        seen = []
+
+        @jax.jit
+        def slow(x):
+            jax.debug.callback(seen.append, (x @ x @ x).sum(), ordered=ordered)
+
+        slow(jnp.ones((300, 300)))
+        jax.effects_barrier()
+        assert len(seen) == 1
+
+
+def test_keys_are_made_by_the_primitives_that_we_watch_for():
+    made = jax.make_jaxpr(lambda raw: (jax.random.key(0), jax.random.wrap_key_data(raw)))
+    names = [eqn.primitive.name for eqn in made(jnp.zeros(2, jnp.uint32)).eqns]
+    assert names == ["random_seed", "random_wrap"]
