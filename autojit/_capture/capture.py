@@ -70,7 +70,7 @@ def _run(captured: Capture, notes: Notes, options: Options, abstract: bool) -> l
                 )
             except Exception as error:
                 faults.screen(error)
-                if not trace.payloads and trace.ticket is None:
+                if not (trace.payloads or trace.ticket or faults.holds_shadows(error)):
                     raise
                 faults.defer(error)  # An earlier exception, or a `print`, has to come first.
             return _export(captured)

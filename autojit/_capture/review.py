@@ -3,6 +3,7 @@
 import collections
 from typing import Any
 
+from autojit._context.ownership import HOME
 from autojit._context.signals import Refuse
 from autojit._ir import costs
 from autojit._report.decisions import Decision
@@ -14,7 +15,8 @@ def python_loops(trace: Trace, tally: collections.Counter[Any]) -> list[str]:
     """Record a decision for each, and return the warnings."""
     sizes = collections.Counter[Any]()
     for number, loop in enumerate(trace.python_loops):
-        if not loop.reason or loop.place is None:
+        ours = loop.body.__code__.co_filename.startswith(HOME)  # as for `max(a, b)`
+        if not loop.reason or loop.place is None or (ours and loop.done <= costs.UNROLLED_TRIPS):
             continue
         insists = loop.wishes.get("rung") == "roll"
         name = f"{number}{'!' * insists}"

@@ -4,11 +4,12 @@ import collections
 from typing import Any, NamedTuple
 
 from autojit import _private
-from autojit._state import heap, kinds, numbers, runs
+from autojit._state import constants, heap, kinds, numbers, runs
 from autojit._state.exprs import fields
 from autojit._state.forms import Unread, is_maybe_unset
+from autojit._state.host import Host
 from autojit._state.shadows import Record
-from autojit._state.trace import UNBOUND, current
+from autojit._state.trace import UNBOUND, current, is_array
 
 
 class Write(NamedTuple):
@@ -57,7 +58,12 @@ def _of(record: Record) -> list[Write]:
     kind, path, before = record.kind, record.path, record.initial
     assert isinstance(kind, kinds.Mutable)
     after = heap.contents(record.shadow, kind)
-    if not heap.has_changed(record.shadow, before, after):
+    moved = {
+        key: after[key]
+        for key in after.keys() & before.keys()
+        if _is_moved(record, key, after[key])
+    }
+    if not (moved or heap.has_changed(record.shadow, before, after)):
         return []
     if isinstance(kind, kinds.Deque) and not record.counted:  # It was only appended to.
         added = [item for item in after.values() if type(item) is not Unread]
@@ -65,6 +71,7 @@ def _of(record: Record) -> list[Write]:
     changed = {
         key: v for key, v in after.items() if key not in before or not heap.same(before[key], v)
     }
+    changed |= moved
     if _is_restamped(before.get(_private.NNX_STATE), changed.get(_private.NNX_STATE)):
         del changed[_private.NNX_STATE]
     _note_changing_numbers(record, changed)
@@ -91,15 +98,23 @@ def _of(record: Record) -> list[Write]:
             return [Write("{0}[:] = {1}", (path,), _entries(record, after.values()), path.label)]
     kept = [key for key in before if key in after]
     in_order = all(a is b or a == b for a, b in zip(kept, after, strict=False))
-    plain_keys = all(
-        key in before or kinds.kind_of(key) is None or type(key) is tuple for key in after
-    )
+    plain_keys = all(key in before or constants.is_constant(key) for key in after)
     if exact and plain_keys and (in_order or isinstance(kind, kinds.Object)):
+        if len(changed) > 1 and isinstance(kind, kinds.Mapping) and not record.counted:
+            for key in changed.keys() & before.keys():  # If it were new, its turn would matter.
+                if heap.settled(before[key]) is before[key]:
+                    current().guard("{1} in {0}", path, key)
         gone = dict.fromkeys((key for key in before if key not in after), UNBOUND)
         return [_store(record, key, value) for key, value in (gone | changed).items()]
     record.count()
     pairs = list(after.items())  # Some keys are our markers, which no plain dict is built with.
     return [Write("{1}({0}, dict({2}))", (path, kind.fill), pairs, path.label)]
+
+
+def _is_moved(record: Record, key: Any, value: Any) -> bool:
+    """Whether the code itself, and not we for a library, has made a NumPy array a JAX one."""
+    was_numpy = is_array(value) and type(heap.settled(record.initial[key])) is Host
+    return was_numpy and (id(record.shadow), key) not in current().swapped
 
 
 def _is_restamped(old: Any, new: Any) -> bool:
@@ -137,11 +152,25 @@ def collect() -> list[Write]:
                     "cannot-leave",
                     f"`{write.label}` is changed, and code that is not rewritten reads it.",
                 )
+    _refuse_shared_attributes(found)
     _guard_distinct(
         records,
         {type(record.real) for record, writes in found.items() if writes and not record.private},
     )
     return [write for writes in found.values() for write in writes]
+
+
+def _refuse_shared_attributes(found: dict[Record, list[Write]]) -> None:
+    """Two objects with one `__dict__` have a shadow each, and would miss each other's writes."""
+    seen: dict[int, Record] = {}
+    for record, writes in found.items():
+        has_dict = isinstance(record.kind, kinds.Object) and record.kind.has_dict
+        other = seen.setdefault(
+            id(kinds.attributes(record.real) if has_dict else record.real), record
+        )
+        if other is not record and (writes or found[other]):
+            names = f"`{other.path.label}` and `{record.path.label}`"
+            current().refuse("cannot-leave", f"{names} share their attributes, which are changed.")
 
 
 def _guard_distinct(records: list[Record], written: set[type]) -> None:

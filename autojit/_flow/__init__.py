@@ -33,7 +33,6 @@ shadows.BUILTINS.update(
         "@load": values.load,
         "@whole": values.whole,
         "@opened": values.opened,
-        "@always": lambda _: True,
         "@hashable": values.hashable,
         "@set": values.make_set,
         "@mapping": values.mapping,

@@ -32,6 +32,8 @@ from autojit._state.trace import UNBOUND, current, is_array, is_tracer
 
 _target = object.__getattribute__
 _TEXT_TO_TEXT = {"upper", "lower", "strip", "ljust", "rjust", "center", "replace", "zfill", "join"}
+# What Python itself keeps on every class or module.
+_PYTHONS = {*dir(type), "__annotations__", "__dataclass_fields__", "__slots__"}
 _LAYOUT = {"shape", "ndim", "size", "dtype", "itemsize", "nbytes"}  # guarded with the array
 
 
@@ -159,7 +161,7 @@ def _namespace_attribute(owner: Any, name: str) -> Any:
     if name == "__dict__" and namespaces.is_users_namespace(owner):
         return namespaces.namespace(owner)
     if not namespaces.is_users_namespace(owner) or (
-        name[:2] == "__" and not _is_method(owner, name)
+        name[:2] == "__" and name in _PYTHONS and not _is_method(owner, name)
     ):
         return getattr(owner, name)
     if not isinstance(owner, type):
@@ -185,7 +187,9 @@ def _opaque_attribute(obj: Any, name: str) -> Any:
         property,
     ):
         return hooks.bind(found, obj, cls, name)
-    value, path = getattr(obj, name), trace.outside.get(id(obj))
+    if (path := trace.outside.get(id(obj))) and not hasattr(obj, name):
+        trace.guard("not hasattr({0}, {1})", path, name)
+    value = getattr(obj, name)
     if trace.is_users(cls) and name in getattr(obj, "__dict__", ()):  # an enum's member, say
         member = Expr("{0}", (obj,), obj, str(obj)) if isinstance(obj, enum.Enum) else None
         path = member or trace.constants.get(id(obj))
@@ -234,7 +238,7 @@ def call_method(value: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     return library.call(_method_of, (value, name, *args), kwargs, package="numpy")
 
 
-_LEAVE_JAX = {"astype", "tolist", "item", "tobytes", "nonzero", "view"}
+_LEAVE_JAX = {"astype", "copy", "tolist", "item", "tobytes", "nonzero", "view"}
 
 
 def _method_of(value: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -299,6 +303,8 @@ def plain_set_attribute(obj: Any, name: str, value: Any = UNBOUND) -> None:
         return calls.special(found, *(("__delete__", obj) if deleting else ("__set__", obj, value)))  # type: ignore[no-any-return]
     if deleting and forms.is_maybe_unset(value := hooks.instance_attribute(obj, name)):
         value.needs_value()
+    if deleting and (record := shadows.record_of(obj)):
+        record.lacks(name)
     return object.__delattr__(obj, name) if deleting else object.__setattr__(obj, name, value)
 
 

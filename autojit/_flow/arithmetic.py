@@ -115,19 +115,11 @@ unary = operate
 
 def in_place(name: str, target: Any, value: Any) -> Any:
     """`target += value`, and the like."""
-    trace, method = current(), f"__i{DUNDERS[name]}__"
+    method = f"__i{DUNDERS[name]}__"
     if Union in (type(target), type(value)):
         return unions.each_option(functools.partial(in_place, name), target, value)
     if type(target) is Host and type(target.expr.value) is np.ndarray:
-        array = target.expr.value
-        if target.expr.label or array.base is not None:
-            what = f"`{target.expr.label}`" if target.expr.label else "A view of a NumPy array"
-            trace.refuse(
-                "numpy-in-place", f"{what} is the caller's NumPy array, and is changed in place."
-            )
-        result = operate(name, target, value)
-        target.stale = not trace.snapshots
-        return access.call_method(result, "astype", array.dtype) if type(result) is Host else result
+        return _numpy_in_place(name, target, value)
     if type(target) is list and name == "Add":
         containers.extend(target, value)
         return target
@@ -142,6 +134,21 @@ def in_place(name: str, target: Any, value: Any) -> Any:
         return getattr(operator, method)(target, host.pin(value))
     result = calls.special(target, method, value)
     return operate(name, target, value) if result is NotImplemented else result
+
+
+def _numpy_in_place(name: str, target: Host, value: Any) -> Any:
+    """The target is bound to a new array, so no other name may see the old one again."""
+    trace, array = current(), target.expr.value
+    given = (path for path in trace.arrays if type(path.value) is np.ndarray)
+    for path in (path for path in given if np.may_share_memory(path.value, array)):
+        trace.refuse("numpy-in-place", f"`{path.label}` is the caller's, and is changed in place.")
+    if trace.snapshots or array.base is not None:
+        trace.refuse(
+            "numpy-in-place", "A view, or an array outside this block, is changed in place."
+        )
+    result = operate(name, target, value)
+    trace.stale[id(array)] = array
+    return access.call_method(result, "astype", array.dtype) if type(result) is Host else result
 
 
 def _is(left: Any, right: Any) -> Any:
@@ -160,7 +167,7 @@ def _is(left: Any, right: Any) -> Any:
             heap.will_change(one, "asks which object is")
     records = [*map(shadows.record_of, (left, right))]
     if records[0] and records[1] and type(left) is type(right):
-        trace.guard("{0} is not {1}", records[0].path, records[1].path)
+        return host.pin(host.compute("{0} is {1}", Host(records[0].path), Host(records[1].path)))
     paths = [
         trace.sources.get(id(x), getattr(x, "expr", None) if type(x) is Host else None)
         for x in (left, right)

@@ -221,16 +221,19 @@ def _vars(fn: Any, obj: Any, /) -> Any:
     return library.call(fn, (obj,), {})
 
 
-@known(callable, id)
+@known(id)
 def _identity(fn: Any, value: Any, /) -> Any:
     record = shadows.record_of(value)
-    if fn is id and id(value) in current().copies:
-        heap.will_change(value)
-    return (
-        fn(value)
-        if record is None or fn is callable
-        else host.compute("id({0})", Host(record.path))
-    )
+    path = record.path if record else current().sources.get(id(value))
+    heap.will_change(value, "asks which object is")
+    if type(value) is Host or path:
+        return host.compute("id({0})", Host(path) if path else value)
+    return fn(value)
+
+
+@known(callable)
+def _callable(fn: Any, value: Any, /) -> Any:
+    return fn(value)
 
 
 @known(

@@ -169,6 +169,7 @@ def _by_changing_key(items: Any, key: Any) -> Any:
     if record is None or record.owner or record.keys or type(items) not in (list, tuple, dict):
         return UNBOUND
     record.will_read()
+    current().look(items)
     if not heap.same_items(record.initial, record.kind.items(items)):
         return UNBOUND
     try:

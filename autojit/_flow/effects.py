@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from autojit._context import tickets
@@ -31,6 +32,12 @@ def _is_spread() -> bool:
 def emit(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], when: Sequence[Any] = ()) -> None:
     """Call `fn(*args, **kwargs)` on the host whenever the program gets here."""
     trace, leaving = current(), export.Export()
+    if (sys.stdout, sys.stderr) != trace.streams:
+        trace.refuse("hidden-state", "This output is redirected inside the call.")
+    printing = np.get_printoptions()
+    deliver = (
+        _deliver if printing == trace.numpy_printing else np.printoptions(**printing)(_deliver)
+    )
     forms = [leaving(fn), leaving(kwargs.pop("file", None))]
     leaving.by_value = True
     builders = [*map(leaving.builder, [*forms, leaving((tuple(args), kwargs))])]
@@ -49,7 +56,7 @@ def emit(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], when: Sequence[An
 
     def callback(number: Any, tests: Any, *arrays: Any) -> None:
         if all(tests):
-            tickets.find(int(number)).run(_deliver, builders, plan, arrays)
+            tickets.find(int(number)).run(deliver, builders, plan, arrays)
 
     ticket = 0 if trace.detached else trace.input(trace.ticket, jax.typeof(0))
     tests = [*branches.guards(), *when]

@@ -14,7 +14,7 @@ from autojit._flow import calls, effects
 from autojit._report.errors import AutojitError, Place, refusal
 from autojit._state import escape, export, numbers, tables
 from autojit._state.exprs import Expr
-from autojit._state.forms import Outline, build, is_traced
+from autojit._state.forms import Outline, build, is_traced, outline
 from autojit._state.host import Host
 from autojit._state.trace import active, current, detached
 
@@ -96,6 +96,11 @@ def raise_if(test: Any, error: Exception) -> None:
         numbers.fail_if(test.tracer, error)
 
 
+def holds_shadows(error: BaseException) -> bool:
+    """Whether an exception has values of the trace in it, which only a program can make real."""
+    return bool(outline(error, lambda value: is_traced(value) or id(value) in current().records)[1])
+
+
 def defer(error: Exception, host_test: Host | None = None) -> None:
     """The path that is being traced ends in `error`."""
     trace = current()
@@ -109,7 +114,7 @@ def defer(error: Exception, host_test: Host | None = None) -> None:
     except Unreachable:
         return
     place = place_of(error)
-    walk = Outline(is_traced, export.postponed)
+    walk = Outline(lambda value: is_traced(value) or id(value) in trace.records, export.postponed)
     form = walk(error)
     code = numbers.fault_code(object())
     trace.payloads[code], trace.fault_places[code] = build(form, walk.leaves, {}), place

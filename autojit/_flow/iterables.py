@@ -284,7 +284,9 @@ def _readied(items: Any) -> Any:
         if not getattr(sample := host.sample(items), "shape", ()):
             iter(sample)  # Python's own TypeError.
         return (subscripts.item(items, k) for k in range(subscripts.length(items)))
-    if cls is set and (record := shadows.record_of(items)):  # A copy has an order of its own.
+    if cls in (set, frozenset) and (
+        record := shadows.record_of(items)
+    ):  # A copy has an order of its own.
         members = [*map(heap.settled, record.initial.values())]
         return members if items == {*members} else items
     if cls in (tuple, range, str, Range, np.ndarray):

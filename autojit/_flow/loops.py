@@ -289,23 +289,38 @@ def _has_changed(items: list[Any], before: list[Any]) -> bool:
 
 
 def _as_python(loop: Loop, iterator: Iterator[Any]) -> None:
-    trace = current()
     for index in itertools.count(loop.done):
         going = loop.going()
         if going is False:
             break
-        # After a traced exit, whether Python takes an item is not known, so it must be harmless.
-        snapshot = None if going is True else heap.Snapshot([])
         with loop.scope():
-            item = next(iterator, UNBOUND)
-        if snapshot and snapshot.rewind():
-            what = "This loop has a traced exit, and its iterator changes state."
-            trace.refuse("conditional-host-state", what, loop.place)
+            item = next(iterator, UNBOUND) if going is True else _next_if(going, iterator, loop)
         if item is UNBOUND:
             break
         loop.step(functools.partial(loop.run, index, item))
     if type(going) is not bool:
-        trace.spent[id(iterator)] = iterator, None
+        current().spent[id(iterator)] = iterator, None
+
+
+def _next_if(going: Any, iterator: Iterator[Any], loop: Loop) -> Any:
+    """Whether Python would take this item is not known, so taking it must change nothing."""
+    trace, snapshot, item = current(), heap.in_reach(), UNBOUND
+    trace.conditions.append((going, True))
+    try:
+        item = next(iterator, UNBOUND)
+    except Exception as error:
+        failure = error
+
+        def fail() -> None:
+            raise failure
+
+        branches.branch(going, fail, None)
+    finally:
+        trace.conditions.pop()
+    if any(key not in (id(trace.faults), id(trace.payloads)) for key in snapshot.changes()):
+        what = "This loop has a traced exit, and its iterator changes state."
+        trace.refuse("conditional-host-state", what, loop.place)
+    return item
 
 
 def while_loop(body: Callable[[], Any], flag: Any, dead: Any, unread: Any) -> None:

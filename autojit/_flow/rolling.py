@@ -287,8 +287,8 @@ class Attempt:
     def _appended(self, installed: dict[int, int]) -> tuple[dict[int, Run], dict[int, Any]]:
         """Take what the body appended off each older list. Returns that, and the lists' ends."""
         trace, made, ends = current(), {}, {}
-        for key, (node, kind, label, _) in list(self.snapshot.saved.items()):
-            if kind is not kinds.LIST or (
+        for key, (node, _, label, _) in list(self.snapshot.saved.items()):
+            if type(node) is not list or (
                 len(node) <= len(self.snapshot.saved[key].items) and key not in trace.with_runs
             ):
                 continue

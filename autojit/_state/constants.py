@@ -33,8 +33,10 @@ def is_value(value: Any) -> bool:
         return True
     if is_array(value) or (ownership.package(cls.__module__) == "autojit" and not callable(value)):
         return False
+    if cls in weakref.ProxyTypes:
+        return False
     if callable(value) or cls is object:
-        return not isinstance(value, types.BuiltinMethodType) or is_value(value.__self__)
+        return cls not in kinds.BUILTIN_METHODS or is_value(value.__self__)
     return compares_by_value(cls) or ownership.package(cls.__module__) in (
         "jax",
         "jaxlib",
@@ -73,12 +75,12 @@ def constant(path: Expr) -> Any:
     cls = type(value)
     if not issubclass(cls, (types.ModuleType, types.FunctionType, type)):
         trace.reads[path.label] = "static", f"a {cls.__name__}" if value is not None else "None"
-    if cls is types.BuiltinMethodType and not is_value(value):
+    if cls in kinds.BUILTIN_METHODS and not is_value(value):
         trace.guard("type({0}) is {1} and {0}.__name__ == {2}", path, cls, value.__name__)
         constant(Expr("{0}.__self__", (path,), value.__self__, path.label))
     elif cls in (str, bool, type(None)):
         host.fix(path)
-    elif compares_by_value(cls) and not issubclass(cls, _NO_SLOTS):
+    elif compares_by_value(cls) and not issubclass(cls, (*_NO_SLOTS, *weakref.ProxyTypes)):
         trace.guard("{0} is {1} or {2}({0}, {1})", path, value, host.same_value)
     else:
         guard_identity(path)

@@ -142,6 +142,7 @@ class Passage:
             return node
         if copy or not isinstance(kind, kinds.Mutable):
             return kind.create(kind.meta(node), after)
+        current().swapped.update((id(node), key) for key in after if after[key] is not before[key])
         kind.fill(node, after)
         return node
 

@@ -101,6 +101,9 @@ class Snapshot:
             ]
         )
         self.add([(record.shadow, record.path.label) for record in trace.records.values()])
+        for cls in (cls for cls, hooked in trace.classes.items() if not hooked):
+            self.keep(cls, None, cls.__name__, {})  # The traced code has defined it.
+            self.add([(value, cls.__name__) for value in vars(cls).values()])
 
     def keep(self, node: Any, kind: Kind | None, label: str, items: Items) -> None:
         self.saved[id(node)] = Saved(node, kind, label, items)
@@ -122,6 +125,7 @@ class Snapshot:
             self.keep(node, kind, label, items)
             if isinstance(kind, kinds.Object) and id(node) not in records:
                 kind.admit(node)
+            pending += [(key, label) for key in items if type(key) not in _PLAIN]
             for key, child in items.items():
                 if (
                     type(child) not in _PLAIN
@@ -138,16 +142,27 @@ class Snapshot:
         assert saved.kind
         return contents(node, saved.kind, saved.items)
 
+    def changes(self) -> dict[int, Items]:
+        """What the changed nodes hold now."""
+        found = {}
+        for key, (node, kind, _, _) in list(self.saved.items()):
+            if isinstance(kind, kinds.Mutable):
+                if has_changed(node, self.before(node), now := contents(node, kind)):
+                    found[key] = now
+        return found
+
     def rewind(self) -> dict[int, Items]:
         """Undo every change, and return what the changed nodes held."""
-        changes = {}
-        for key, (node, kind, _, items) in list(self.saved.items()):
-            if isinstance(kind, kinds.Mutable):
-                now, before = contents(node, kind), contents(node, kind, items)
-                if has_changed(node, before, now):
-                    changes[key] = now
-                    kind.fill(node, before)
+        changes = self.changes()
+        for node, kind, _, _ in map(self.saved.__getitem__, changes):
+            assert isinstance(kind, kinds.Mutable)
+            kind.fill(node, self.before(node))
         return changes
+
+
+def in_reach() -> Snapshot:
+    """All that the user's running functions can reach."""
+    return Snapshot(value for frame in ownership.user_frames() for value in frame.f_locals.values())
 
 
 class Side:
@@ -243,8 +258,7 @@ def will_change(node: Any, does: str = "changes") -> None:
     if copy is None:
         return
     if copy.twins is not None:
-        frames = ownership.user_frames()
-        reachable = Snapshot(value for frame in frames for value in frame.f_locals.values())
+        reachable = in_reach()
         if not any(twin in reachable for twin in copy.twins):
             return
     reason = "it changes an object that is a different one in each iteration"
@@ -262,7 +276,9 @@ def will_change(node: Any, does: str = "changes") -> None:
 def will_change_opaque(thing: Any) -> None:
     """A region can be traced only if all that it does can be undone."""
     trace = current()
-    things = [thing, thing.base] if type(thing) is np.ndarray else [thing]
+    things = [thing]
+    while type(things[-1]) in (np.ndarray, np.flatiter, memoryview):
+        things.append(things[-1].obj if type(things[-1]) is memoryview else things[-1].base)
     trace.frozen.clear()
     for snapshot in reversed(trace.snapshots):
         if id(thing) in trace.outside or any(t is not None and t in snapshot for t in things):

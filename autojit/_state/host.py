@@ -46,11 +46,11 @@ def with_operators(cls: Any) -> Any:
 
 @with_operators
 class Host:
-    __slots__ = ("expr", "stale")
+    __slots__ = ("expr",)
     __array_priority__ = 1000
 
     def __init__(self, expr: Expr) -> None:
-        self.expr, self.stale = expr, False
+        self.expr = expr
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -104,6 +104,11 @@ def sample(value: Any) -> Any:
     return value.expr.value if type(value) is Host else value
 
 
+def base_of(array: Any) -> Any:
+    """What owns the memory of a NumPy array."""
+    return array if array.base is None else array.base
+
+
 def is_host(value: Any) -> bool:
     """Whether the host will know this number, string or NumPy value at every call."""
     return type(value) in (Host, str, *NUMBERS) or is_numpy(value)
@@ -124,7 +129,8 @@ def same_value(left: Any, right: Any) -> bool:
         return bool(alike and left.tobytes() == right.tobytes())
     if type(left) in (tuple, list):
         return len(left) == len(right) and all(map(same_value, left, right))
-    return bool(left == right)
+    shown = type(left).__module__ in ("datetime", "decimal") or type(left) is range
+    return bool(left == right) and (not shown or repr(left) == repr(right))
 
 
 def fix(expr: Expr) -> Any:
@@ -165,7 +171,10 @@ def pin(value: Any) -> Any:
 def argument(value: Any) -> Any:
     """`value` as an argument of an expression. Containers are rebuilt at each call."""
     if type(value) is Host:
-        if value.stale:
+        if (
+            type(value.expr.value) is np.ndarray
+            and id(base_of(value.expr.value)) in current().stale
+        ):
             current().refuse("numpy-in-place", "This NumPy array was changed under another name.")
         return value.expr.value if value.expr in current().pinned else value.expr
     if type(value) is np.ndarray:
@@ -206,6 +215,8 @@ def compute(template: str, *operands: Any) -> Any:
         return run(*args)
     if any(expr.axes for expr in exprs):
         return _for_each_iteration(template, args)
+    if np.geterr() != trace.numpy_errors:  # A replay would be outside this `np.errstate`.
+        return run(*(fix(arg) if type(arg) is Expr else arg for arg in args))
     try:
         expr = Expr(template, args, run(*map(value_of, args)))
     except Exception:

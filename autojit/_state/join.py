@@ -230,7 +230,7 @@ class Join:
     ) -> dict[Any, Form]:
         present = [items for items in each if items is not None]
         keys = list(present[0])
-        if kind is LIST and len({_outline(items) for items in present}) > 1:
+        if list in map(type, nodes) and len({_outline(items) for items in present}) > 1:
             return self._ragged(each, label, nodes, base)
         if kind is CELL:
             return {

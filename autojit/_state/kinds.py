@@ -315,15 +315,20 @@ class Set(Sequence):
         set.clear(node)
         set.update(node, self._apart(node, items).values())
 
-    def _element(self, node: Any, key: Any) -> Any:
-        return list(set.__iter__(node))[key]
+    def step(self, node: Any, key: Any) -> Step:
+        if key is ATTRIBUTES:
+            return super().step(node, key)
+        return "[*{2}({0})][{1}]", (key, set.__iter__)
+
+
+class Frozen(Container):
+    """A frozenset of objects."""
+
+    def create(self, meta: Any, items: Items) -> Any:
+        return frozenset(items.values())
 
     def step(self, node: Any, key: Any) -> Step:
-        return (
-            ("{1}({0})", (attributes,))
-            if key is ATTRIBUTES
-            else ("{2}({0}, {1})", (key, self._element))
-        )
+        return "[*{0}][{1}]", (key,)
 
 
 class Mapping(Container, Mutable):
@@ -384,7 +389,7 @@ class Object(Mutable):
             if type(member) is types.MemberDescriptorType
         }
         if issubclass(cls, BaseException):
-            self.members["args"] = vars(BaseException)["args"]
+            self.members |= {name: vars(BaseException)[name] for name in ("args", "__cause__")}
         self.stamp = None
         if any(parent.__module__.startswith("flax.nnx") for parent in cls.__mro__):
             self.stamp = self.members.pop(_private.NNX_STAMP, None)
@@ -445,7 +450,8 @@ def _in_our_trace() -> bool:
 
 
 CELL, FUNCTION, LIST, DICT, TUPLE = Cell(), Function(), Sequence(list), Mapping(dict), Tuple(tuple)
-_BUILTIN_METHOD = BuiltinMethod("__self__")
+_BUILTIN_METHOD, _FROZEN = BuiltinMethod("__self__"), Frozen(frozenset)
+BUILTIN_METHODS = types.BuiltinMethodType, types.MethodWrapperType
 
 # The first match in a class's MRO wins. Other files add the adapters of their own types.
 FAMILIES: dict[type, Kind] = {
@@ -476,7 +482,9 @@ _by_class: weakref.WeakKeyDictionary[type, Kind | None] = weakref.WeakKeyDiction
 
 def kind_of(value: Any) -> Kind | None:
     cls = type(value)
-    if cls is types.BuiltinMethodType:
+    if cls is frozenset:
+        return None if all(kind_of(member) in (None, TUPLE) for member in value) else _FROZEN
+    if cls in BUILTIN_METHODS:
         owner = value.__self__
         return _BUILTIN_METHOD if isinstance(kind_of(owner), Container) else None
     if cls is types.FunctionType and _is_library_constant(value):

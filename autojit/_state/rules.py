@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 from typing import Any
 
@@ -20,7 +19,8 @@ def with_rewritten_rules(path: Expr) -> Any:
     """What traced code sees for a function that had its rules before the call."""
     if ownership.package(vars(path.value).get("__module__")) in ownership.STATELESS:
         return path.value
-    twin, trace = copy.copy(path.value), current()
+    twin, trace = object.__new__(type(path.value)), current()
+    vars(twin).update(vars(path.value))
     for name in ("fun", "jvp", "fwd", "bwd"):
         if rule := vars(twin).get(name):
             setattr(twin, name, _held(Expr("getattr({0}, {1})", (path, name), rule, path.label)))

@@ -328,8 +328,6 @@ def _function(record: Record) -> Any:
         path = record.path_to("__globals__", real.__globals__)
         trace.guard("{0} is {1}", path, real.__globals__)
         record.initial["__globals__"] = namespaces.module_scope(real.__globals__)
-    if new and "__class__" not in record.initial:
-        record.initial.update({n: types.CellType() for n in new.co_freevars if n not in items})
     register(record, FUNCTION.create((new or code, scope, names), record.initial))
     for snapshot in trace.snapshots:
         snapshot.keep(record.shadow, FUNCTION, record.path.label, {})

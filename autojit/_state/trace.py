@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import jax
+import numpy as np
 from jax.extend import core
 
 from autojit import _private
@@ -54,6 +55,8 @@ class Trace:
     def __init__(self, notes: Notes, options: Options, own_package: str) -> None:
         self.notes, self.options, self.own_package = notes, options, own_package
         self.home: Place | None = None  # where the decorated function is defined
+        self.numpy_errors, self.numpy_printing = np.geterr(), np.get_printoptions()
+        self.streams = sys.stdout, sys.stderr
         self.detached = False
         self.abstract = False  # a `ShapeDtypeStruct` stands for an array
         with core.take_current_trace() as self.jax_trace:
@@ -89,6 +92,8 @@ class Trace:
         self.copies: dict[int, Any] = {}  # objects that stand for one of several
         self.mixed: dict[int, Any] = {}  # tracers that are a Python number on some path
         self.tags: dict[Any, tuple[int, Any]] = {}
+        self.stale: dict[int, Any] = {}  # NumPy arrays whose stand-ins miss a change in place
+        self.swapped: set[tuple[int, Any]] = set()  # slots converted for a library
         self.frozen: dict[int, tuple[Any, Any]] = {}  # NumPy arrays, as JAX was given them
         self.faults: dict[Any, Any] = {"code": 0}
         self.payloads: dict[int, Any] = {}  # the exception for each code
