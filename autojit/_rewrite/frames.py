@@ -64,7 +64,9 @@ class Frames(ast.NodeTransformer):
             case "locals" | "vars", [] if not self.in_comprehension:
                 own = self.names.union(code.co_freevars)
                 return at(_dict_of([each for each in _variables(code) if each in own]), node)
-            case ("locals" | "vars" | "dir", []) | ("eval" | "exec", [_] | [_, ast.Constant(), *_]):
+            case (
+                ("locals" | "vars" | "dir", []) | ("eval", [_] | [_, ast.Constant()]) | ("exec", _)
+            ):
                 raise ReadsItsFrame(f"{name}()")
         return node
 
