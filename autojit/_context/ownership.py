@@ -60,11 +60,16 @@ def is_users(module: str, own_package: str) -> bool:
     )
 
 
+def is_traced(builtins: Any) -> bool:
+    """Whether these are the builtins of a function or a frame that belongs to a trace."""
+    return "@load" in builtins
+
+
 def user_frames() -> Iterator[FrameType]:
     """The frames of the user's code that is being traced, innermost first."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        if "@load" in frame.f_builtins and not frame.f_code.co_filename.startswith(HOME):
+        if is_traced(frame.f_builtins) and not frame.f_code.co_filename.startswith(HOME):
             yield frame
         frame = frame.f_back
 

@@ -159,12 +159,17 @@ def _is(left: Any, right: Any) -> Any:
         return left is right
     for one, other in (left, right), (right, left):
         if type(other) is bool:
-            is_certain(one)
+            require_one_type(one)
         if type(one) in (Host, Number) and type(other) in (bool, int, Host, Number):
             alike = numbers.kind_of_number(one) is numbers.kind_of_number(other) is not None
             return operate("Eq", one, other) if alike else False
         if id(one) in trace.copies and type(one) is type(other):
             heap.will_change(one, "asks which object is")
+    for one, other in (left, right), (right, left):
+        if id(other) in _origins(one):
+            _, test, (yes, no) = trace.merged[id(one)]
+            taken = operate("BitAnd", test, _is(yes, other))
+            return operate("BitOr", taken, operate("BitAnd", operate("Not", test), _is(no, other)))
     records = [*map(shadows.record_of, (left, right))]
     if records[0] and records[1] and type(left) is type(right):
         return host.pin(host.compute("{0} is {1}", Host(records[0].path), Host(records[1].path)))
@@ -177,7 +182,18 @@ def _is(left: Any, right: Any) -> Any:
     return False
 
 
-def is_certain(value: Any) -> None:
+def _origins(array: Any) -> set[int]:
+    """The ids of the arrays that branches have chosen this one from."""
+    merged, found, pending = current().merged, set(), [array]
+    for each in pending:
+        for option in merged[id(each)][2] if id(each) in merged else ():
+            if is_array(option) and id(option) not in found:
+                found.add(id(option))
+                pending.append(option)
+    return found
+
+
+def require_one_type(value: Any) -> None:
     """Refuse to test the type of a value that is a Python number on some paths only."""
     trace = current()
     if id(value) in trace.mixed:

@@ -143,6 +143,8 @@ def branch(test: Any, yes: Block, no: Block, dead: Any = None) -> Any:
     for slot, leaf in zip(merged.slots, leaves, strict=True):
         if type(test) is Number and type(leaf) is Number and leaf.kind is bool:
             unions.pass_on_facts(test, slot.values, leaf)
+        elif is_tracer(leaf):
+            trace.merged[id(leaf)] = leaf, test, slot.values
     memo = merged.apply(leaves)
     if all(side.raised for side in sides):
         raise Unreachable

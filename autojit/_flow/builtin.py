@@ -53,7 +53,7 @@ _COMPENSATES = sys.version_info >= (3, 12)  # Its `sum` of floats is more exact 
 @known(sum, math.prod, any, all)
 def _reduce(fn: Any, items: Any, /, *args: Any, **kwargs: Any) -> Any:
     trace, site = current(), (fn, library.site())
-    if site in trace.notes.calls:
+    if site in trace.notes.float_sums:
         items = iterables.as_list(items)
         runs.expand_on_host(items)
     known = type(items) in (list, tuple, range) and containers.is_table(items)
@@ -61,8 +61,8 @@ def _reduce(fn: Any, items: Any, /, *args: Any, **kwargs: Any) -> Any:
         return numeric.on_host_values(fn, items, *args, **kwargs)
     name = {sum: "total", math.prod: "product", any: "some", all: "every"}[fn]
     result = calls.prelude(name)(items, *args, **kwargs)
-    if fn is sum and _COMPENSATES and type(result) is float and site not in trace.notes.calls:
-        trace.notes.calls[site] = 1
+    if fn is sum and _COMPENSATES and type(result) is float and site not in trace.notes.float_sums:
+        trace.notes.float_sums.add(site)
         trace.restart()
     return result
 
@@ -195,7 +195,7 @@ def _type_of(value: Any) -> type:
         return str if value.is_text else value.needs_value()
     if type(value) is iterables.Range or issubclass(type(value), iterables.Lazy):
         return value.stands_for  # type: ignore[no-any-return]
-    arithmetic.is_certain(value)
+    arithmetic.require_one_type(value)
     return value.__class__ if type(value) in (Host, Number) else type(value)
 
 

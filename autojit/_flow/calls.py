@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 from autojit import _private, _rewrite
-from autojit._context import markers
+from autojit._context import markers, ownership
 from autojit._context.decorated import Decorated
 from autojit._flow import access, containers, effects, faults, known, library, unions
 from autojit._flow import prelude as written
@@ -59,70 +59,90 @@ def foreign(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def callee(fn: Any) -> Callable[..., Any]:
     """What rewritten code calls in place of `fn`."""
-    trace, cls = current(), type(fn)
-    if cls is types.FunctionType:
-        if _rewrite.is_rewritten(fn.__code__):
-            return fn  # type: ignore[no-any-return]
-        if "@load" not in fn.__builtins__ and trace.is_users(fn):
-            return callee(adopt(fn, fn.__qualname__))
-        if fn.__code__ is _DISPATCHES:
-            return functools.partial(_dispatch, fn)
-    elif cls is types.MethodType:
-        owner, name = fn.__self__, getattr(fn.__func__, "__name__", "")
-        if isinstance(owner, logging.Logger | logging.LoggerAdapter) and name in (
-            *effects.LOG_LEVELS,
-            "log",
-        ):
-            return functools.partial(effects.log, owner, name)
-        inner = callee(fn.__func__)
-        if getattr(inner, "func", None) is not foreign:
-            return functools.partial(inner, owner)
-    elif cls is types.BuiltinMethodType and (type(fn.__self__), fn.__name__) in containers.METHODS:
-        return functools.partial(containers.METHODS[type(fn.__self__), fn.__name__], fn.__self__)
-    elif (
-        cls is types.BuiltinMethodType
-        and type(fn.__self__) is str
-        and fn.__name__ in ("format", "join")
-    ):
-        return access.Method(access.call_method, fn.__self__, fn.__name__)
-    elif cls is types.MethodWrapperType and fn.__objclass__ is object and fn.__name__ in _OF_OBJECT:
-        return functools.partial(_OF_OBJECT[fn.__name__](), fn.__self__)
-    elif (
-        cls is types.WrapperDescriptorType
-        and fn.__objclass__ is object
-        and fn.__name__ in _OF_OBJECT
-    ):
-        return _OF_OBJECT[fn.__name__]()
-    elif cls is access.Method:
+    if is_rewritten(fn):
         return fn  # type: ignore[no-any-return]
-    elif cls is Union:
-        return lambda *args, **kwargs: unions.each_option(lambda f: callee(f)(*args, **kwargs), fn)
-    elif cls is functools.partial:
-        shadows.open_slots(fn.keywords)
-        return functools.partial(callee(fn.func), *fn.args, **fn.keywords)
-    elif cls is markers.OnHost:
-        return functools.partial(effects.on_host, fn.fn)
-    elif issubclass(cls, Decorated):
-        return functools.partial(_inline, fn)
-    elif issubclass(cls, enum.EnumType):
-        return functools.partial(_member, fn)
-    elif issubclass(cls, type) and trace.is_users(fn):
-        hooks.install(fn)
-        if trace.is_users(cls) and is_rewritten(call := hooks.class_attribute(cls, "__call__")):
-            return functools.partial(call, fn)
-        if cls.__call__ is type.__call__ and is_rewritten(hooks.class_attribute(fn, "__init__")):
-            if fn.__new__ is object.__new__:
-                return functools.partial(_construct, fn)
-    elif trace.is_users(cls) and hooks.class_attribute(cls, "__call__") is not UNBOUND:
-        hooks.install(cls)
-        return callee(hooks.bind(hooks.class_attribute(cls, "__call__"), fn, cls, "__call__"))
-    return known.KNOWN.get(id(fn)) or functools.partial(foreign, fn)
+    choose = next((_BY_TYPE[cls] for cls in type(fn).__mro__ if cls in _BY_TYPE), _of_instance)
+    return choose(fn) or known.KNOWN.get(id(fn)) or functools.partial(foreign, fn)
 
 
-_OF_OBJECT: dict[str, Callable[[], Callable[..., Any]]] = {
-    "__setattr__": lambda: access.plain_set_attribute,
-    "__delattr__": lambda: access.plain_set_attribute,
-    "__getattribute__": lambda: hooks.attribute,
+def _of_function(fn: Any) -> Any:
+    if not ownership.is_traced(fn.__builtins__) and current().is_users(fn):
+        return callee(adopt(fn, fn.__qualname__))
+    return fn.__code__ is _DISPATCHES and functools.partial(_dispatch, fn)
+
+
+def _of_method(fn: Any) -> Any:
+    owner, name = fn.__self__, getattr(fn.__func__, "__name__", "")
+    logs = isinstance(owner, logging.Logger | logging.LoggerAdapter)
+    if logs and (name == "log" or name in effects.LOG_LEVELS):
+        return functools.partial(effects.log, owner, name)
+    inner = callee(fn.__func__)
+    return getattr(inner, "func", None) is not foreign and functools.partial(inner, owner)
+
+
+def _of_builtin(fn: Any) -> Any:
+    owner, name = fn.__self__, fn.__name__
+    if type(owner) is str and name in ("format", "join"):
+        return access.Method(access.call_method, owner, name)
+    method = containers.METHODS.get((type(owner), name))
+    return method and functools.partial(method, owner)
+
+
+def _of_slot(fn: Any) -> Any:
+    """`object.__setattr__` and its kin, bound or not, as a class calls them through `super`."""
+    if fn.__objclass__ is not object or fn.__name__ not in _ATTRIBUTE_ACCESS:
+        return None
+    plain = hooks.attribute if fn.__name__ == "__getattribute__" else access.plain_set_attribute
+    return functools.partial(plain, fn.__self__) if hasattr(fn, "__self__") else plain
+
+
+def _of_partial(fn: Any) -> Any:
+    if type(fn) is not functools.partial:
+        return _of_instance(fn)
+    shadows.open_slots(fn.keywords)
+    return functools.partial(callee(fn.func), *fn.args, **fn.keywords)
+
+
+def _of_union(fn: Union) -> Any:
+    return lambda *args, **kwargs: unions.each_option(lambda f: callee(f)(*args, **kwargs), fn)
+
+
+def _of_class(cls: Any) -> Any:
+    trace, meta = current(), type(cls)
+    if not trace.is_users(cls):
+        return None
+    hooks.install(cls)
+    if trace.is_users(meta) and is_rewritten(call := hooks.class_attribute(meta, "__call__")):
+        return functools.partial(call, cls)
+    plain = meta.__call__ is type.__call__ and cls.__new__ is object.__new__
+    has_source = is_rewritten(hooks.class_attribute(cls, "__init__"))
+    return plain and has_source and functools.partial(_construct, cls)
+
+
+def _of_instance(fn: Any) -> Any:
+    cls = type(fn)
+    if cls is access.Method:
+        return fn
+    if not current().is_users(cls) or hooks.class_attribute(cls, "__call__") is UNBOUND:
+        return None
+    hooks.install(cls)
+    return callee(hooks.from_class(fn, "__call__"))
+
+
+_ATTRIBUTE_ACCESS = "__getattribute__", "__setattr__", "__delattr__"
+# Each gives what to call, or a false value if that is the library's business.
+_BY_TYPE: dict[type, Callable[[Any], Any]] = {
+    types.FunctionType: _of_function,
+    types.MethodType: _of_method,
+    types.BuiltinMethodType: _of_builtin,
+    types.MethodWrapperType: _of_slot,
+    types.WrapperDescriptorType: _of_slot,
+    functools.partial: _of_partial,
+    Union: _of_union,
+    type: _of_class,
+    enum.EnumType: lambda fn: functools.partial(_member, fn),
+    markers.OnHost: lambda fn: functools.partial(effects.on_host, fn.fn),
+    Decorated: lambda fn: functools.partial(_inline, fn),
 }
 
 

@@ -33,7 +33,9 @@ def place_of(error: BaseException) -> Place | None:
     place, entry = None, error.__traceback__
     while entry:
         code = entry.tb_frame.f_code
-        if "@load" in entry.tb_frame.f_builtins and not code.co_filename.startswith(ownership.HOME):
+        if ownership.is_traced(entry.tb_frame.f_builtins) and not code.co_filename.startswith(
+            ownership.HOME
+        ):
             place = Place(code.co_filename, entry.tb_lineno, code.co_name)
         entry = entry.tb_next
     return place or ownership.here()

@@ -19,8 +19,6 @@ from autojit._state.host import Host
 from autojit._state.numbers import Number
 from autojit._state.trace import UNBOUND, current, is_array
 
-SHARED = "its iterator is used again"
-
 
 class Source(NamedTuple):
     length: Any  # an int, a `Host` of an outer index, a `Number`, or None if it has no end
@@ -78,7 +76,7 @@ def _bound(value: Any) -> Any:
 
 
 def _is_declared_traced(value: Any) -> bool:
-    return type(value) is Host and host.is_declared_traced(value)
+    return type(value) is Host and value.expr.declared
 
 
 class Lazy:
@@ -113,8 +111,8 @@ def will_advance(iterator: Any) -> None:
     trace = current()
     if id(iterator) not in trace.spent:
         return
-    if site := trace.spent[id(iterator)][1]:
-        trace.notes.unrolled[site] = SHARED
+    if (site := trace.spent[id(iterator)][1]) and site not in trace.notes.shared:
+        trace.notes.shared.add(site)
         trace.restart()
     trace.refuse("conditional-host-state", "How far this iterator got depends on a traced exit.")
 

@@ -20,10 +20,11 @@ from autojit._flow import (
     faults,
     iterables,
     library,
+    plans,
     rolling,
     unions,
 )
-from autojit._flow.iterables import SHARED, Source
+from autojit._flow.iterables import Source
 from autojit._ir import costs, fold
 from autojit._report.decisions import Decision
 from autojit._report.errors import refusal
@@ -133,7 +134,7 @@ class Loop:
                 raise
             self.reason = "rolled, " + str(signal.error).partition("\n")[0].rstrip(".")
         except join.Mismatch as mismatch:
-            self.reason = f"{mismatch.name} changes from {' to '.join(mismatch.descriptions)}"
+            self.reason = plans.change(mismatch)
             if attempt.axis is None:
                 trace.refuse("loop-changes-type", self.reason + " in this loop.", self.place)
         except (Exception, Unreachable) as error:
@@ -209,7 +210,7 @@ def for_loop(items: Any, body: Callable[[Any], Any], flag: Any, dead: Any, unrea
     loop = Loop(body, flag, dead, unread, goes_on=False)
     while type(items := bars.unwrapped(items)) is Marked:
         loop.wishes, items = items.wishes | loop.wishes, items.iterable
-    if isinstance(items, iterables.Lazy) and current().notes.unrolled.get(loop.site) == SHARED:
+    if isinstance(items, iterables.Lazy) and loop.site in current().notes.shared:
         items.start()
     if type(items) is iterables.Stream and items.iterator is None and not loop.wishes:
 
@@ -274,8 +275,7 @@ def _by_index(loop: Loop, source: Source, items: Any) -> None:
         lists = [(each, list(each)) for each in source.lists if type(each) is list]
         loop.step(iteration, branches.truth(source.there(index)) if source.there else there)
         if any(itertools.starmap(_has_changed, lists)):
-            trace.notes.unrolled[loop.site] = "its body changes the list"
-            trace.restart()
+            trace.unroll(loop.site, "its body changes the list")
     for lazy in source.lists:
         if isinstance(lazy, iterables.Lazy):
             lazy.finish(loop.site)

@@ -8,24 +8,28 @@ own it leaves values of the right types. A pass that holds a sketch is never the
 from __future__ import annotations
 
 import collections
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from autojit._context.signals import Signal
 from autojit._flow import arithmetic, branches, containers, values
 from autojit._flow.carried import HostNumbers, IntegerBounds
 from autojit._flow.iterables import Source
+from autojit._flow.plans import Growth, Plan
 from autojit._ir import costs, fold, jaxprs
 from autojit._ir import loops as emitter
 from autojit._ir.body import Body
 from autojit._state import device, forms, heap, host, join, kinds, leaves, numbers, runs, tables
 from autojit._state.exprs import Expr
-from autojit._state.forms import Column, Conflict, Run, build
+from autojit._state.forms import Column, Run, build
 from autojit._state.host import Host
+from autojit._state.kinds import Items
 from autojit._state.numbers import Number
 from autojit._state.trace import UNBOUND, VOID, current, is_array
 
@@ -38,60 +42,6 @@ class Grows(Signal):
 
     def __init__(self, arrays: Sequence[Any]) -> None:
         self.elements = sum(array.size for array in arrays)
-
-
-class Plan:
-    """What one pass of the body changed, merged with the state before the loop.
-
-    Carried slots come first. The rest are only written, so they start as zeros.
-    """
-
-    def __init__(self, attempt: Attempt, side: heap.Side) -> None:
-        snapshot, loop, trace = attempt.snapshot, attempt.loop, current()
-        self.side, entry = side, heap.Side(snapshot)
-        self.appended: dict[int, Run] = side.result[0]
-        entry.skipped = {key for key in side.changes if attempt.is_written_only(key, side)}
-        self.join = merged = join.Join([entry, side], loop.site)
-        if attempt.axis is None:
-            merged.poison = lambda m: Conflict(
-                "loop-changes-type",
-                f"{m.name} changes from {' to '.join(m.descriptions)} in this loop.",
-                loop.place,
-            )
-        self.ends = {
-            key: merged.form([attempt.end_of(key), last], "the end of a list")
-            for key, last in side.result[1].items()
-        }
-        merged.changes(snapshot, [key for key in side.changes if key not in entry.skipped])
-        self.count, self.patches, self.shape = (
-            len(merged.slots),
-            len(merged.patches),
-            list(merged.shape),
-        )
-        self.widened = merged.widened
-        merged.changes(
-            snapshot,
-            [key for key in side.changes if key in entry.skipped and key != id(trace.payloads)],
-        )
-        self.payloads = len(merged.slots)
-        entry.skipped.discard(id(trace.payloads))
-        merged.changes(snapshot, [key for key in side.changes if key == id(trace.payloads)])
-        self.slots = merged.slots
-        self.flag, self.code = self._slot_of(loop.flag, 0), self._slot_of(trace.faults, "code")
-        self.exits = attempt.axis is None or (
-            self.flag is not None and not self.slots[self.flag].on_host
-        )
-        self.on_device = [i for i, slot in enumerate(self.slots) if not self.is_on_host(i, slot)]
-        self.inputs = [i for i in self.on_device if i < self.count]
-        self.shape.append(self.exits)
-
-    def _slot_of(self, node: Any, key: Any) -> int | None:
-        forms = next((forms for patched, _, forms in self.join.patches if patched is node), {})
-        return getattr(forms.get(key), "index", None)
-
-    def is_on_host(self, index: int, slot: join.Slot) -> bool:
-        stays = index >= self.count or not slot.type.depth
-        return slot.on_host and stays and not self.exits and index < self.payloads
 
 
 class Attempt:
@@ -108,33 +58,32 @@ class Attempt:
         self.sure = (
             type(self.left) is int and loop.going() is True and not (source and source.there)
         )
-        self.reads: dict[
-            int, tuple[int, bool]
-        ] = {}  # of growing lists: how far back, and the length
+        # For each list that grows: how far back it is read, and whether its length is.
+        self.reads: dict[int, tuple[int, bool]] = {}
         self.holds_sketch = self.masked = False
         self.numbers, self.bounds = HostNumbers(self.axis), IntegerBounds(self.axis)
 
-    def give_up(self, reason: str) -> None:
+    def give_up(self, reason: str) -> NoReturn:
         if self.axis is None:
             current().refuse(
                 "loop-changes-type", f"This loop cannot be compiled: {reason}.", self.loop.place
             )
         current().decline(self.axis, reason)
 
-    def is_written_only(self, key: int, side: heap.Side) -> bool:
-        node, kind, _, items = self.snapshot.saved[key]
+    def _is_written_only(self, key: int, after: Items) -> bool:
+        _, kind, _, items = self.snapshot.saved[key]
         if kind is not kinds.CELL:
-            return node is current().payloads
-        before, after = items.get(0, UNBOUND), side.changes[key].get(0, UNBOUND)
-        always = before is UNBOUND and self.sure and not forms.is_maybe_unset(after)
+            return False
+        before = items.get(0, UNBOUND)
+        always = before is UNBOUND and self.sure and not forms.is_maybe_unset(after.get(0))
         return always or (before is VOID and not self.masked)
 
     def run(self) -> tuple[str, str]:
+        """Compile the loop, and return its rung and why it got no better one."""
         trace, loop = current(), self.loop
         if len(trace.snapshots) >= costs.REGION_DEPTH:
-            trace.refuse(
-                "traced-recursion", f"Traced loops are nested {costs.REGION_DEPTH} deep here."
-            )
+            what = f"Traced loops are nested {costs.REGION_DEPTH} deep here."
+            trace.refuse("traced-recursion", what)
         values.unbind(loop.dead)
         values.unbind(loop.unread if self.sure else None)
         roots = [loop.body, *(self.source.lists if self.source else ())]
@@ -143,36 +92,35 @@ class Attempt:
         try:
             for _ in range(_PASSES):
                 del trace.checks[checks:]
-                avals: list[Any] = [plan.slots[i].type.aval for i in plan.inputs] if plan else []
-                side = heap.Side(
-                    self.snapshot,
-                    lambda k, *carry, plan=plan: self._pass(plan, k, carry),
-                    [jax.typeof(0), *avals],
-                )
-                if self.axis and leaves.is_on_host(side.changes.get(id(loop.flag), {}).get(0)):
-                    self.masked, self.sure = True, False  # It goes on, idle, after it has ended.
-                new = Plan(self, side)
-                self._screen(new)
-                same = (
-                    new.shape == plan.shape
-                    if plan
-                    else len(new.shape) == 1 and not self.holds_sketch
-                )
-                carried = list(enumerate(new.slots[: new.count]))
-                known = self.numbers.review(
-                    {i: s for i, s in carried if new.is_on_host(i, s)}, same, self.give_up
-                )
-                bounded = self.bounds.review({i: s for i, s in carried if i in new.inputs}, same)
-                plan = new
-                if same and known and bounded:
+                earlier, plan = plan, self._next_plan(plan)
+                if self._has_settled(plan, earlier):
                     self._validate(trace.checks[checks:])
                     return self._finish(plan, self._emit)
-                if len(trace.probes) > bool(self.numbers.strides):  # Those are only guesses yet.
+                # A sketch only guesses its Python numbers, so those wait for a deeper nest.
+                if len(trace.probes) >= (2 if self.numbers.strides else 1):
                     return self._finish(plan, self._sketch)
         finally:
             del trace.checks[checks:]
         self.give_up("what it carries does not settle")
-        raise AssertionError
+
+    def _next_plan(self, plan: Plan | None) -> Plan:
+        avals: list[Any] = [plan.slots[i].type.aval for i in plan.inputs] if plan else []
+        side = heap.Side(
+            self.snapshot, functools.partial(self._pass, plan), [jax.typeof(0), *avals]
+        )
+        if self.axis and leaves.is_on_host(side.changes.get(id(self.loop.flag), {}).get(0)):
+            self.masked, self.sure = True, False  # It goes on, idle, after it has ended.
+        written = {key for key, after in side.changes.items() if self._is_written_only(key, after)}
+        plan = Plan(self.loop, side, written, self.end_of)
+        self._screen(plan)
+        return plan
+
+    def _has_settled(self, plan: Plan, earlier: Plan | None) -> bool:
+        same = plan.confirms(earlier) and not (self.holds_sketch and earlier is None)
+        on_host = {i: plan.slots[i] for i in plan.carried if plan.is_on_host(i)}
+        known = self.numbers.review(on_host, same, self.give_up)
+        bounded = self.bounds.review({i: plan.slots[i] for i in plan.inputs}, same)
+        return same and known and bounded
 
     def _screen(self, plan: Plan) -> None:
         """Run a first iteration as Python wherever carrying a value would change its meaning."""
@@ -182,35 +130,23 @@ class Attempt:
         ):
             self.give_up("its body changes the list")
         for index, slot in enumerate(plan.slots):
-            if slot.type.python is str and not plan.is_on_host(index, slot):
+            if slot.type.python is str and not plan.is_on_host(index):
                 self.give_up(f"`{slot.label}` is text that depends on the index")
         if not self.sure:
             return
         if plan.widened:
             self.give_up("a variable changes its kind in the first iteration")
-        for slot in plan.slots[: plan.count]:
+        for slot in map(plan.slots.__getitem__, plan.carried):
             before, after = slot.values
             if before is VOID or after is VOID or slot.type.depth:
                 continue
-            if (
-                host.is_numpy(host.sample(after))
-                and not slot.on_host
-                and not (type(after) is Host and after.expr.value.dtype.kind == "f")
-            ):
+            of_floats = type(after) is Host and np.asarray(after.expr.value).dtype.kind == "f"
+            if host.is_numpy(host.sample(after)) and not (slot.on_host or of_floats):
                 self.give_up(f"`{slot.label}` is a NumPy array")
-            if leaves.type_of(before).aval.dtype != slot.type.aval.dtype or (
-                numbers.is_number(before) and not slot.type.python
-            ):
-                bounds = numbers.bounds_of(before) if numbers.is_number(before) else None
-                small = (
-                    max(map(abs, bounds)) < 2**24
-                    if bounds
-                    else type(before) is float or type(before) is Host
-                )
-                if slot.type.aval.dtype.itemsize < 4 and slot.type.aval.dtype != bool or not small:
-                    self.give_up(f"`{slot.label}` changes its type in the first iteration")
+            if not _converts_exactly(before, slot.type):
+                self.give_up(f"`{slot.label}` changes its type in the first iteration")
 
-    def _pass(self, plan: Plan | None, index: Any, carry: Sequence[Any]) -> Any:
+    def _pass(self, plan: Plan | None, index: Any, *carry: Any) -> Growth:
         trace, loop, axis = current(), self.loop, self.axis
         looked, measured, known = trace.looked, trace.measured, trace.sizes
         trace.looked, trace.measured, trace.sizes = {}, set(), dict(known)
@@ -238,7 +174,7 @@ class Attempt:
         given = self.numbers.during()
         for index, array in zip(plan.inputs, carry, strict=True):
             given[index] = self.bounds.during(index, plan.slots[index].wrap(array, loop.site))
-        leaves_ = [given.get(index) for index in range(plan.count)]
+        leaves_ = [given.get(index) for index in plan.carried]
         plan.join.alive = 0, 1
         memo = plan.join.apply(leaves_, plan.patches)
         if plan.exits and loop.flag is not None:
@@ -284,8 +220,8 @@ class Attempt:
 
         run(tests)
 
-    def _appended(self, installed: dict[int, int]) -> tuple[dict[int, Run], dict[int, Any]]:
-        """Take what the body appended off each older list. Returns that, and the lists' ends."""
+    def _appended(self, installed: dict[int, int]) -> Growth:
+        """Take what the body appended off each older list."""
         trace, made, ends = current(), {}, {}
         for key, (node, _, label, _) in list(self.snapshot.saved.items()):
             if type(node) is not list or (
@@ -307,7 +243,7 @@ class Attempt:
                 ends[key] = self.end_of(key)
             node[:] = before
             made[key] = runs.gather(tail, self.snapshot, self.loop.site)
-        return made, ends
+        return Growth(made, ends)
 
     def _validate(self, checks: Sequence[Any]) -> None:
         """Check on the host, for every iteration, the arithmetic that could not be proved safe."""
@@ -343,7 +279,7 @@ class Attempt:
                 for i in plan.on_device
             }
             if plan.code in before:  # An exception keeps the arguments that it was raised with.
-                for i in (i for i in after if i >= plan.payloads):
+                for i in plan.raised:
                     after[i] = lax.select(before[plan.code] == 0, after[i], before[i])
             ran = [jnp.ones(1, bool)] if plan.exits and plan.appended else []
             return [*after.values(), *(side.fetch(column, outputs) for column in columns), *ran]
@@ -379,16 +315,8 @@ class Attempt:
         slot = plan.slots[index]
         if self.sure and slot.values[1] is not VOID:  # The value before the loop is gone.
             slot = join.Slot(slot.label, [VOID, slot.values[1]], slot.type, False)
-            if (
-                index < plan.count
-                and not slot.type.python
-                and not numbers.is_number(slot.values[1])
-                and id(slot.values[1]) not in current().mixed
-            ):
-                return slot.type.wrap(array)
-        return (
-            self.bounds.after(index, slot.wrap(array)) if index < plan.count else slot.wrap(array)
-        )
+        leaf = slot.wrap(array)
+        return self.bounds.after(index, leaf) if index in plan.carried else leaf
 
     def _interruptible(self, plan: Plan, body: Body, start: list[Any]) -> list[Any]:
         loop, tests = self.loop, branches.guards()
@@ -436,6 +364,16 @@ class Attempt:
                 whole.mask = None
                 return [runs.taken(whole, kept)] if kept else []
         return [whole]
+
+
+def _converts_exactly(start: Any, kind: leaves.Type) -> bool:
+    """Whether a loop that begins with `start` may begin with it in the type that it settles to."""
+    dtype, number = kind.aval.dtype, numbers.is_number(start)
+    if leaves.type_of(start).aval.dtype == dtype and (kind.python or not number):
+        return True
+    bounds = numbers.bounds_of(start) if number else None
+    small = max(map(abs, bounds)) < 2**24 if bounds else type(start) in (float, Host)
+    return small and (dtype.itemsize >= 4 or dtype.kind == "b")
 
 
 def _in_last_iteration(value: Any, axis: Any) -> Any:

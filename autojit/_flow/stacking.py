@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 import jax
-import jax.experimental
 import jax.numpy as jnp
 
 from autojit._flow import (

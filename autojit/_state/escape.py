@@ -113,7 +113,9 @@ class Passage:
             self.has_code = True
             if not _rewrite.is_rewritten(value.__code__):
                 self.packages.add(ownership.module_of(value))
-                if "@load" in value.__builtins__:  # What it can reach may have changed since.
+                if ownership.is_traced(
+                    value.__builtins__
+                ):  # What it can reach may have changed since.
                     ready(value, _rewrite.names(value.__code__), self._seen)
             return value
         hooks.install(cls)

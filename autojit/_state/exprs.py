@@ -18,7 +18,18 @@ Linear = dict[Any, int]  # an integer as a sum of coefficient * expression; the 
 class Expr:
     """`value` is what it gives in the call being traced, and in a loop's first iteration."""
 
-    __slots__ = ("args", "axes", "bounds", "data", "key", "label", "linear", "template", "value")
+    __slots__ = (
+        "args",
+        "axes",
+        "bounds",
+        "data",
+        "declared",
+        "key",
+        "label",
+        "linear",
+        "template",
+        "value",
+    )
 
     def __init__(self, template: str, args: Sequence[Any], value: Any, label: str = "") -> None:
         self.template, self.args, self.value = template, tuple(args), value
@@ -26,6 +37,7 @@ class Expr:
         inner = [arg for arg in args if type(arg) is Expr]
         self.axes: frozenset[Any] = frozenset().union(*(arg.axes for arg in inner))
         self.data: bool = any(arg.data for arg in inner)  # its truth is decided on the device
+        self.declared: bool = any(arg.declared for arg in inner)  # `Traced` was asked for
         self.bounds: Bounds | None = None
         self.linear: Linear | None = None
 

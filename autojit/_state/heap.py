@@ -265,9 +265,7 @@ def will_change(node: Any, does: str = "changes") -> None:
     for loop in trace.loops:
         if loop.site == copy.site:
             trace.decline(loop, reason)
-    if copy.site is not None and copy.site not in trace.notes.unrolled:
-        trace.notes.unrolled[copy.site] = reason
-        trace.restart()
+    trace.unroll(copy.site, reason)
     trace.refuse(
         "ambiguous-object", f"This line {does} a {type(node).__name__} that an array chose."
     )

@@ -158,12 +158,11 @@ def pin(value: Any) -> Any:
         return value
     if (trace := active()) is None:
         return value.expr.value
-    for source in upstream([value.expr], lambda expr: expr not in trace.pinned):
-        role, why = trace.reads.get(source.label, ("", ""))
-        if why == "annotated Traced":
-            trace.refuse("needs-a-value", f"`{source.label}` is `Traced`, but its value is needed.")
-        if role == "input" and source is value.expr:
-            trace.reads[source.label] = "static", "its value is needed while tracing"
+    if value.expr.declared:
+        source = upstream([value.expr], lambda expr: expr.declared)[0]
+        trace.refuse("needs-a-value", f"`{source.label}` is `Traced`, but its value is needed.")
+    if trace.reads.get(value.expr.label, ("", ""))[0] == "input":
+        trace.reads[value.expr.label] = "static", "its value is needed while tracing"
     expr = argument(value)
     return fix(expr) if type(expr) is Expr else expr
 
@@ -286,12 +285,6 @@ def _require_length(expr: Expr) -> None:
         return
     check = tables.rebuilt("1 // (len({0}) == {1})", [expr, len(expr.value)])
     current().checks.append((check, tuple(current().masks)))
-
-
-def is_declared_traced(value: Host) -> bool:
-    reads = current().reads
-    sources = upstream([value.expr], lambda _: True)
-    return any(reads.get(expr.label, ("", ""))[1] == "annotated Traced" for expr in sources)
 
 
 def wrap_table(items: Any) -> Any:

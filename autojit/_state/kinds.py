@@ -165,19 +165,19 @@ class Function(Kind):
     def items(self, node: Any) -> Items:
         cells = dict(zip(node.__code__.co_freevars, node.__closure__ or (), strict=True))
         names = "__defaults__", "__kwdefaults__", "__dict__"
-        if "@load" in node.__builtins__:
+        if ownership.is_traced(node.__builtins__):
             cells["__globals__"] = node.__globals__
         return cells | {name: getattr(node, name) for name in names}
 
     def meta(self, node: Any) -> Any:
         names = node.__name__, node.__qualname__, node.__module__, node.__doc__
-        scope = None if "@load" in node.__builtins__ else _ByIdentity(node.__globals__)
+        scope = None if ownership.is_traced(node.__builtins__) else _ByIdentity(node.__globals__)
         return node.__code__, scope, names
 
     def create(self, meta: Any, items: Items) -> Any:
         code, scope, names = meta
         scope = items.get("__globals__", scope and scope.value)
-        if "__builtins__" in scope and "@load" not in _as_dict(scope["__builtins__"]):
+        if "__builtins__" in scope and not ownership.is_traced(_as_dict(scope["__builtins__"])):
             code = _rewrite.original(code)  # It is leaving the trace.
         cells = tuple(items[name] for name in code.co_freevars)
         node = types.FunctionType(code, scope, None, items["__defaults__"], cells)
@@ -517,7 +517,7 @@ def innermost_function(fn: Any) -> Any:
 def _is_library_constant(fn: Any) -> bool:
     """A library's function that holds nothing of the user's, or that the library exports."""
     trace = active()
-    if "@load" in fn.__builtins__ or trace is None or trace.is_users(fn):
+    if ownership.is_traced(fn.__builtins__) or trace is None or trace.is_users(fn):
         return False
     if not fn.__closure__:
         return True

@@ -41,9 +41,8 @@ def expand(items: list[Any]) -> None:
         return
     trace = current()
     if any(map(is_ragged, items)):
-        for site in {getattr(entry, "site", None) for entry in items} - {None}:
-            trace.notes.unrolled[site] = "a list that it fills on some iterations is read"
-            trace.restart()
+        for run in (entry for entry in items if type(entry) is Run):
+            trace.unroll(run.site, "a list that it fills on some iterations is read")
         trace.refuse("ragged-list", "This line needs the items of a list of traced length.")
     for run in (entry for entry in items if type(entry) is Run and entry.items is None):
         if run.length > costs.ITERATIONS:
@@ -250,7 +249,7 @@ def gather(items: Sequence[Any], old: Any = (), site: Any = None) -> Run:
     """Stack entries into one run, or raise `Mismatch`. The objects in `old` are not copied."""
     if len(items) == 1 and type(items[0]) is Run:
         return items[0]
-    entries = [_Entry(shadows.read(entry), _Old(old)) for entry in items]
+    entries = [_Entry(shadows.read(entry), old) for entry in items]
     merged = join.Join(entries, site)
     merged.alive = ()
     form = merged.form([entry.item for entry in entries], "the list's items")
@@ -265,14 +264,6 @@ def gather(items: Sequence[Any], old: Any = (), site: Any = None) -> Run:
     with core.take_current_trace() as born:
         pass
     return Run(build(form, columns, {}), sum(entry.length for entry in entries), mask, born=born)
-
-
-class _Old:
-    def __init__(self, snapshot: Any) -> None:
-        self.snapshot = snapshot
-
-    def __contains__(self, value: Any) -> bool:
-        return bool(self.snapshot) and value in self.snapshot
 
 
 def _all_of(entry: _Entry) -> Any:

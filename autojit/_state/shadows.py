@@ -187,7 +187,7 @@ def _number(path: Expr, wish: str | None) -> Any:
         trace.reads[path.label] = "static", "annotated Static" if wish else "it has not changed"
         return host.fix(path)
     trace.reads[path.label] = "input", "annotated Traced" if wish else "it has changed"
-    path.data = wish is not None
+    path.data = path.declared = wish is not None
     host.guard_signature(path)
     return Host(path)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import math
 import sys
 import threading
@@ -35,20 +34,26 @@ UNBOUND: Any = Marker("unbound")  # in a slot that holds nothing
 VOID: Any = Marker("void")  # in a slot that nothing on this path will read
 
 
-@dataclasses.dataclass
 class Notes:
     """What earlier traces of a function have learnt."""
 
-    numbers: dict[str, Any] = dataclasses.field(default_factory=dict)  # first value, by path
-    changing: set[str] = dataclasses.field(default_factory=set)  # paths of numbers that change
-    constant: set[str] = dataclasses.field(default_factory=set)  # paths of arrays needed by value
-    calls: dict[Any, int] = dataclasses.field(default_factory=dict)  # the mode each site needs
-    library: set[str] = dataclasses.field(default_factory=set)  # its own package, if not rewritten
-    keyed: set[str] = dataclasses.field(default_factory=set)  # dicts that need their real keys
-    unrolled: dict[Any, str] = dataclasses.field(default_factory=dict)  # loops, with the reason
+    def __init__(self) -> None:
+        # By path
+        self.numbers: dict[str, Any] = {}  # the first value of each
+        self.changing: set[str] = set()  # numbers that change
+        self.constant: set[str] = set()  # arrays that are needed by value
+        self.keyed: set[str] = set()  # dicts that need their real keys
+        # By site
+        self.calls: dict[Any, int] = {}  # the mode that each library call needs
+        self.float_sums: set[Any] = set()  # calls of `sum` on Python's floats alone
+        self.unrolled: dict[Any, str] = {}  # loops, with the reason
+        self.shared: set[Any] = set()  # loops whose iterator is used again
+        self.library: set[str] = set()  # the function's own package, if it cannot be rewritten
 
     def __copy__(self) -> Notes:
-        return Notes(*(part.copy() for part in vars(self).values()))
+        twin = Notes()
+        vars(twin).update({name: part.copy() for name, part in vars(self).items()})
+        return twin
 
 
 class Trace:
@@ -90,6 +95,7 @@ class Trace:
         self.compared: list[Any] = []  # known integers that counters were compared with
         self.kept: dict[int, Any] = {}  # objects that stacked items refer to
         self.copies: dict[int, Any] = {}  # objects that stand for one of several
+        self.merged: dict[int, Any] = {}  # arrays that a branch chose: each, its test and options
         self.mixed: dict[int, Any] = {}  # tracers that are a Python number on some path
         self.tags: dict[Any, tuple[int, Any]] = {}
         self.stale: dict[int, Any] = {}  # NumPy arrays whose stand-ins miss a change in place
@@ -102,7 +108,7 @@ class Trace:
         self.ticket: Any = None
         self.for_effects: list[Any] = []
         self.decisions: dict[Any, Any] = {}
-        self.declined: dict[Any, str] = {}
+        self.declined: dict[Any, str] = {}  # loops that would not roll, for this trace only
         self.prelude: dict[str, Any] = {}
         self.spent: dict[int, Any] = {}  # iterators that a loop with a traced exit has drained
         self.python_loops: list[Any] = []
@@ -158,6 +164,12 @@ class Trace:
 
     def restart(self) -> NoReturn:
         self.abandon(Restart())
+
+    def unroll(self, site: Any, reason: str) -> None:
+        """Start again with this loop as Python, unless that was tried."""
+        if site is not None and site not in self.notes.unrolled:
+            self.notes.unrolled[site] = reason
+            self.restart()
 
     def check(self) -> None:
         if self.signal is not None:
