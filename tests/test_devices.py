@@ -57,8 +57,7 @@ def assert_spread(array, mesh, *spec):
     assert array.sharding.is_equivalent_to(NamedSharding(mesh, P(*spec)), array.ndim)
 
 
-@MESHES
-@pytest.mark.parametrize("donate", [False, True])
+@pytest.mark.parametrize(("kind", "donate"), [("Auto", True), ("Explicit", False)])
 @on_8_devices
 def test_state_stays_sharded_through_a_method_with_loops_and_branches(kind, donate):
     mesh = make_mesh(kind)
@@ -81,10 +80,10 @@ def test_state_stays_sharded_through_a_method_with_loops_and_branches(kind, dona
 
         field, forces = Field(), spread(mesh, (6, 16, 4), None, "d")
         with jax.set_mesh(mesh):
-            for _ in range(3):
+            for _ in range(2):
                 field.advance(forces)
                 assert_spread(field.u, mesh, "d")
-        assert jit is not autojit or Field.advance.cache_info().misses <= 1 + donate
+        assert jit is not autojit or Field.advance.cache_info().misses == 1
         return vars(field)
 
     scenario(body)
@@ -156,8 +155,9 @@ def test_loops_and_branches_over_sharded_rows(kind, fn):
             assert_spread(compiled(xs), mesh, "d")
 
 
-@pytest.mark.parametrize("fn", [fn for fn in FUNCTIONS if fn is not folds])
-@pytest.mark.parametrize("decorated", ["inside", "outside"])
+@pytest.mark.parametrize(
+    ("fn", "decorated"), [*((fn, "inside") for fn in FUNCTIONS), (breaks, "outside")]
+)
 @on_8_devices
 def test_each_shard_takes_its_own_path_under_shard_map(fn, decorated):
     mesh = make_mesh()

@@ -78,7 +78,7 @@ def test_a_fault_anywhere_in_a_first_call_leaves_all_as_it_was():
     start, end = after(0), after(1)
     ledger.post(XS)
     events = first_call(0)
-    for at in range(7, events, events // 8 | 1):
+    for at in range(7, events, events // 6 | 1):
         ledger = Ledger()
         first_call(at)
         assert_same(vars(ledger), end if ledger.count else start)

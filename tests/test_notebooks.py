@@ -1,9 +1,11 @@
-"""A real Jupyter kernel, and the REPL."""
+"""A real Jupyter kernel, the REPL, and pytest's own files."""
 
 import sys
 
+import jax.numpy as jnp
 import pytest
 from jupyter_client.manager import KernelManager
+from oracle import check
 from processes import environment, python
 
 HALVE = """
@@ -117,3 +119,13 @@ def test_the_repl_compiles_what_it_has_source_for_and_refuses_the_rest():
     else:
         assert run.stdout.split() == ["True"]
         assert "AutojitError" in run.stderr
+
+
+def test_a_function_whose_asserts_pytest_has_rewritten_compiles():
+    def halve(x):
+        assert x.shape == (), "a scalar"
+        while x > 1:
+            x = x / 2
+        return x
+
+    check(halve, [jnp.float32(20)])

@@ -109,7 +109,7 @@ def test_a_class_has_its_public_methods_compiled():
     assert compiled == {"__call__", "area", "unit", "square"}
 
 
-def test_static_methods_class_methods_and_properties():
+def test_static_class_and_wrapped_methods_and_properties():
     def body(jit):
         class Circle:
             pi, radius = 3.0, X
@@ -134,7 +134,10 @@ def test_static_methods_class_methods_and_properties():
             def area(self):
                 return self.pi * self.radius**2
 
-        return Circle().twice(X), Circle.turn(X), Circle().half(X), Circle().area
+            grow = jit.method(functools.cache(lambda self: self.radius + 1))
+
+        circle = Circle()
+        return circle.twice(X), Circle.turn(X), circle.half(X), circle.area, circle.grow()
 
     scenario(body)
 

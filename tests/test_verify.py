@@ -1,6 +1,8 @@
 """`autojit.verify` finds each kind of difference, and leaves all state as it was."""
 
+import argparse
 import dataclasses
+import threading
 
 import jax
 import jax.numpy as jnp
@@ -170,3 +172,10 @@ def test_a_refusal_is_raised_before_plain_python_runs():
     with refused("hidden-state"):
         autojit.verify(lambda items: next(items), stream)
     assert list(stream) == [1, 2]
+
+
+def test_a_librarys_object_that_holds_a_lock_is_left_to_itself():
+    client = argparse.Namespace(lock=threading.Lock(), sent=[])
+    send = autojit.on_host(lambda x: client.sent.append(x))
+    autojit.verify(lambda x: send(x), jnp.ones(()))
+    assert len(client.sent) == 2

@@ -52,11 +52,20 @@ def _is_from_debug_nans(error: Exception) -> bool:
     return bool(checking) and type(error) is FloatingPointError
 
 
+def _is_unbound(fn: Any) -> bool:
+    """Whether `fn` would be a method if it stood in a class."""
+    if isinstance(fn, Compiled):
+        return fn._binds
+    if isinstance(fn, functools.partial):
+        return sys.version_info >= (3, 14) and not isinstance(fn, Bound)
+    return hasattr(type(fn), "__get__") and not isinstance(fn, types.MethodType)
+
+
 class Compiled(Decorated, Generic[P, R]):
     # Slots, so that `functools.wraps` of a decorated function copies none of this.
     __slots__ = (
-        "_followers", "_hits", "_jit", "_latest", "_misses", "_options", "_original",
-        "_programs", "_routes", "_store",
+        "_binds", "_followers", "_hits", "_jit", "_latest", "_misses", "_options",
+        "_original", "_programs", "_routes", "_store",
     )  # fmt: skip
     _original: Callable[P, R]
     __name__: str
@@ -75,7 +84,7 @@ class Compiled(Decorated, Generic[P, R]):
             inner = kinds.innermost_function(original)
             if type(inner) is types.FunctionType:
                 _rewrite.remember(inner)
-        self._jit = jit or {}
+        self._jit, self._binds = jit or {}, _is_unbound(original)
         self._store: cache.Cache | None = None
         self._forget()
 
@@ -194,7 +203,7 @@ class Compiled(Decorated, Generic[P, R]):
     ) -> Bound[Q, S]: ...
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        if instance is not None and isinstance(self._original, _BINDING):
+        if instance is not None and self._binds:
             return Bound(self, instance)
         return self
 
@@ -237,9 +246,6 @@ class Compiled(Decorated, Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<autojit of {self._original!r}>"
-
-
-_BINDING = (types.FunctionType, Compiled)
 
 
 def resolve(fn: Any, args: tuple[Any, ...]) -> tuple[Compiled[..., Any], tuple[Any, ...]]:

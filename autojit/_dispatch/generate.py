@@ -199,15 +199,14 @@ class WarmPath:
 
     def _write_back(self, values: Sequence[str]) -> list[str]:
         """After an interrupt every store is made again, so that no object is left half new."""
-        lengths, stores, again = [], [], []
+        flags, stores = [], []
         for i, (write, value) in enumerate(zip(self._captured.writes, values, strict=True)):
-            target, *args = map(self._writer.name, write.args)
-            stores.append(store := write.template.format(target, *args, value))
-            if "+=" in write.template:
-                lengths.append(f"n{i} = len({target})")
-                store = f"if len({target}) == n{i}: {store}"
-            again.append(store)
+            store = write.template.format(*map(self._writer.name, write.args), value)
+            if "+=" in write.template:  # the one kind that must not happen twice
+                flags.append(f"due{i} = True")
+                store = f"if due{i}: {store}; due{i} = False"
+            stores.append(store)
         if not stores:
             return []
-        handler = ["except BaseException:", *_indented([*again, "raise"])]
-        return [*lengths, "try:", *_indented(stores), *handler]
+        handler = ["except BaseException:", *_indented([*stores, "raise"])]
+        return [*flags, "try:", *_indented(stores), *handler]

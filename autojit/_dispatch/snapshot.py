@@ -13,6 +13,7 @@ from autojit._state import kinds
 from autojit._state.kinds import Items
 
 State = dict[int, Items]  # the slots of each object, by its id
+_LIVE = {"_thread", "threading", "queue", "_queue", "socket", "_io", "asyncio"}
 
 
 def _is_special(name: Any) -> bool:
@@ -96,6 +97,13 @@ class Snapshot:
     def _is_users(self, module: str) -> bool:
         return ownership.is_users(module, self._own_package)
 
+    def _is_live(self, node: Any, items: Items) -> bool:
+        """A library's writer or client, which may change on its own and must not be put back."""
+        if not isinstance(kinds.kind_of(node), kinds.Object):
+            return False
+        held = {ownership.package(type(value).__module__) for value in items.values()}
+        return not held.isdisjoint(_LIVE) and not self._is_users(type(node).__module__)
+
     def _visit(self, label: str, node: Any) -> Iterator[tuple[str, Any]]:
         if id(node) in self.nodes:
             return
@@ -115,6 +123,8 @@ class Snapshot:
         if (items := slots(node)) is None:
             if callable(node) and "__wrapped__" in getattr(node, "__dict__", ()):
                 yield label, node.__wrapped__
+            return
+        if self._is_live(node, items):
             return
         self.start[id(node)] = items
         if type(node) not in (_Globals, np.ndarray):

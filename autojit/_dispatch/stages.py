@@ -1,10 +1,12 @@
 """Ahead-of-time compilation: JAX's own stages, called with the function's own arguments."""
 
+import contextlib
 from typing import Any
 
 import jax
 
 from autojit._capture.capture import Capture
+from autojit._dispatch import causes
 from autojit._dispatch.generate import MISS
 from autojit._dispatch.program import Program
 from autojit._state.export import Rows
@@ -30,15 +32,16 @@ class Stage:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         args = (*self._first, *args)
-        while (result := self._function(*args, **kwargs)) is MISS:
-            with (
-                one_at_a_time
-            ):  # Guards on a class fail while another thread's trace has hooked it.
-                objection = self._program.objection(self._fn, args, kwargs)
-            if objection:
-                said = objection.cause().text
-                raise TypeError(f"The function was compiled for another call: {said}.")
-        return result
+        if (result := self._function(*args, **kwargs)) is not MISS:
+            return result
+        with contextlib.ExitStack() as held:  # Another thread's trace may have hooked a class.
+            held.enter_context(one_at_a_time)
+            again = self._program.bind(self._fn, run=self._stage, ready=held.close)
+            if (result := again(*args, **kwargs)) is not MISS:
+                return result
+            objection = self._program.objection(self._fn, args, kwargs)
+        cause = objection.cause() if objection else causes.SETTINGS
+        raise TypeError(f"The function was compiled for another call: {cause.text}.")
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_stage"), name)
