@@ -65,11 +65,15 @@ def is_traced(builtins: Any) -> bool:
     return "@load" in builtins
 
 
+def is_users_frame(frame: FrameType) -> bool:
+    return is_traced(frame.f_builtins) and not frame.f_code.co_filename.startswith(HOME)
+
+
 def user_frames() -> Iterator[FrameType]:
     """The frames of the user's code that is being traced, innermost first."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        if is_traced(frame.f_builtins) and not frame.f_code.co_filename.startswith(HOME):
+        if is_users_frame(frame):
             yield frame
         frame = frame.f_back
 

@@ -63,7 +63,8 @@ class Bar:
         every = max(1, self.total // 100) if self.total else 1
         due = arithmetic.compare("Eq", arithmetic.binary("Mod", done, every), 0)
         due = arithmetic.binary("BitOr", due, arithmetic.compare("Eq", done, self.total))
-        branches.branch(branches.truth(due), functools.partial(self.command, "reach", done), None)
+        move = functools.partial(self.command, "reach", done)
+        branches.branch(branches.truth(due), move, None, shown=False)
 
     def __iter__(self) -> Any:
         return iterables.iterate(self.iterable)

@@ -100,7 +100,7 @@ def _side(snapshot: heap.Snapshot, test: Any, holds: bool, block: Block, dead: A
     return side
 
 
-def branch(test: Any, yes: Block, no: Block, dead: Any = None) -> Any:
+def branch(test: Any, yes: Block, no: Block, dead: Any = None, shown: bool = True) -> Any:
     """`yes() if test else no()`, with every change that either makes. `dead` are not merged."""
     if type(test) is bool:
         block = yes if test else no
@@ -137,7 +137,7 @@ def branch(test: Any, yes: Block, no: Block, dead: Any = None) -> Any:
             trace.decline(loop, f"{mismatch.name} changes its type with the index")
         trace.refuse("sides-differ", _differs(mismatch))
     leaves, how = _emit(test, sides, merged.slots)
-    if place:
+    if place and shown:
         why = "the test depends on the index" if loop else "the test depends on an array"
         trace.decisions.setdefault((place, "branch"), Decision(place, "branch", how, why))
     for slot, leaf in zip(merged.slots, leaves, strict=True):

@@ -54,13 +54,14 @@ def emit(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], when: Sequence[An
     if trace.ticket is None:
         trace.ticket = Expr("", (), 0)
 
-    def callback(number: Any, tests: Any, *arrays: Any) -> None:
+    def callback(number: Any, tests: Any, _: Any, *arrays: Any) -> None:
         if all(tests):
             tickets.find(int(number)).run(deliver, builders, plan, arrays)
 
     ticket = 0 if trace.detached else trace.input(trace.ticket, jax.typeof(0))
     tests = [*branches.guards(), *when]
-    jax.debug.callback(callback, ticket, tests, *arrays, ordered=not _is_spread())
+    counts = list(trace.indices)  # Or differentiating would hoist a constant message out of a loop.
+    jax.debug.callback(callback, ticket, tests, counts, *arrays, ordered=not _is_spread())
 
 
 def _deliver(known: Sequence[Any], builders: Any, plan: Any, arrays: Any) -> None:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import re
+import traceback
+from types import FrameType
 from typing import Any
 
 import jax
 from jax.extend import core
 
+from autojit import _rewrite
 from autojit._context import ownership
 from autojit._context.signals import Refuse, Unreachable
 from autojit._flow import calls, effects
@@ -28,17 +31,17 @@ _OF_TRACING = re.compile(
 _OF_OPERANDS = re.compile(r"(unsupported operand|not supported between).*'NoneType'")
 
 
+def _users_entries(error: BaseException) -> list[tuple[FrameType, int]]:
+    """The frames of the user's traced code that the exception passed through, and their lines."""
+    return [
+        pair for pair in traceback.walk_tb(error.__traceback__) if ownership.is_users_frame(pair[0])
+    ]
+
+
 def place_of(error: BaseException) -> Place | None:
-    """The innermost line of the user's traced code that the exception passed through."""
-    place, entry = None, error.__traceback__
-    while entry:
-        code = entry.tb_frame.f_code
-        if ownership.is_traced(entry.tb_frame.f_builtins) and not code.co_filename.startswith(
-            ownership.HOME
-        ):
-            place = Place(code.co_filename, entry.tb_lineno, code.co_name)
-        entry = entry.tb_next
-    return place or ownership.here()
+    for frame, line in _users_entries(error)[-1:]:
+        return Place(frame.f_code.co_filename, line, frame.f_code.co_name)
+    return ownership.here()
 
 
 def is_of_tracing(error: BaseException) -> bool:
@@ -55,6 +58,9 @@ def is_of_tracing(error: BaseException) -> bool:
 
 def _need(error: BaseException) -> str:
     """What needed a value, in the user's terms."""
+    for code in (frame.f_code for frame, _ in _users_entries(error)[-1:]):
+        if not _rewrite.is_rewritten(code) and (why := _rewrite.obstacle(code)):
+            return f"`{code.co_name}` runs as under `jax.jit`, because {why}."
     if isinstance(error.__cause__ or error, jax.errors.TracerArrayConversionError):
         return "NumPy is given a traced array. Call the function of that name in `jax.numpy`."
     if "slice" in str(error).lower():
@@ -149,7 +155,7 @@ class Frame:
             return result
         return escape.Passage(escape.DEVICE if self.outer else self.caller.mode)(result)
 
-    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+    def __exit__(self, kind: Any, error: BaseException | None, frames: Any) -> None:
         trace = self.trace
         try:
             if self.outer:
@@ -166,7 +172,7 @@ class Frame:
                 trace.payloads.clear()
                 trace.payloads.update(payloads)
             if self.late:
-                self.late.__exit__(kind, error, traceback)
+                self.late.__exit__(kind, error, frames)
 
 
 def _unfailed() -> list[Any]:

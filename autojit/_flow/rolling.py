@@ -132,6 +132,9 @@ class Attempt:
         for index, slot in enumerate(plan.slots):
             if slot.type.python is str and not plan.is_on_host(index):
                 self.give_up(f"`{slot.label}` is text that depends on the index")
+        repeats = self.loop.wishes.get("checkpoint") and not self.loop.bar
+        if repeats and jaxprs.has_effects(plan.side.jaxpr):
+            self.give_up("a gradient would make its output twice")
         if not self.sure:
             return
         if plan.widened:
@@ -153,6 +156,7 @@ class Attempt:
         if axis:
             axis.tracer = index
             trace.loops.append(axis)
+        trace.indices.append(index)
         probes = trace.probes
         trace.probes = probes if plan else [*probes, self]
         try:
@@ -165,6 +169,7 @@ class Attempt:
         finally:
             del trace.loops[len(trace.loops) - bool(axis) :]
             trace.probes, trace.sizes = probes, known
+            trace.indices.pop()
             trace.measured |= measured
             for key, back in looked.items():
                 trace.looked[key] = max(back, trace.looked.get(key, 0))

@@ -10,7 +10,7 @@ from jax.extend import core
 
 from autojit._context import ownership
 from autojit._ir import jaxprs
-from autojit._state import constants, device, host, kinds, runs, shadows
+from autojit._state import constants, device, host, kinds, namespaces, runs, shadows
 from autojit._state.forms import Column, Outline, Unread
 from autojit._state.host import Host
 from autojit._state.kinds import CELL, Items, Kind, kind_of
@@ -127,11 +127,8 @@ class Snapshot:
                 kind.admit(node)
             pending += [(key, label) for key in items if type(key) not in _PLAIN]
             for key, child in items.items():
-                if (
-                    type(child) not in _PLAIN
-                    and id(child) not in self.saved
-                    and not is_array(child)
-                ):
+                known = type(child) in _PLAIN or id(child) in self.saved or is_array(child)
+                if not (known or (type(key) is str and key in namespaces.FIXED)):
                     pending.append((child, kind.label(label, key)))
 
     def __contains__(self, node: Any) -> bool:

@@ -535,7 +535,7 @@ def _family(cls: type) -> Kind | None:
     if top == "autojit" and not issubclass(cls, Decorated | BaseException | tuple):
         return None
     family = next((FAMILIES[parent] for parent in cls.__mro__ if parent in FAMILIES), None)
-    if isinstance(family, Reference):  # A subclass has more to it than its target.
+    if isinstance(family, Reference) or hasattr(cls, "n_sequence_fields"):  # We cannot make one.
         return None
     native = [p for p in cls.__mro__ if type(vars(p).get("__new__")) is types.BuiltinMethodType]
     if family is not None:

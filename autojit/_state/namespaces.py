@@ -12,6 +12,10 @@ from autojit._state.forms import Unread
 from autojit._state.kinds import DICT
 from autojit._state.trace import UNBOUND, current
 
+# Python's own entries of a module. Its C code reads them, so they are the real things.
+OF_IMPORT = frozenset("__name__ __package__ __spec__ __file__ __loader__ __path__".split())
+FIXED = OF_IMPORT | {"__builtins__", "__warningregistry__"}
+
 
 def module_scope(real: dict[str, Any]) -> dict[str, Any]:
     """The shadow of a module's globals, whose builtins include the operators."""
@@ -19,18 +23,15 @@ def module_scope(real: dict[str, Any]) -> dict[str, Any]:
     if id(real) not in trace.shadows:
         path = Expr("{0}", (real,), real)
         path.key = str(real.get("__name__"))
-        scope = shadows.copy(shadows.Record(path, DICT, private=True))
-        record = trace.records[id(scope)]
-        fixed = {name: real.get(name) for name in ("__name__", "__package__", "__spec__")}
-        fixed |= {
-            name: real[name] for name in ("__file__", "__loader__", "__path__") if name in real
-        }
+        shadows.copy(shadows.Record(path, DICT, private=True))
+    scope: dict[str, Any] = trace.shadows[id(real)]
+    if scope.get("__builtins__") is not shadows.BUILTINS:
+        fixed = {"__name__": None, "__package__": None} | {n: real[n] for n in OF_IMPORT & {*real}}
         fixed |= {"__builtins__": shadows.BUILTINS, "__warningregistry__": {}}
-        record.initial.update(fixed)
-        scope.update(fixed)
-        for snapshot in trace.snapshots:
-            snapshot.keep(scope, DICT, "", dict(scope))
-    return trace.shadows[id(real)]  # type: ignore[no-any-return]
+        saved = (snapshot.saved[id(scope)].items for snapshot in trace.snapshots)
+        for items in (scope, trace.records[id(scope)].initial, *saved):
+            items.update(fixed)
+    return scope
 
 
 def original_namespace(cls: type) -> dict[str, Any]:

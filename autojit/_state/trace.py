@@ -117,6 +117,7 @@ class Trace:
         # Where tracing stands
         self.snapshots: list[Any] = []  # one for each enclosing region
         self.loops: list[Any] = []  # the enclosing loops that are being rolled
+        self.indices: list[Any] = []  # the tracers that count them, and any `while`
         self.probes: list[Any] = []  # those of the loops whose bodies are in their first pass
         self.conditions: list[Any] = []  # what must be true on the device to be here
         self.masks: list[Expr] = []  # those of them that the host knows
