@@ -1,5 +1,6 @@
 """The rewriter on other people's code. `AUTOJIT_WHOLE_STDLIB=1` takes every module, for minutes."""
 
+import ast
 import importlib.util
 import inspect
 import os
@@ -28,9 +29,8 @@ def modules():
 def outermost_functions(code):
     """Those inside them are rewritten with them."""
     for part in filter(inspect.iscode, code.co_consts):
-        if part.co_flags & inspect.CO_NEWLOCALS and (
-            part.co_name[0] != "<" or "lambda" in part.co_name
-        ):
+        scope_only = part.co_name[0] == "<" and part.co_name != "<lambda>"
+        if part.co_flags & inspect.CO_NEWLOCALS and not scope_only:
             yield part
         else:
             yield from outermost_functions(part)
@@ -46,12 +46,14 @@ def interface(code):
 @pytest.mark.parametrize("name", modules())
 def test_every_function_is_rewritten_unless_it_reads_its_frame(name, record_property):
     with tokenize.open(STDLIB / name) as file, warnings.catch_warnings(action="ignore"):
-        module = compile(file.read(), file.name, "exec", dont_inherit=True)
-    # Annotations and type aliases have code objects too, with a parameter that no source has.
+        tree = ast.parse(file.read())
+        module = compile(tree, file.name, "exec", dont_inherit=True)
+    # Annotations and type aliases have code objects too.
+    defined = [
+        n.name for n in ast.walk(tree) if isinstance(n, ast.FunctionDef | ast.AsyncFunctionDef)
+    ]
     functions = [
-        code
-        for code in outermost_functions(module)
-        if ".format" not in code.co_varnames and code.co_name != "__annotate__"
+        code for code in outermost_functions(module) if code.co_name in ("<lambda>", *defined)
     ]
     for code in functions:
         if new := _rewrite.rewritten(code, {}):

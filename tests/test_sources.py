@@ -144,6 +144,14 @@ def test_the_loaded_code_wins_over_an_edit(load, text):
     check(module.f, (jnp.ones(2), True))
 
 
+def test_an_edit_between_decoration_and_the_first_call_does_no_harm(load):
+    module = load(f"from autojit import autojit\n@autojit\n{PLAIN}")
+    os.remove(module.__file__)
+    linecache.checkcache()
+    for args in SIGNS:
+        assert_same(module.f(*args), module.f.__wrapped__(*args))
+
+
 def test_a_reloaded_module_gives_its_new_code(load):
     check(load(PLAIN).f, *SIGNS)
     check(load(PLAIN.replace("+ 1", "+ 100")).f, *SIGNS)
