@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-from autojit._ir import jaxprs
+from autojit._ir import fences, jaxprs
 
 
 class Body:
@@ -32,6 +32,18 @@ class Body:
     def output_avals(self) -> list[Any]:
         return [atom.aval for atom in self.outputs]
 
+    @property
+    def twins(self) -> dict[int, int]:
+        """For each array that is carried, never read, and set to the same as another: that other."""
+        read = {var for eqn in self.eqns for var in jaxprs.variables(eqn.invars)}
+        pairs = [
+            (at, *pair)
+            for at, pair in enumerate(zip(self.carry_in, self.carry_out, strict=True))
+            if pair[0].aval.shape and not jaxprs.is_literal(pair[1])
+        ]
+        live = {new: at for at, old, new in pairs if old in read}
+        return {at: live[new] for at, old, new in pairs if old not in read and new in live}
+
     def environment(self, consts: Sequence[Any]) -> jaxprs.Env:
         return self.fixed | dict(zip(self.const_vars, consts, strict=True))
 
@@ -39,6 +51,6 @@ class Body:
         """One iteration, in the form that `scan` takes."""
         index, carry = state
         env = self.environment(consts) | dict(zip(self.jaxpr.invars, [index, *carry], strict=True))
-        jaxprs.run(self.eqns, env)
+        fences.run(fences.plan(self.eqns, self.carry_in, self.jaxpr.outvars), env, index)
         results = [jaxprs.fetch(env, atom) for atom in self.jaxpr.outvars]
         return (index + 1, results[: len(carry)]), results[len(carry) :]

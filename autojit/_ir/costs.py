@@ -18,6 +18,9 @@ PEELED_TRIPS = 4
 # In a rolled loop the two forms are within 30% of each other from 16 to 8,192 elements, so this
 # only bounds the wasted work. A `select` is less to compile, and is simpler to vectorize.
 SELECT_ELEMENTS = 256
+# Sides that only choose between arrays are a `select` up to this size, which XLA fuses with what
+# made the arrays. From 1,024 to 65,536 elements a `cond` took up to twice as long, in copies.
+PICKED_ELEMENTS = 2**16
 # A run of like iterations is folded if that saves this many operations: about what a loop adds.
 FOLD_SAVES = 24
 # Folding stacks the arrays that differ between iterations, which copies them at every call.
@@ -45,6 +48,11 @@ SHARED_TERM_ELEMENTS = 2**11
 BOTH_SIDES_WORK = 2**12
 # A carry of this many elements is stored for each iteration, if that frees work to be vectorized.
 LEADING_ELEMENTS = 8
+# A read that is a slice but for its edges is this many slices at most, in a loop of up to this
+# many iterations. A periodic stencil on 4,096 floats took four times as long with gathers.
+EDGE_PIECES, EDGE_ITERATIONS = 4, 2**20
+# A loop that keeps only some of its steps stores them all if that is no more elements than this.
+THINNED_ELEMENTS = 2**16
 
 # Limits
 
@@ -62,20 +70,28 @@ def _bytes(var: Any) -> int:
     return size(var.aval) * int(var.aval.dtype.itemsize)
 
 
+def own_work(eqn: Any) -> int:
+    """Roughly how many arithmetic operations it does, besides those of its inner jaxprs."""
+    name, made = eqn.primitive.name, sum(size(var.aval) for var in eqn.outvars)
+    if name == "dot_general":
+        (summed, _), _ = eqn.params["dimension_numbers"]
+        return made * 2 * int(math.prod(eqn.invars[0].aval.shape[axis] for axis in summed))
+    if name == "conv_general_dilated":
+        kernel = eqn.invars[1].aval
+        return (
+            made
+            * 2
+            * size(kernel)
+            // int(kernel.shape[eqn.params["dimension_numbers"].rhs_spec[0]])
+        )
+    return max(made, size(eqn.invars[0].aval)) if name.startswith(("reduce", "arg")) else made
+
+
 def work(eqns: Iterable[Any]) -> int:
-    """Roughly how many arithmetic operations they do."""
     total = 0
     for eqn in eqns:
-        made = sum(size(var.aval) for var in eqn.outvars)
-        if inner := jaxprs.inner_jaxprs(eqn):
-            made = max(made, sum(work(j.eqns) for j in inner) * eqn.params.get("length", 1))
-        elif eqn.primitive.name == "dot_general":
-            (summed, _), _ = eqn.params["dimension_numbers"]
-            made *= 2 * math.prod(eqn.invars[0].aval.shape[axis] for axis in summed)
-        elif eqn.primitive.name == "conv_general_dilated":
-            kernel = eqn.invars[1].aval
-            made *= 2 * size(kernel) // kernel.shape[eqn.params["dimension_numbers"].rhs_spec[0]]
-        total += made
+        inner = sum(work(jaxpr.eqns) for jaxpr in jaxprs.inner_jaxprs(eqn))
+        total += max(own_work(eqn), inner * eqn.params.get("length", 1))
     return total
 
 

@@ -7,14 +7,27 @@ from typing import Any
 import jax.numpy as jnp
 from jax import lax
 
-from autojit._ir import derivatives, jaxprs, vectorize
+from autojit._ir import derivatives, jaxprs, thinning, vectorize
 from autojit._ir.body import Body
 
 
 def counted(
-    body: Body, start: Sequence[Any], length: int, wishes: dict[str, Any]
+    body: Body,
+    start: Sequence[Any],
+    length: int,
+    wishes: dict[str, Any],
+    kept: Sequence[Sequence[int] | None] = (),
 ) -> tuple[list[Any], str, str]:
-    """Run `body` `length` times: its last carry and stacked outputs, the rung, and the reason."""
+    """Run `body` `length` times: its last carry and stacked outputs, the rung, and the reason.
+
+    An output that has an entry in `kept` comes back as just those rows, counted end to end.
+    """
+    return thinning.loop(functools.partial(_whole, length, wishes), body, start, length, kept)
+
+
+def _whole(
+    length: int, wishes: dict[str, Any], body: Body, start: Sequence[Any]
+) -> tuple[list[Any], str, str]:
     if not wishes.get("checkpoint") and wishes.get("unroll", 1) == 1:
         return vectorize.loop(body, start, length)
     step = _saving(wishes, lambda state, _: body.step(body.consts, state))
@@ -54,7 +67,13 @@ def interruptible(
 
     def stopping(consts: Any, start: Any, outer: Any, loop: Any = lax.while_loop) -> list[Any]:
         first = 0, list(start), [jaxprs.zeros(aval) for aval in blank]
-        _, carry, stored = loop(lambda s: test(outer, *s[:2]), lambda s: advance(consts, s), first)
+        count, carry, stored = loop(
+            lambda s: test(outer, *s[:2]), lambda s: advance(consts, s), first
+        )
+        for at, twin in body.twins.items():  # XLA then drops the carry, and a copy at each step.
+            carry[at] = lax.select(
+                count > 0, carry[twin], jaxprs.conform(start[at], body.carry_in[at].aval)
+            )
         return [*carry, *stored]
 
     def masked(consts: Any, start: Any, outer: Any) -> list[Any]:

@@ -45,7 +45,8 @@ class Schedule:
         if not self.complete:
             self._settle(exact=True)
             self._lead()
-        self.reads = self._reads()
+        self.reads, self.bent = dict[Any, Window](), list[Any]()
+        self._sort_reads()
         self.batched = self._batched()
 
     @property
@@ -115,16 +116,17 @@ class Schedule:
             and costs.is_costly(eqn)
         ]
 
-    def _reads(self) -> dict[Any, Window]:
-        """The slices that can be taken for all iterations in one."""
-        found = {}
-        for eqn in self.flat.eqns:
-            if eqn.primitive.name == "dynamic_slice" and not self.flat.needs(eqn.invars[0]):
+    def _sort_reads(self) -> None:
+        """Find the slices that can be taken for all iterations in one, and the others."""
+        flat = self.flat
+        for eqn in flat.eqns:
+            if eqn.primitive.name == "dynamic_slice" and not flat.needs(eqn.invars[0]):
                 window = self.lines.read(eqn)
-                if window and window.axis is not None:
-                    if window.tiles or window.sizes[window.axis] == 1:
-                        found[eqn.outvars[0]] = window
-        return found
+                axis = window and window.axis
+                if window and axis is not None and (window.tiles or window.sizes[axis] == 1):
+                    self.reads[eqn.outvars[0]] = window
+                elif flat.needs(*eqn.outvars) == INDEX:
+                    self.bent.append(eqn)
 
     def _batched(self) -> list[Any]:
         """The variables that the vectorized stage hands on."""

@@ -26,9 +26,11 @@ def _is_risky(eqn: Any) -> bool:
     return name not in _LINEAR and not scaled and any(map(_is_inexact, eqn.outvars))
 
 
-def run(closed: Any, taken: Any, operands: Sequence[Any] = ()) -> list[Any]:
+def run(closed: Any, taken: Any, operands: Sequence[Any] = (), wanted: Any = None) -> list[Any]:
+    """The side's outputs, or else its `wanted` atoms."""
     env, safe = jaxprs.environment(closed, operands), {}
-    for eqn in jaxprs.needed(closed.jaxpr.eqns, closed.jaxpr.outvars):
+    wanted = closed.jaxpr.outvars if wanted is None else wanted
+    for eqn in jaxprs.needed(closed.jaxpr.eqns, wanted):
         args, risky = [jaxprs.fetch(env, atom) for atom in eqn.invars], _is_risky(eqn)
         for i, atom in enumerate(eqn.invars if risky else ()):
             if not jaxprs.is_literal(atom) and _is_inexact(atom):
@@ -38,7 +40,7 @@ def run(closed: Any, taken: Any, operands: Sequence[Any] = ()) -> list[Any]:
         results = dict(zip(eqn.outvars, jaxprs.bind(eqn, args), strict=True))
         env.update(results)
         safe.update(results if risky else {})
-    return [jaxprs.fetch(env, atom) for atom in closed.jaxpr.outvars]
+    return [jaxprs.fetch(env, atom) for atom in wanted]
 
 
 def as_select(eqn: Any) -> Any:
@@ -47,9 +49,11 @@ def as_select(eqn: Any) -> Any:
         return None
 
     def both(which: Any, *operands: Any) -> list[Any]:
-        no, yes = eqn.params["branches"]
-        test = which != 0
-        pairs = zip(run(yes, test, operands), run(no, ~test, operands), strict=True)
-        return [lax.select(test, *pair) for pair in pairs]
+        test = which > 0
+        no, yes = (
+            run(side, taken, operands)
+            for side, taken in zip(eqn.params["branches"], (~test, test), strict=True)
+        )
+        return [lax.select(test, *pair) for pair in zip(yes, no, strict=True)]
 
     return jaxprs.trace(both, [atom.aval for atom in eqn.invars])

@@ -126,7 +126,7 @@ class Chains:
         name, atoms = (eqn.primitive.name, eqn.invars) if eqn else ("", [])
         if name == "not":
             return self.guards(atoms[0], not outcome)
-        if name == "ne" and jaxprs.is_literal(atoms[1]) and atoms[1].val == 0:
+        if name == "gt" and jaxprs.is_literal(atoms[1]) and atoms[1].val == 0:
             widened = self.flat.made_by(atoms[0])  # as the index of a `cond` is
             if widened and widened.primitive.name == "convert_element_type":
                 if widened.invars[0].aval.dtype == bool:

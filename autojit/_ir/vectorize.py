@@ -12,12 +12,14 @@ import jax
 from jax import lax
 
 from autojit._context.ownership import HOME
-from autojit._ir import costs, derivatives, jaxprs, reducers, shields
+from autojit._ir import costs, derivatives, edges, fences, jaxprs, reducers, shields
 from autojit._ir.body import Body
-from autojit._ir.flat import Flat, is_batchable
+from autojit._ir.flat import INDEX, ORDER, Flat, is_batchable
 from autojit._ir.jaxprs import Env
 from autojit._ir.schedule import Schedule
 from autojit._ir.windows import Chunk
+
+_DEPENDS = "an iteration depends on those before it"
 
 
 def loop(
@@ -108,11 +110,14 @@ def _obstacle(plan: Schedule) -> str:
         return "its effects have to happen in order"
     if "while" in names:
         return "it holds a loop that ends on a traced value"
+    if any(
+        eqn.primitive.name == "scan" and plan.flat.needs(*eqn.invars) & ~(INDEX | ORDER)
+        for eqn in stuck
+    ):
+        return _DEPENDS
     if "cond" in names:
         return "it holds a branch that is too costly to run both ways"
-    if stuck:
-        return "it holds an operation that cannot be batched"
-    return "an iteration depends on those before it"
+    return "it holds an operation that cannot be batched" if stuck else _DEPENDS
 
 
 def _chunked(plan: Schedule, length: int, consts: Any, start: Any) -> list[Any]:
@@ -146,6 +151,9 @@ def _chunk(plan: Schedule, env: Env, first: Any, length: int, start: Any) -> tup
         var: chunk.rows(chunk.fetch(flat.maker[var].invars[0]), window)
         for var, window in plan.reads.items()
     }
+    for eqn in plan.bent if length == plan.lines.length else ():
+        if pieces := edges.pieces(plan.lines, eqn):
+            rows[eqn.outvars[0]] = edges.rows(chunk, chunk.fetch(eqn.invars[0]), pieces)
     if plan.leading:
         # What leads to a carry is stacked too, so that no key is split a second time.
         ends = [flat.carry_out[at] for at in plan.leading]
@@ -195,13 +203,14 @@ def _in_order(
         return []
     used = jaxprs.variables([*wanted, *(atom for eqn in eqns for atom in eqn.invars)])
     streamed = [var for var in dict.fromkeys(used) if var in rows]
-    counts = flat.index in used
+    steps = fences.plan(eqns, [flat.carry_in[at] for at in which], wanted)
+    counts = flat.index in used or any(fenced for fenced, _ in steps)
 
     def step(state: Any, row: Any) -> Any:
         index, values = state
         env = chunk.env | {flat.index: index} | dict(zip(streamed, row, strict=True))
         env.update(zip([flat.carry_in[at] for at in which], values, strict=True))
-        jaxprs.run(eqns, env)
+        fences.run(steps, env, index)
         found = [jaxprs.conform(jaxprs.fetch(env, atom), atom.aval) for atom in wanted]
         return (index + 1 if counts else None, found[: len(which)]), found[len(which) :]
 

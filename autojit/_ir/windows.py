@@ -83,8 +83,7 @@ class Lines:
         self.known: dict[Any, Line] = {flat.index: Line(1, 0)}
         for eqn in flat.eqns:
             if len(eqn.outvars) == 1 and _is_whole(var := eqn.outvars[0]):
-                operands = [line for atom in eqn.invars if (line := self.of(atom))]
-                line = self._rule(eqn, operands) if len(operands) == len(eqn.invars) else None
+                line = self._rule(eqn, [*map(self.of, eqn.invars)])
                 if line and _fits(line.span(length), var.aval.dtype):
                     self.known[var] = line
 
@@ -98,8 +97,13 @@ class Lines:
         same = self.flat.value(atom)
         return Line(0, 0, atom if type(same) is tuple or self.flat.needs(same) else same)
 
-    def _rule(self, eqn: Any, operands: list[Line]) -> Line | None:
-        name, based = eqn.primitive.name, [line.base for line in operands if line.base is not None]
+    def _rule(self, eqn: Any, found: list[Line | None]) -> Line | None:
+        name, operands = eqn.primitive.name, [*filter(None, found)]
+        if name == "select_n" and len(set(found[1:])) == 1:
+            return found[1]
+        if None in found:
+            return None
+        based = [line.base for line in operands if line.base is not None]
         match name, operands:
             case "convert_element_type", [a]:
                 before, after = eqn.invars[0].aval.dtype, eqn.outvars[0].aval.dtype
