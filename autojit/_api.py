@@ -107,7 +107,7 @@ class _Autojit:
         return _decorate(fn, options)
 
     @overload
-    def method(self, fn: C, /, **options: Any) -> C: ...  # type: ignore[overload-overlap]
+    def method(self, fn: C, /, **options: Any) -> C: ...
 
     @overload
     def method(self, fn: Callable[P, R], /, **options: Any) -> Compiled[P, R]: ...

@@ -22,7 +22,7 @@ class Bound(functools.partial[R], Generic[P, R]):
 
     if TYPE_CHECKING:
 
-        def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R: ...  # type: ignore[override]
+        def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
     @property
     def __func__(self) -> Any:
