@@ -437,10 +437,7 @@ def test_a_loop_left_as_thousands_of_operations_warns_at_its_line():
     def prefixes(x):
         total = 0
         for i in range(len(x)):
-            part = x[:i]
-            for _ in range(4):
-                part = squash(part)
-            total += part.sum()
+            total += squash(squash(squash(x[:i]))).sum()
         return total
 
     def squash(x):
