@@ -32,7 +32,8 @@ def module_of(thing: Any) -> str:
     """The module whose code runs when `thing` is called or used."""
     if type(thing) is FunctionType:
         return str(dict.get(thing.__globals__, "__name__", ""))
-    named = isinstance(thing, type) or type(thing) is type(len)
+    compiled = type(thing) is type(len) or type(thing).__name__ == "cython_function_or_method"
+    named = compiled or isinstance(thing, type)
     return (thing if named else type(thing)).__module__ or "builtins"
 
 

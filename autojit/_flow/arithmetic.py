@@ -36,7 +36,7 @@ def is_held_exactly(value: Any) -> bool:
 
 def operate(name: str, *operands: Any) -> Any:
     types, run = {*map(type, operands)}, _function(name)
-    if types <= _PLAIN:
+    if all(type(x) in _PLAIN or is_array(x) for x in operands):
         return run(*operands)
     if Union in types:
         return unions.each_option(functools.partial(operate, name), *operands)
@@ -105,7 +105,7 @@ def _on_objects(name: str, operands: tuple[Any, ...]) -> Any:
 
 def binary(name: str, left: Any, right: Any) -> Any:
     result = operate(name, left, right)
-    if name in ("Add", "Sub", "Mult"):
+    if name in ("Add", "Sub", "Mult") and type(result) is not float:
         indexing.note_sum(name, left, right, result)
     return result
 

@@ -23,7 +23,7 @@ from autojit._state.trace import current, is_array, is_tracer
 def _is_traced_integer(value: Any) -> bool:
     if type(value) is Number:
         return value.kind is int
-    return is_tracer(value) and not value.ndim and jnp.issubdtype(value.dtype, jnp.integer)
+    return is_tracer(value) and not value.ndim and getattr(value.dtype, "kind", "") in ("i", "u")
 
 
 def _linear(value: Any) -> Linear | None:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from autojit._context import ownership
@@ -32,6 +33,7 @@ _CARRIERS = {
     "_collections", "dataclasses", "typing", "types", "copy", "contextlib", "abc", "autojit",
 }  # fmt: skip
 _REPLAYED = {"math", "cmath", "numpy"}  # Their functions depend on their arguments alone.
+_ARITHMETIC = {"jax.numpy", "math"}
 _FLOATS = Mode("keep", "device", "device")
 _ARRAYS = Mode("pin", "pin", "device")
 _TRANSPARENT = Mode("keep", "keep", "device")
@@ -62,7 +64,7 @@ def _module(fn: Any) -> str:
         return "jax" if is_array(owner) else _module(fn.__func__)
     if owner is not None:
         return _library_of(owner if isinstance(owner, type) else type(owner))
-    if type(fn).__module__ == "numpy" or type(fn).__name__ == "cython_function_or_method":
+    if type(fn).__module__ == "numpy":
         return getattr(fn, "__module__", None) or "numpy"
     if _is_users_class(fn):
         return _library_of(fn)
@@ -127,6 +129,8 @@ def _modes(fn: Any, module: str, package: str) -> Sequence[Mode]:
 
 def call(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], package: str = "") -> Any:
     trace = current()
+    if _is_plain(fn, args, kwargs):
+        return fn(*args, **kwargs)
     if isinstance(kinds.kind_of(fn), kinds.Object):
         shadows.open_slots(fn)
     module = package or _module(fn)
@@ -170,6 +174,16 @@ def call(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], package: str = ""
         if passage.has_code or not passage.mode.pure:  # The failed try may have changed things.
             trace.notes.calls[site()] = level
             trace.restart()
+
+
+def _is_plain(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    """Most calls are of arithmetic on arrays and constants, and need nothing done for them."""
+    home = vars(fn).get("__module__") if type(fn) is _JITTED else None
+    if type(fn) in (types.FunctionType, types.BuiltinFunctionType, jnp.ufunc):
+        home = fn.__module__
+    if home not in _ARITHMETIC or getattr(sys.modules[home], fn.__name__, None) is not fn:
+        return False
+    return all(type(x) in escape.INERT or is_array(x) for x in (*args, *kwargs.values()))
 
 
 def _as_key(seed: Any) -> Any:

@@ -49,7 +49,7 @@ GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator
 STREAMS = (*GENERATORS, np.random.SeedSequence, collections.abc.Iterator)
 _WEAK = (weakref.WeakKeyDictionary, weakref.WeakValueDictionary, weakref.WeakSet)
 STATEFUL = (*STREAMS, *_WEAK, io.IOBase, bytearray, array.array, queue.Queue, queue.SimpleQueue)
-_INERT = {type(None), bool, int, float, complex, str, type, types.ModuleType}
+INERT = {type(None), bool, int, float, complex, str, type, types.ModuleType}
 
 
 class Passage:
@@ -69,7 +69,7 @@ class Passage:
         """`sealed` says that the value stays in its object, where a number must stay a number."""
         value = shadows.read(value)
         cls = type(value)
-        if cls in _INERT or is_array(value):
+        if cls in INERT or is_array(value):
             return value
         if cls is Host:
             return self._host(value, sealed)

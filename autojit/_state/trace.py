@@ -62,6 +62,7 @@ class Trace:
         self.home: Place | None = None  # where the decorated function is defined
         self.numpy_errors, self.numpy_printing = np.geterr(), np.get_printoptions()
         self.streams = sys.stdout, sys.stderr
+        self._is_users: dict[str, bool] = {}
         self.detached = False
         self.abstract = False  # a `ShapeDtypeStruct` stands for an array
         with core.take_current_trace() as self.jax_trace:
@@ -150,7 +151,9 @@ class Trace:
             self.looked[id(node)] = max(back, self.looked.get(id(node), 0))
 
     def is_users(self, thing: Any) -> bool:
-        return ownership.is_users(ownership.module_of(thing), self.own_package)
+        if (module := ownership.module_of(thing)) not in self._is_users:
+            self._is_users[module] = ownership.is_users(module, self.own_package)
+        return self._is_users[module]
 
     def abandon(self, signal: Signal) -> NoReturn:
         """Raise `signal`, and remember it in case something swallows it."""
