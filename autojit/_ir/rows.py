@@ -75,6 +75,9 @@ class Values:
                 self.rows[results[0]] = first
             else:
                 self.env[results[0]] = self._joined(groups, False)
+        elif name == "dynamic_slice" and atoms[0].aval.manual_axis_type.varying:
+            array, *starts = (self[atom] for atom in atoms)  # Folding's offsets do not vary yet.
+            self.env[results[0]] = jaxprs.window(array, starts, params["slice_sizes"])
         else:
             self.env.update(zip(results, jaxprs.bind(eqn, [self[a] for a in atoms]), strict=True))
 
