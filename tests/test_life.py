@@ -224,3 +224,17 @@ def test_parameters_and_slots_may_have_the_names_that_generated_code_uses():
     del holder.k0
     with pytest.raises(AttributeError, match="k0"):
         compiled(holder, X, 2)
+
+
+def test_objects_that_become_one_are_noticed_however_few_hold_them():
+    def fill_all(tanks):
+        for tank in tanks:
+            tank.pour(X)
+        return [tank.level for tank in tanks]
+
+    compiled = autojit(fill_all)
+    for twins in False, True, False:
+        ours, plain = ([Tank() for _ in range(3)] for _ in range(2))
+        if twins:
+            ours[2], plain[2] = ours[0], plain[0]
+        assert_same(compiled(ours), fill_all(plain))

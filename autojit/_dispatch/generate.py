@@ -1,21 +1,21 @@
 """Write the warm path of one program: check the guards, gather the inputs, run, write back.
 
-try:
-    if not (type(v0) is k0): return MISS
-    v2 = v0.__dict__
-    v3 = v2[k1]
-    if not (v3.aval == k2): return MISS
-except Exception: return MISS
-if ready: ready()
-try: o = run(v3, v1)
-except Stale: return MISS
-v2[k1] = o[1]
-return o[0]
+For `self.w = self.w + x`, and before it is compacted, that is roughly:
+
+    try:
+        if not (type(v0) is k0): return MISS
+        v2 = v0.__dict__
+        v3 = v2[k1]
+        if not (v3.aval == k2): return MISS
+    except Exception: return MISS
+    if ready: ready()
+    try: o = run(v3, v1)
+    except Stale: return MISS
+    v2[k1] = o[0]
+    return None
 """
 
-import inspect
 import itertools
-import types
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -26,40 +26,18 @@ from autojit._capture.capture import Capture
 from autojit._context import tickets
 from autojit._dispatch import causes, compact, donation, parameters
 from autojit._dispatch.objections import Checker
+from autojit._dispatch.peephole import FastWriter
 from autojit._dispatch.raising import Raiser
 from autojit._dispatch.rebuild import Rebuilder
 from autojit._ir import jaxprs
-from autojit._state import host
-from autojit._state.exprs import Expr, Guard, Writer, value_of
+from autojit._state.exprs import Expr, Guard
 from autojit._state.trace import is_array, is_tracer
 
 MISS = object()  # what the function returns if a guard fails
-_EQUALS = 256  # objects that one guard remembers as equal to its own
 
 
 class Stale(Exception):
     """JAX's settings are not those that the program was traced under."""
-
-
-def _remember(equals: dict[int, Any], value: Any, wanted: Any) -> bool:
-    if not host.same_value(value, wanted):
-        return False
-    if len(equals) >= _EQUALS:
-        equals.clear()
-    equals[id(value)] = value
-    return True
-
-
-def _slot_name(getter: Any, obj: Any) -> str | None:
-    """The attribute of `obj` that gives just what `getter(obj)` gives, if there is one."""
-    if type(getter) is not types.MethodWrapperType or getter.__name__ != "__get__":
-        return None
-    member, cls = getter.__self__, type(obj)
-    if type(member) is not types.MemberDescriptorType:
-        return None
-    plain = inspect.getattr_static(cls, "__getattribute__") is object.__getattribute__
-    visible = inspect.getattr_static(cls, member.__name__, None) is member
-    return member.__name__ if plain and visible else None
 
 
 def _setting_guards(captured: Capture) -> list[Guard]:
@@ -70,29 +48,6 @@ def _setting_guards(captured: Capture) -> list[Guard]:
     name = "jax_default_prng_impl"
     setting = Expr(f"{{0}}.{name}", [jax.config], getattr(jax.config, name), name)
     return [Guard("{0} == {1}", (setting, setting.value), setting)]
-
-
-class _Writer(Writer):
-    """Writes two templates in forms that mean the same and take a tenth of the time."""
-
-    def __init__(self, roots: Iterable[Expr]) -> None:
-        super().__init__(roots)
-        self.attributes: dict[str, str] = {}
-
-    def constant(self, value: Any) -> str:
-        return repr(value) if value is None or type(value) is bool else super().constant(value)
-
-    def text(self, template: str, args: Iterable[Any]) -> str:
-        args = tuple(args)
-        if template == "{1}({0})" and (slot := _slot_name(args[1], value_of(args[0]))):
-            self.attributes[stand_in := f"a{self.constant(slot)}"] = slot
-            template = f"{{0}}.{stand_in}"
-        elif template == "{0} is {1} or {2}({0}, {1})" and args[2] is host.same_value:
-            # Each NNX module has a table of its own, which is hashable and compares in Python.
-            if type(type(args[1]).__eq__) is types.FunctionType:
-                template = "{0} is {1} or id({0}) in {3} or {2}({3}, {0}, {1})"
-                args = (*args[:2], _remember, {})
-        return super().text(template, args)
 
 
 def _indented(lines: Iterable[str]) -> list[str]:
@@ -110,7 +65,7 @@ class WarmPath:
         converters: dict[int, Callable[[Any], Any]],
     ) -> None:
         self._captured, self._converters = captured, converters
-        self._writer = writer = _Writer(captured.arguments.roots)
+        self._writer = writer = FastWriter(captured.arguments.roots)
         self._outputs = {id(tracer): i for i, tracer in enumerate(captured.outputs)}
         clues, signature = self._gather(), Signature.of(captured.arguments.fn.value)
         guards, rest = compact.compacted(writer.lines, self._run(donated, undonated))

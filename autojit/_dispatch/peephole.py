@@ -1,0 +1,66 @@
+"""Quicker ways to write the slowest paths and guards. Each accepts just what the plain one does."""
+
+import inspect
+import sys
+import types
+from collections.abc import Iterable
+from typing import Any
+
+from autojit._state import host
+from autojit._state.exprs import Expr, Writer, fields, value_of
+
+_EQUALS = 256  # objects that one guard remembers as equal to its own
+
+
+def _remember(equals: dict[int, Any], value: Any, wanted: Any) -> bool:
+    if not host.same_value(value, wanted):
+        return False
+    if len(equals) >= _EQUALS:
+        equals.clear()
+    equals[id(value)] = value
+    return True
+
+
+def _slot_name(getter: Any, obj: Any) -> str | None:
+    """The attribute of `obj` that gives just what `getter(obj)` gives, if there is one."""
+    if type(getter) is not types.MethodWrapperType or getter.__name__ != "__get__":
+        return None
+    member, cls = getter.__self__, type(obj)
+    if type(member) is not types.MemberDescriptorType:
+        return None
+    plain = inspect.getattr_static(cls, "__getattribute__") is object.__getattribute__
+    visible = inspect.getattr_static(cls, member.__name__, None) is member
+    return member.__name__ if plain and visible else None
+
+
+class FastWriter(Writer):
+    """`attributes` has the real name for each stand-in that it wrote after a dot."""
+
+    def __init__(self, roots: Iterable[Expr]) -> None:
+        super().__init__(roots)
+        self.attributes: dict[str, str] = {}
+
+    def constant(self, value: Any) -> str:
+        return repr(value) if value is None or type(value) is bool else super().constant(value)
+
+    def text(self, template: str, args: Iterable[Any]) -> str:
+        args = tuple(args)
+        if template == "{1}({0})" and (slot := _slot_name(args[1], value_of(args[0]))):
+            self.attributes[stand_in := f"a{self.constant(slot)}"] = slot
+            template = f"{{0}}.{stand_in}"
+        elif template == "{0} is {1} or {2}({0}, {1})" and args[2] is host.same_value:
+            # Each NNX module has a table of its own, which is hashable and compares in Python.
+            if type(type(args[1]).__eq__) is types.FunctionType:
+                template = "{0} is {1} or id({0}) in {3} or {2}({3}, {0}, {1})"
+                args = (*args[:2], _remember, {})
+        elif template == f"len({{{{*map(id, ({fields(len(args))}))}}}}) == {len(args)}":
+            template = f"{self._unshared(len(args))} or {template}"
+        return super().text(template, args)
+
+    def _unshared(self, count: int) -> str:
+        """A test that passes only if the objects are distinct, in a third of the time of `id`.
+
+        An object with one owner is held four times: by that owner, its variable, the tuple and
+        `map`. One that is there twice has two variables and two places in the tuple, so five.
+        """
+        return f"max(map({self.constant(sys.getrefcount)}, ({fields(count)}))) <= 4"
