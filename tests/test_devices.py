@@ -157,7 +157,7 @@ def test_loops_and_branches_over_sharded_rows(kind, fn):
 
 @pytest.mark.parametrize(
     ("fn", "decorated"),
-    [*((fn, "inside") for fn in FUNCTIONS if fn is not folds), (breaks, "outside")],
+    [*((fn, "inside") for fn in FUNCTIONS), (breaks, "outside")],
 )
 @on_8_devices
 def test_each_shard_takes_its_own_path_under_shard_map(fn, decorated):

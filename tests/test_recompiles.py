@@ -165,3 +165,22 @@ def test_clearing_jaxs_caches_needs_no_new_trace():
     compiled._cache.programs[0].jitted.clear_cache()
     assert_same(compiled(X), X - 1)
     assert compiled.cache_info().misses == 1
+
+
+@pytest.mark.parametrize("donate", [False, True])
+@pytest.mark.parametrize(
+    "other",
+    [lambda: jnp.ones(4), lambda: jnp.ones(3, int), lambda: jnp.full(3, 1.0)],
+    ids=["shape", "dtype", "weak type"],
+)
+def test_state_of_another_type_gets_its_own_program(other, donate, logged):
+    def grow(box):
+        box.u = box.u * 2
+        return len(box.u), box.u.dtype.name, box.u.weak_type
+
+    compiled = autojit(grow, donate=donate)
+    compiled.clear_cache()
+    for make in [lambda: jnp.ones(3)] * 3 + [other, other, lambda: jnp.ones(3), other]:
+        ours, plain = space(u=make()), space(u=make())
+        assert_same((compiled(ours), ours.u), (grow(plain), plain.u))
+    assert len(logged()) == 2 and "`box.u` went from float32[3] to" in logged()[1]

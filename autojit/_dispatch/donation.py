@@ -54,13 +54,18 @@ def _dropped(captured: Capture, dropped: set[Expr]) -> list[Expr]:
     return [path for path in captured.inputs if _is_on_device(path.value) and goes(path)]
 
 
+def replaced(captured: Capture) -> list[Expr]:
+    """The input arrays that are state which the call overwrites."""
+    return _dropped(captured, _overwritten(captured))
+
+
 def donated(captured: Capture) -> list[Expr]:
     """The arguments that the user gave up, and under `donate=True` the state that is replaced."""
     trace, found = captured.trace, _dropped(captured, set(captured.arguments.picked("donate")))
     if trace.options.donate and captured.fault is None and trace.ticket is None:
         # JAX warns of an input that no output can reuse.
         room = collections.Counter((aval.shape, aval.dtype) for aval in captured.jaxpr.out_avals)
-        for path in _dropped(captured, _overwritten(captured)):
+        for path in replaced(captured):
             room[key := (path.value.shape, path.value.dtype)] -= 1
             if room[key] >= 0:
                 found.append(path)

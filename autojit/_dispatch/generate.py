@@ -26,7 +26,7 @@ from autojit._capture.capture import Capture
 from autojit._context import tickets
 from autojit._dispatch import causes, compact, donation, parameters
 from autojit._dispatch.objections import Checker
-from autojit._dispatch.peephole import FastWriter
+from autojit._dispatch.peephole import JIT_CHECKS, FastWriter
 from autojit._dispatch.raising import Raiser
 from autojit._dispatch.rebuild import Rebuilder
 from autojit._ir import jaxprs
@@ -37,7 +37,7 @@ MISS = object()  # what the function returns if a guard fails
 
 
 class Stale(Exception):
-    """JAX's settings are not those that the program was traced under."""
+    """JAX's settings, or the inputs' types, are not those that the program was traced for."""
 
 
 def _setting_guards(captured: Capture) -> list[Guard]:
@@ -65,7 +65,7 @@ class WarmPath:
         converters: dict[int, Callable[[Any], Any]],
     ) -> None:
         self._captured, self._converters = captured, converters
-        self._writer = writer = FastWriter(captured.arguments.roots)
+        self._writer = writer = FastWriter(captured.arguments.roots, donation.replaced(captured))
         self._outputs = {id(tracer): i for i, tracer in enumerate(captured.outputs)}
         clues, signature = self._gather(), Signature.of(captured.arguments.fn.value)
         guards, rest = compact.compacted(writer.lines, self._run(donated, undonated))
@@ -73,8 +73,9 @@ class WarmPath:
         body = ["try:", *_indented(guards), "except Exception: return MISS", "if ready: ready()"]
         free = ["fn", "run", "ready"]
         self.code = parameters.code(signature, [*body, *rest], free, writer.attributes)
+        writer.scope[JIT_CHECKS] = False
         self.scope = writer.scope | {"MISS": MISS, "Stale": Stale, "Tracer": jax.core.Tracer}
-        self.checker = Checker(signature, writer.lines, clues, writer.attributes, self.scope)
+        self.checker = Checker(signature, writer.lines, clues, writer.attributes, writer.scope)
 
     def _gather(self) -> list[causes.Clue]:
         """Write the guards, and every path and host value that the rest will use."""
@@ -106,10 +107,8 @@ class WarmPath:
         run, inputs, given_up = "run", self._listed(captured.inputs), set(donated)
         if donated:
             kept = [e for e in self._writer.names if is_array(e.value) and e not in given_up]
-            test = (
-                f"{constant(donation.overlaps)}(({self._listed(donated)}), ({self._listed(kept)}))"
-            )
-            run = f"({constant(undonated)} if {test} else run)"
+            groups = f"({self._listed(donated)}), ({self._listed(kept)})"
+            run = f"({constant(undonated)} if {constant(donation.overlaps)}({groups}) else run)"
         finish, result = self._finish()
         stale, end = "except Stale: return MISS", f"return {result}"
         if trace.ticket in captured.inputs:

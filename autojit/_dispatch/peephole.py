@@ -1,4 +1,4 @@
-"""Quicker ways to write the slowest paths and guards. Each accepts just what the plain one does."""
+"""Quicker ways to write the slowest paths and guards. None lets another call through."""
 
 import inspect
 import sys
@@ -10,6 +10,10 @@ from autojit._state import host
 from autojit._state.exprs import Expr, Writer, fields, value_of
 
 _EQUALS = 256  # objects that one guard remembers as equal to its own
+_AVAL = "{0}.aval == {1}"
+# A global of generated code. `jax.jit` checks every input's shape and dtype too, and traces again
+# if one differs. That is slow, so it is relied on only for state, and only until it first happens.
+JIT_CHECKS = "jit_checks"
 
 
 def _remember(equals: dict[int, Any], value: Any, wanted: Any) -> bool:
@@ -34,10 +38,14 @@ def _slot_name(getter: Any, obj: Any) -> str | None:
 
 
 class FastWriter(Writer):
-    """`attributes` has the real name for each stand-in that it wrote after a dot."""
+    """`attributes` has the real name for each stand-in that it wrote after a dot.
 
-    def __init__(self, roots: Iterable[Expr]) -> None:
+    `state` are input arrays whose shapes are unlikely to change.
+    """
+
+    def __init__(self, roots: Iterable[Expr], state: Iterable[Expr]) -> None:
         super().__init__(roots)
+        self._state = set(state)
         self.attributes: dict[str, str] = {}
 
     def constant(self, value: Any) -> str:
@@ -53,6 +61,8 @@ class FastWriter(Writer):
             if type(type(args[1]).__eq__) is types.FunctionType:
                 template = "{0} is {1} or id({0}) in {3} or {2}({3}, {0}, {1})"
                 args = (*args[:2], _remember, {})
+        elif template.endswith(_AVAL) and args[0] in self._state:
+            template = f"{template.removesuffix(_AVAL)}({JIT_CHECKS} or {_AVAL})"
         elif template == f"len({{{{*map(id, ({fields(len(args))}))}}}}) == {len(args)}":
             template = f"{self._unshared(len(args))} or {template}"
         return super().text(template, args)

@@ -11,6 +11,7 @@ from autojit._capture.capture import Capture
 from autojit._dispatch import causes, donation, options, parameters
 from autojit._dispatch.generate import Stale, WarmPath
 from autojit._dispatch.objections import Objection
+from autojit._dispatch.peephole import JIT_CHECKS
 from autojit._state.trace import is_tracer
 
 
@@ -18,13 +19,19 @@ def is_disabled() -> bool:
     return bool(jax.config.jax_disable_jit)
 
 
-def _flat(jaxpr: Any, name: str) -> Callable[..., Any]:
+def _flat(jaxpr: Any, name: str, scope: dict[str, Any]) -> Callable[..., Any]:
     """`jax.jit` traces this again whenever a setting changes, so the warm path need check none."""
-    first: dict[None, Any] = {}
+    first: list[Any] = []
 
     def flat(*args: Any) -> Any:
-        now = _private.settings()
-        if is_disabled() or first.setdefault(None, now) != now:
+        if is_disabled():
+            raise Stale
+        now = _private.settings(), [*map(jax.typeof, args)]
+        if not first:
+            first.append(now)
+            scope[JIT_CHECKS] = True
+        elif now != first[0]:
+            scope[JIT_CHECKS] = False
             raise Stale
         return tuple(core.jaxpr_as_fun(jaxpr)(*args))
 
@@ -36,14 +43,17 @@ class Program:
     """It refers to none of the objects that it was traced on."""
 
     def __init__(self, captured: Capture, name: str, jit: dict[str, Any]) -> None:
-        flat, flat_options = _flat(captured.jaxpr, name), options.flattened(captured, jit)
+        self._scope: dict[str, Any] = {}  # the globals of the generated function
+        flat = _flat(captured.jaxpr, name, self._scope)
+        flat_options = options.flattened(captured, jit)
         self.jitted = undonated = jax.jit(flat, **flat_options)
         if donated := donation.donated(captured):
             positions = {path: i for i, path in enumerate(captured.inputs)}
             numbers = [positions[path] for path in donated]
             self.jitted = jax.jit(flat, donate_argnums=numbers, **flat_options)
         path = WarmPath(captured, donated, undonated, options.placements(captured, jit))
-        self._code, self._scope, self._checker = path.code, path.scope, path.checker
+        self._code, self._checker = path.code, path.checker
+        self._scope.update(path.scope)
         self._settings = _private.settings()
         self.lasts = not any(map(is_tracer, captured.jaxpr.consts))  # No outer trace leaks in.
         self.used = 0  # when, by the cache's clock
@@ -55,6 +65,12 @@ class Program:
         """
         free = {"fn": fn, "run": self.jitted, "ready": None} | replaced
         return parameters.function(self._code, self._scope, fn, free)
+
+    def trace(self, inputs: list[Any]) -> Any:
+        """JAX's first stage. What it compiles to ignores weak types, so the guards must look."""
+        stage = self.jitted.trace(*inputs)
+        self._scope[JIT_CHECKS] = False
+        return stage
 
     def objection(self, fn: Any, args: Any, kwargs: Any) -> Objection | None:
         """Check the guards, and run nothing."""

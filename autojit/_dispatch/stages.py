@@ -49,7 +49,7 @@ class Stage:
 
 def traced(captured: Capture, name: str, jit: dict[str, Any]) -> Stage:
     program = Program(captured, name, jit)
-    stage = program.jitted.trace(*(expr.value for expr in captured.inputs))
+    stage = program.trace([expr.value for expr in captured.inputs])
     return Stage(stage, program, captured.arguments.fn.value)
 
 
