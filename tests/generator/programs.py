@@ -138,7 +138,7 @@ class Programs(Statements):
             lines, scope = lines + more, scope.plus(helpers=(*scope.helpers, helper))
         returned = [name for name in names if not self.chance(15)]
         scope = scope.plus(result=lambda at: f"({', '.join([self.value(SCALAR, at), *returned])},)")
-        self.budget = self.pick(1, 2, 2, 3)
+        self.budget = self.pick(1, 1, 2, 2, 2, 3, 3, 7)
         body = self.block(scope, 1)
         while self.budget > 0 and self.chance(80):
             body += self.block(scope, 1)

@@ -37,7 +37,7 @@ class Statements(Expressions):
 
         loops, lists = self.may_loop(scope), of(LIST, scope.places)
         helpers = [helper for helper in scope.helpers if self.can_call(helper, scope)]
-        if self.budget > 0 and self.chance(75 if scope.trips == 1 else 50):
+        if self.budget > 0 and self.chance(75 if scope.trips == 1 or self.budget > 2 else 50):
             self.budget -= 1
             return self.one(
                 *offer(self.branch, weight=4),
