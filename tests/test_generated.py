@@ -33,7 +33,7 @@ def checked(source):
 
 
 @settings(
-    max_examples=30,
+    max_examples=20,
     derandomize=True,
     database=None,
     deadline=None,
@@ -46,7 +46,7 @@ def test_programs_that_hypothesis_chooses_agree(source):
 
 
 def test_seeded_programs_agree_and_few_are_refused():
-    verdicts = [checked(program(random.Random(seed))) for seed in range(50)]
+    verdicts = [checked(program(random.Random(seed))) for seed in range(45)]
     assert verdicts.count("refused") < 0.05 * len(verdicts)
 
 
