@@ -160,16 +160,17 @@ def test_an_eager_transformation_keeps_nothing_of_its_effects():
     assert [reference() for reference in references] == [None] * 3
 
 
-def test_a_backward_pass_prints_nothing_again():
+def test_a_backward_pass_repeats_no_effect():
     @autojit
     def noisy(x, step):
-        for _ in autojit.roll(range(3), checkpoint=True):
+        def layer(x):
             print("step", step, x.argmax())
-            x = jnp.sin(x)
-        return x.sum()
+            return jnp.sin(x)
+
+        return jax.checkpoint(layer)(x).sum()
 
     for step in range(2):
-        assert printing(jax.grad(noisy), X, step)[1] == printing(noisy.__wrapped__, X, step)[1]
+        assert printing(jax.grad(noisy), X, step)[1] == f"step {step} {X.argmax()}\n"
 
 
 @pytest.fixture
