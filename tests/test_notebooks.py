@@ -118,7 +118,7 @@ def test_the_repl_compiles_what_it_has_source_for_and_refuses_the_rest():
         assert run.stdout.split() == ["True", "True"], run.stderr
     else:
         assert run.stdout.split() == ["True"]
-        assert "AutojitError" in run.stderr
+        assert "AutojitError" in run.stderr and "source" in run.stderr
 
 
 def test_a_function_whose_asserts_pytest_has_rewritten_compiles():
