@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from autojit._capture import review, writes
@@ -13,7 +14,7 @@ from autojit._capture.arguments import ROOT, Arguments
 from autojit._context import ownership
 from autojit._context.decorated import Options
 from autojit._context.signals import Refuse, Restart, Unreachable
-from autojit._flow import calls, faults
+from autojit._flow import calls, effects, faults
 from autojit._ir import fold, jaxprs
 from autojit._report.errors import Place, refusal
 from autojit._state import export, kinds, numbers
@@ -68,11 +69,15 @@ def _run(captured: Capture, notes: Notes, options: Options, abstract: bool) -> l
                 trace.refuse(
                     "limit", "The calls, or the objects, are nested deeper than can be traced."
                 )
-            except Exception as error:
+            except BaseException as error:
+                if not faults.is_the_codes(error):
+                    raise
                 faults.screen(error)
                 if not (trace.payloads or trace.ticket or faults.holds_shadows(error)):
                     raise
                 faults.defer(error)  # An earlier exception, or a `print`, has to come first.
+            if trace.rules_speak:  # The call has to wait for their output too.
+                effects.emit(bool, [], {})
             return _export(captured)
         except RecursionError:
             trace.refuse("limit", "An object is nested deeper than can be traced.")
@@ -162,6 +167,9 @@ def capture(
         captured = Capture(None, Arguments(fn, values, jit))  # type: ignore[arg-type]
         try:
             contextvars.copy_context().run(_attempt, captured, notes, options, abstract)
+        except jax.errors.UnexpectedTracerError as error:
+            what = "A traced value was kept where autojit cannot see it, such as inside a library."
+            raise refusal("cannot-leave", what, captured.trace.home) from error
         except Restart:
             continue
         except Refuse as signal:

@@ -13,7 +13,7 @@ from autojit._state.trace import Trace
 
 def python_loops(trace: Trace, tally: collections.Counter[Any]) -> list[str]:
     """Record a decision for each, and return the warnings."""
-    sizes = collections.Counter[Any]()
+    sizes, reasons = collections.Counter[Any](), dict[Any, Any]()
     for number, loop in enumerate(trace.python_loops):
         ours = loop.body.__code__.co_filename.startswith(HOME)  # as for `max(a, b)`
         if not loop.reason or loop.place is None or (ours and loop.done <= costs.UNROLLED_TRIPS):
@@ -29,7 +29,10 @@ def python_loops(trace: Trace, tally: collections.Counter[Any]) -> list[str]:
             reason += f", and {tally.get((name, 'why'), 'its iterations differ')}"
         if rung == "fold" or (loop.place, "loop") not in trace.decisions:
             trace.decisions[loop.place, "loop"] = Decision(loop.place, "loop", rung, reason)
-        sizes[loop.place, reason] += operations if loop.folds else 0
+        blamed = reasons[loop] = loop.place, reason
+        while loop.done <= costs.UNROLLED_TRIPS and loop.outer in reasons:  # It is meant to be.
+            blamed = reasons[loop := loop.outer]
+        sizes[blamed] += operations if loop.folds else 0
     return [
         f"This loop is unrolled into {size:,} operations, because {reason}.\n{place}"
         for (place, reason), size in sizes.most_common(1)

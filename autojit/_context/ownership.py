@@ -22,6 +22,8 @@ STATELESS = frozenset(
     copyreg contextlib numbers fractions decimal statistics string re json bisect _bisect
     heapq _heapq""".split()
 )
+# Libraries whose state lasts from call to call, where a side that is not taken would change it.
+STATEFUL = frozenset({"haiku", "numpyro"})
 
 
 def package(module: Any) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import importlib
+import sys
 import types
 from typing import Any
 
@@ -285,10 +286,23 @@ def set_attribute(obj: Any, name: str, value: Any) -> None:
         return plain_set_attribute(obj, name, value)
     if calls.is_rewritten(setter):
         return setter(obj, *args)  # type: ignore[no-any-return]
+    args = args if deleting else (name, _for_flax(obj, name, value))
     passage = escape.Passage(escape.KEEP)
     passage.keys_only = True
     library.enter(passage, delattr if deleting else setattr, (obj, *args), {})
     return None
+
+
+def _for_flax(obj: Any, name: str, value: Any) -> Any:
+    """NNX makes a new attribute data if it is an array, but does not take a tracer for one."""
+    nnx = sys.modules.get("flax.nnx")
+    stands_in = is_tracer(value) or (type(value) is Host and type(value.expr.value) is np.ndarray)
+    if not (nnx and stands_in and isinstance(obj, nnx.Pytree)) or hasattr(type(obj), name):
+        return value
+    is_new = name not in kinds.attributes(obj)
+    if is_new and (record := shadows.record_of(obj)):
+        record.lacks(name)
+    return nnx.data(value) if is_new else value
 
 
 def plain_set_attribute(obj: Any, name: str, value: Any = UNBOUND) -> None:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -36,6 +38,8 @@ def is_held_exactly(value: Any) -> bool:
 
 def operate(name: str, *operands: Any) -> Any:
     types, run = {*map(type, operands)}, _function(name)
+    if name in ("Add", "Sub", "Mult") and current().mixed:
+        _refuse_narrow_mix(operands)
     if all(type(x) in _PLAIN or is_array(x) for x in operands):
         return run(*operands)
     if Union in types:
@@ -62,13 +66,40 @@ def operate(name: str, *operands: Any) -> Any:
     return _on_objects(name, operands)
 
 
+def _refuse_narrow_mix(operands: tuple[Any, ...]) -> None:
+    """On a path where all are Python's numbers, `True + True` is 2 and `100 + 100` is 200."""
+    mixed = [x for x in operands if id(x) in current().mixed and is_array(x)]
+    if mixed and len(mixed) + sum(type(x) in (bool, int) for x in operands) == len(operands):
+        dtype = jnp.result_type(*operands)
+        if dtype.kind in "biu" and dtype.itemsize < 4:
+            require_one_type(mixed[0])
+
+
 def _is_integer_power(base: Any, exponent: Any) -> bool:
     moving = type(exponent) in (Host, Number) and numbers.kind_of_number(exponent) is int
     return moving and is_array(base) and jnp.issubdtype(base.dtype, jnp.inexact)
 
 
+def _fields(value: Any) -> Any:
+    """What the `==` of a dataclass or a named tuple compares."""
+    equal = hooks.class_attribute(type(value), "__eq__") if type(value) is not list else None
+    if equal is tuple.__eq__:
+        return tuple(value)
+    if not (dataclasses.is_dataclass(type(value)) and hooks.is_generated(equal)):
+        return value
+    return tuple(
+        access.attribute(value, f.name) for f in dataclasses.fields(type(value)) if f.compare
+    )
+
+
 def _on_objects(name: str, operands: tuple[Any, ...]) -> Any:
     trace, left, right = current(), operands[0], operands[-1]
+    if name in ("Eq", "NotEq") and type(left) is type(right):
+        is_record = dataclasses.is_dataclass(type(left))
+        left, right = _fields(left), _fields(right)
+        if is_record and type(left) is tuple and sys.version_info >= (3, 13):
+            equal = operands[0] is operands[1] or calls.prelude("each_equal")(left, right)
+            return equal if name == "Eq" else branches.negation(equal)
     if type(left) is type(right) and type(left) in (list, tuple):
         if name == "Add":
             return containers.joined(left, right)
@@ -194,16 +225,14 @@ def _origins(array: Any) -> set[int]:
 
 
 def require_one_type(value: Any) -> None:
-    """Refuse to test the type of a value that is a Python number on some paths only."""
+    """Refuse to depend on the type of a value that has one type only on some paths."""
     trace = current()
     if id(value) in trace.mixed:
         for loop in trace.loops:
             if loop.site == trace.mixed[id(value)][1]:
-                trace.decline(loop, "its body asks the type of a value that starts as a number")
-        trace.refuse(
-            "sides-differ",
-            "This line asks the type of what is an array on one path and a number on another.",
-        )
+                trace.decline(loop, "it depends on the type of a value that starts as a number")
+        what = "This line depends on the type of a number, which differs between paths."
+        trace.refuse("sides-differ", what)
 
 
 def _contains(item: Any, container: Any) -> Any:

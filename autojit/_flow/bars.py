@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from autojit._context.markers import Marked
-from autojit._flow import access, arithmetic, branches, effects, iterables
+from autojit._flow import access, arithmetic, branches, effects, iterables, library
 
 _COMMANDS = {"set_description", "set_description_str", "set_postfix", "set_postfix_str", "update",
              "refresh", "write", "close"}  # fmt: skip
@@ -78,7 +78,7 @@ class Bar:
 
 def made_by(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Bar | None:
     """The stand-in for what `fn` gives, if that is a bar."""
-    if fn.__name__ == "trange":
+    if library.name_of(fn) == "trange":
         return Bar(iterables.make_range(*args), **kwargs)
     if isinstance(fn, type):
         return Bar(

@@ -89,7 +89,9 @@ def _side(snapshot: heap.Snapshot, test: Any, holds: bool, block: Block, dead: A
             result = block() if block else None
         except Unreachable:
             raised.append(True)
-        except Exception as error:
+        except BaseException as error:
+            if not faults.is_the_codes(error):
+                raise
             faults.defer(error, test if type(test) is Host else None)
             raised.append(True)
         values.unbind(dead)
@@ -143,7 +145,7 @@ def branch(test: Any, yes: Block, no: Block, dead: Any = None, shown: bool = Tru
     for slot, leaf in zip(merged.slots, leaves, strict=True):
         if type(test) is Number and type(leaf) is Number and leaf.kind is bool:
             unions.pass_on_facts(test, slot.values, leaf)
-        elif is_tracer(leaf):
+        elif is_tracer(leaf) or type(leaf) is Number:
             trace.merged[id(leaf)] = leaf, test, slot.values
     memo = merged.apply(leaves)
     if all(side.raised for side in sides):

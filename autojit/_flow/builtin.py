@@ -102,7 +102,13 @@ def _next(fn: Any, items: Any, /, *default: Any) -> Any:
     return library.call(fn, (items, *default), {})
 
 
-@known(jax.tree.map, jax.tree_util.tree_map, itertools.starmap, itertools.accumulate)
+@known(jax.tree.all, jax.tree_util.tree_all)
+def _tree_all(_: Any, tree: Any, **options: Any) -> Any:
+    return calls.prelude("every")(library.call(jax.tree.leaves, (tree,), options))
+
+
+@known(jax.tree.map, jax.tree_util.tree_map, jax.tree.reduce, jax.tree_util.tree_reduce)
+@known(itertools.starmap, itertools.accumulate)
 def _calling(fn: Any, *args: Any, **kwargs: Any) -> Any:
     """A builtin that is handed to one of these gets traced values, as in `tree.map(float, x)`."""
     given = [access.Method(KNOWN[id(arg)]) if id(arg) in KNOWN else arg for arg in args]

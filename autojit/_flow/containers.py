@@ -17,6 +17,7 @@ from autojit._state.host import Host
 from autojit._state.numbers import Number
 from autojit._state.trace import UNBOUND, current, is_tracer
 
+_IN_RANGE = "-len({0}) <= {1} < len({0})"
 DICTS = (dict, collections.defaultdict)
 
 
@@ -232,6 +233,9 @@ def _item_if_there(items: list[Any], index: Any) -> Any:
 
 
 def _slice_of(items: Any, part: slice) -> Any:
+    if part == slice(None, None, -1) and any(map(runs.is_ragged, items)):
+        if (run := as_run(items)) and not runs.holds_objects(run):
+            return tracked([runs.taken(run, range(run.length)[part])])
     if runs.has_runs(items) and not any(map(runs.is_ragged, items)):
         entries = _all_there(items)
         sizes = [entry.length if type(entry) is Run else 1 for entry in entries]
@@ -276,7 +280,8 @@ def _chosen(items: Any, index: Any) -> Any:
         index = Number(index, int)
     if index.__class__ not in (int, bool):
         return items[index.__class__()]  # Python's own TypeError.
-    run = None if any(map(callable, _peek(items))) else as_run(items)
+    apart = any(callable(x) or join.is_individual(x) for x in _all_there(items))
+    run = None if apart else as_run(items)
     if run is not None and run.mask is not None:
         return _item_if_there(items, index)
     size = run.length if run else len(opened(items))
@@ -332,14 +337,18 @@ def value_of(mapping: Any, key: Any) -> Any:
 
 
 def store_unseen(mapping: Any, key: Any, value: Any) -> bool:
-    """Store under a key that changes from call to call, in a dict that the code never reads."""
+    """Store under a key that changes from call to call, in a container that is never read."""
     trace, record = current(), shadows.record_of(mapping)
     if record is None or record.owner or trace.snapshots or record.path.key in trace.notes.keyed:
         return False
     found = forms.outline(key, forms.is_traced)[1]
     if {*map(type, found)} != {Host} or not is_table(key) or record.counted or record.absent:
         return False
-    untouched = all(type(v) is Unread and v.loaded is UNBOUND for v in dict.values(mapping))
+    entries = record.kind.items(mapping).values()
+    untouched = all(type(v) is Unread and v.loaded is UNBOUND for v in entries)
+    if untouched and type(mapping) is list:
+        real = Host(record.path)
+        untouched = type(host.sample(key)) is int and host.pin(host.compute(_IN_RANGE, real, key))
     if untouched:
         record.unseen.append((host.argument(key), value))
     return untouched

@@ -44,6 +44,11 @@ def place_of(error: BaseException) -> Place | None:
     return ownership.here()
 
 
+def is_the_codes(error: BaseException) -> bool:
+    """Whether the traced code raised it, as against one of our signals or a real interrupt."""
+    return isinstance(error, Exception | SystemExit) or error is current().raised
+
+
 def is_of_tracing(error: BaseException) -> bool:
     """Whether it was raised only because a value is traced, so that plain Python would not."""
     if error is current().raised or not all(type(arg) is str for arg in error.args):
@@ -109,7 +114,7 @@ def holds_shadows(error: BaseException) -> bool:
     return bool(outline(error, lambda value: is_traced(value) or id(value) in current().records)[1])
 
 
-def defer(error: Exception, host_test: Host | None = None) -> None:
+def defer(error: BaseException, host_test: Host | None = None) -> None:
     """The path that is being traced ends in `error`."""
     trace = current()
     screen(error)

@@ -9,11 +9,23 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 from autojit._context.markers import Marked
 from autojit._flow import access, arithmetic, bars, calls, containers, library, subscripts, unions
-from autojit._state import constants, device, heap, hooks, host, kinds, numbers, runs, shadows
+from autojit._state import (
+    constants,
+    device,
+    heap,
+    hooks,
+    host,
+    kinds,
+    leaves,
+    numbers,
+    runs,
+    shadows,
+)
 from autojit._state.forms import Union
 from autojit._state.host import Host
 from autojit._state.numbers import Number
@@ -83,7 +95,7 @@ class Lazy:
     """An iterator that a loop can still take as a whole, until its first item is taken."""
 
     def __init__(
-        self, stands_for: type, whole: Callable[[], Any], start: Callable[[], Iterator[Any]]
+        self, stands_for: type, whole: Callable[[bool], Any], start: Callable[[], Iterator[Any]]
     ) -> None:
         self.stands_for, self.whole, self._start = stands_for, whole, start
         self.iterator: Iterator[Any] | None = None
@@ -121,7 +133,7 @@ class Stream(Lazy):
     """A generator expression. `push` runs it as a loop that hands on each item."""
 
     def __init__(self, items: Any, pull: Callable[..., Any], push: Callable[..., Any]) -> None:
-        super().__init__(types.GeneratorType, lambda: None, lambda: pull(items))
+        super().__init__(types.GeneratorType, lambda _: None, lambda: pull(items))
         self.push = functools.partial(push, items)
 
 
@@ -129,11 +141,9 @@ def make_enumerate(iterable: Any, start: Any = 0) -> Any:
     if type(iterable := bars.unwrapped(iterable)) is Marked:
         return Marked(make_enumerate(iterable.iterable, start), **iterable.wishes)
 
-    def whole() -> Source | None:
-        inner = source(iterable)
-        if inner is None or inner.there:
-            return None
-        return inner._replace(at=lambda k: (_progression(start, 1, k), inner.at(k)))
+    def whole(stack: bool) -> Source | None:
+        inner = _dense(iterable, stack)
+        return inner and inner._replace(at=lambda k: (_progression(start, 1, k), inner.at(k)))
 
     def pairs() -> Iterator[Any]:
         return ((_progression(start, 1, k), item) for k, item in enumerate(iterate(iterable)))
@@ -146,23 +156,28 @@ def make_zip(*iterables: Any, strict: bool = False) -> Any:
         bare = [each.iterable if each is marked else each for each in iterables]
         return Marked(make_zip(*bare, strict=strict), **marked.wishes)
 
-    def whole() -> Source | None:
-        if len({*map(id, iterables)}) < len(iterables) and any(
-            isinstance(x, Lazy) for x in iterables
-        ):
-            return None
-        parts = [*itertools.takewhile(lambda part: part and not part.there, map(source, iterables))]
-        lengths = [part.length for part in parts if part and part.length is not None]
+    def whole(stack: bool) -> Source | None:
+        lazy = [id(each) for each in iterables if isinstance(each, Lazy)]
+        found = itertools.takewhile(bool, (_dense(each, stack) for each in iterables))
+        parts = [part for part in found if part]
+        lengths = [part.length for part in parts if part.length is not None]
+        tests = [part.there for part in parts if part.there]
         if (
-            len(parts) < len(iterables)
-            or not lengths
+            len({*lazy}) < len(lazy)
+            or len(parts) < len(iterables)
             or {*map(type, lengths)} != {int}
-            or (strict and len({*lengths}) > 1)
         ):
             return None
-        lists = tuple(items for part in parts if part for items in part.lists)
+        if strict and (tests or len({*lengths}) > 1):
+            return None
+
+        def there(k: Any) -> Any:
+            both = functools.partial(arithmetic.binary, "BitAnd")
+            return functools.reduce(both, (test(k) for test in tests))
+
+        lists = tuple(items for part in parts for items in part.lists)
         return Source(
-            min(lengths), lambda k: tuple(part.at(k) for part in parts if part), None, lists
+            min(lengths), lambda k: tuple(p.at(k) for p in parts), there if tests else None, lists
         )
 
     return Lazy(zip, whole, lambda: zip(*map(iterate, iterables), strict=strict))
@@ -174,12 +189,15 @@ def make_reversed(items: Any) -> Any:
     if not (is_array(items) or type(items) in (list, tuple, range, Range, Host, np.ndarray)):
         return library.call(reversed, (items,), {})
 
-    def whole() -> Source | None:
-        inner = source(items)
-        if inner is None or inner.there:
+    def whole(stack: bool) -> Source | None:
+        if (inner := source(items, stack)) is None:
             return None
         last = arithmetic.binary("Sub", inner.length, 1)
-        return inner._replace(at=lambda k: inner.at(arithmetic.binary("Sub", last, k)))
+
+        def mirrored(of: Any) -> Any:
+            return of and (lambda k: of(arithmetic.binary("Sub", last, k)))
+
+        return inner._replace(at=mirrored(inner.at), there=mirrored(inner.there))
 
     def backwards() -> Any:
         return reversed(containers.opened(items) if type(items) is list else list(iterate(items)))
@@ -191,8 +209,8 @@ def make_product(*iterables: Any, repeat: Any = 1) -> Any:
     pools = [x if type(x) is range or is_array(x) else as_list(x) for x in iterables]
     pools *= host.pin(repeat)
 
-    def whole() -> Source | None:
-        parts = [part for part in map(source, pools) if part and not part.there]
+    def whole(stack: bool) -> Source | None:
+        parts = [part for pool in pools if (part := source(pool, stack)) and not part.there]
         if len(parts) < len(pools):
             return None
 
@@ -212,7 +230,7 @@ def make_count(start: Any = 0, step: Any = 1) -> Any:
     if not all(numbers.kind_of_number(part) is int for part in (start, step)):
         return library.call(itertools.count, (start, step), {})
     whole = Source(None, lambda k: _progression(start, step, k))
-    return Lazy(itertools.count, lambda: whole, lambda: map(whole.at, itertools.count()))
+    return Lazy(itertools.count, lambda _: whole, lambda: map(whole.at, itertools.count()))
 
 
 def source(items: Any, stack: bool = False) -> Source | None:
@@ -234,7 +252,7 @@ def source(items: Any, stack: bool = False) -> Source | None:
         )
     if issubclass(cls, Lazy):
         library.will_use(items)
-        whole = items.whole() if items.iterator is None else None
+        whole = items.whole(stack) if items.iterator is None else None
         return whole and whole._replace(lists=(*whole.lists, items))
     if cls not in (list, tuple):
         return None
@@ -261,6 +279,22 @@ def source(items: Any, stack: bool = False) -> Source | None:
 
     return Source(
         run.length, at, None if run.mask is None else lambda k: runs.at(run, k)[1], (items,)
+    )
+
+
+def _dense(items: Any, stack: bool) -> Source | None:
+    """As `source`, with the items that are there moved to the front, to be counted."""
+    found = source(items, stack)
+    if found is None or found.there is None:
+        return found
+    run = containers.as_run(items) if type(items) is list else None
+    if run is None or leaves.is_on_host(run.mask):
+        return None
+    mask = runs.on_device(run.mask)
+    order, count = jnp.argsort(~mask, stable=True), Number(mask.sum(), int, (0, run.length))
+    return found._replace(
+        at=lambda k: found.at(Number(subscripts.item(order, k), int)),
+        there=lambda k: arithmetic.compare("Lt", k, count),
     )
 
 

@@ -15,7 +15,17 @@ import numpy as np
 from autojit._context import ownership
 from autojit._context.signals import Refuse
 from autojit._flow import bars, iterables, unions, world
-from autojit._state import constants, escape, forms, heap, host, kinds, numbers, rules, shadows
+from autojit._state import (
+    constants,
+    escape,
+    forms,
+    heap,
+    hooks,
+    host,
+    kinds,
+    numbers,
+    rules,
+)
 from autojit._state.escape import DEVICE, KEEP, PIN, Mode, Passage
 from autojit._state.exprs import fields
 from autojit._state.forms import Union
@@ -34,6 +44,14 @@ _CARRIERS = {
 }  # fmt: skip
 _REPLAYED = {"math", "cmath", "numpy"}  # Their functions depend on their arguments alone.
 _ARITHMETIC = {"jax.numpy", "math"}
+_MODELS = {
+    "flax",
+    "equinox",
+    "diffrax",
+    "distrax",
+    "optimistix",
+    "lineax",
+}  # hand numbers on to JAX
 _FLOATS = Mode("keep", "device", "device")
 _ARRAYS = Mode("pin", "pin", "device")
 _TRANSPARENT = Mode("keep", "keep", "device")
@@ -122,7 +140,7 @@ def _modes(fn: Any, module: str, package: str) -> Sequence[Mode]:
         return [PIN]
     if _is_users_class(fn):
         return _TRANSPARENT, _ARRAYS, PIN
-    if made or (package in ownership.STATELESS and not issubclass(type(fn), type)):
+    if made or (package in _MODELS and not issubclass(type(fn), type)):
         return _TRANSPARENT, _FLOATS, Mode("device", "device", "device"), _ARRAYS, PIN
     return _ARRAYS, PIN
 
@@ -131,8 +149,6 @@ def call(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], package: str = ""
     trace = current()
     if _is_plain(fn, args, kwargs):
         return fn(*args, **kwargs)
-    if isinstance(kinds.kind_of(fn), kinds.Object):
-        shadows.open_slots(fn)
     module = package or _module(fn)
     package = ownership.package(module)
     if Union in map(type, values := [*args, *kwargs.values()]) and not _is_users_class(fn):
@@ -228,6 +244,9 @@ def _replay(fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 
 def name_of(fn: Any) -> str:
+    if isinstance(kinds.kind_of(fn), kinds.Object):  # Asking it could run its own code.
+        name = hooks.instance_attribute(fn, "__name__")
+        return name if type(name) is str else ""
     return str(getattr(fn, "__name__", ""))
 
 
@@ -255,6 +274,10 @@ def enter(
         if id(thing) in direct or (unknown and isinstance(thing, escape.STREAMS)):
             if type(thing) is not iterables.Range:
                 will_use(thing)
+    stateful = [name for name in unknown if ownership.package(name) in ownership.STATEFUL]
+    if stateful and trace.snapshots and not trace.snapshots[-1].loop:
+        what = f"This line calls `{ownership.package(stateful[0])}`, which keeps state of its own."
+        trace.refuse("conditional-host-state", what)
     if unknown and len(trace.loops) > trace.sealed:
         trace.decline(
             trace.loops[-1], f"its body calls `{unknown[0]}`, which may keep state of its own"

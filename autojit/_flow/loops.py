@@ -52,16 +52,17 @@ class Loop:
         frame = next(ownership.user_frames(), None)
         self.site = body.__code__, frame and (frame.f_code, frame.f_lasti)
         self.number: int | None = None
+        self.outer = current().loop
         self.bar: bars.Bar | None = None
         self.folds, self.began = False, current().iterations
         self.length: int | None = None  # once it is known that all of it runs as Python
 
     def __enter__(self) -> Loop:
-        current().bodies.append(self.body)
+        current().loop = self
         return self
 
     def __exit__(self, *_: Any) -> None:
-        current().bodies.pop()
+        current().loop = self.outer
 
     def run(self, index: Any, item: Any) -> None:
         """The body of a `for`, and then its progress bar if that is due."""
@@ -137,7 +138,9 @@ class Loop:
             self.reason = plans.change(mismatch)
             if attempt.axis is None:
                 trace.refuse("loop-changes-type", self.reason + " in this loop.", self.place)
-        except (Exception, Unreachable) as error:
+        except BaseException as error:
+            if not (faults.is_the_codes(error) or type(error) is Unreachable):
+                raise
             if attempt.axis is None and isinstance(error, Exception):
                 faults.screen(error)
             self.reason = f"its body raises {type(error).__name__} with a traced index"

@@ -147,6 +147,13 @@ def equal(left: Any, right: Any) -> Any:
     return True
 
 
+def each_equal(left: Any, right: Any) -> Any:
+    equal = True
+    for a, b in zip(left, right, strict=True):
+        equal = equal and a == b
+    return equal
+
+
 def set_item(items: list[Any], index: Any, value: Any) -> None:
     items[index]
     for at in range(len(items)):

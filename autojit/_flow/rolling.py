@@ -262,16 +262,18 @@ class Attempt:
                     why = "in some iteration its Python raises, changes type or clips a slice"
                     trace.decline(self.axis or trace.loops[-1], why)
 
-    def _sketch(self, plan: Plan, columns: Sequence[Column]) -> Emitted:
+    def _sketch(self, plan: Plan, columns: Sequence[Column], kept: Sequence[Any]) -> Emitted:
         for outer in current().probes:
             outer.holds_sketch = True
         avals = [plan.slots[i].type.aval for i in plan.on_device]
         if self.axis:
             rows = [*(jax.typeof(column.data) for column in columns), jax.typeof(jnp.ones(1, bool))]
-            avals += [jaxprs.with_shape(row, (self.axis.length, *row.shape)) for row in rows]
+            for row, some in zip(rows, [*kept, None], strict=True):
+                shape = (len(some), *row.shape[1:]) if some else (self.axis.length, *row.shape)
+                avals.append(jaxprs.with_shape(row, shape))
         return [*map(jaxprs.zeros, avals)], "roll", ""
 
-    def _emit(self, plan: Plan, columns: Sequence[Column]) -> Emitted:
+    def _emit(self, plan: Plan, columns: Sequence[Column], kept: Sequence[Any]) -> Emitted:
         axis, side, slots = self.axis, plan.side, plan.slots
 
         def step(index: Any, *carry: Any) -> list[Any]:
@@ -295,13 +297,17 @@ class Attempt:
         if plan.exits:
             return self._interruptible(plan, body, start), "roll", "it ends on a traced value"
         assert axis
-        return emitter.counted(body, start, axis.length, self.loop.wishes)
+        return emitter.counted(body, start, axis.length, self.loop.wishes, kept)
 
     def _finish(self, plan: Plan, emit: Callable[..., Emitted]) -> tuple[str, str]:
         """Leave the state as it is after the loop."""
         every = (column for run in plan.appended.values() for column in runs.columns_of(run))
         columns = {id(column): column for column in every if is_array(column.data)}
-        results, rung, why = emit(plan, list(columns.values()))
+        kept = {key: None if plan.exits else self._kept(run) for key, run in plan.appended.items()}
+        rows = {
+            id(c): kept[key] for key, run in plan.appended.items() for c in runs.columns_of(run)
+        }
+        results, rung, why = emit(plan, list(columns.values()), [rows[key] for key in columns])
         final = self.numbers.after()
         for index, array in zip(plan.on_device, results, strict=False):
             final[index] = self._result(plan, index, array)
@@ -313,7 +319,10 @@ class Attempt:
         stacks = dict(zip(columns, results[len(plan.on_device) :], strict=False))
         for key, run in plan.appended.items():
             items = containers.tracked(self.snapshot.saved[key].node)
-            items += self._whole_run(run, stacks, results[-1] if plan.exits else None)
+            if (some := kept[key]) is None:
+                items.append(self._whole_run(run, stacks, results[-1] if plan.exits else None))
+            elif some:
+                items.append(self._kept_run(run, stacks, some))
         return rung, why
 
     def _result(self, plan: Plan, index: int, array: Any) -> Any:
@@ -340,7 +349,7 @@ class Attempt:
             body, start, self.axis.length if self.axis else limit, going_on, tests, loop.wishes
         )
 
-    def _whole_run(self, run: Run, stacks: dict[int, Any], ran: Any) -> list[Run]:
+    def _whole_run(self, run: Run, stacks: dict[int, Any], ran: Any) -> Run:
         """The run of all iterations, from the run of one."""
         axis = self.axis
         assert axis
@@ -357,18 +366,36 @@ class Attempt:
             whole.mask = Column(
                 there if whole.mask is None else there & runs.on_device(whole.mask), bool
             )
-        elif whole.mask is not None and not is_array(mask := whole.mask.data):
-            if getattr(mask, "axes", None):
-                whole.site = self.loop.site
-            else:
-                kept = [
-                    i
-                    for i, flag in enumerate(host.fix(mask) if type(mask) is Expr else mask)
-                    if flag is not tables.FAILED and flag
-                ]
-                whole.mask = None
-                return [runs.taken(whole, kept)] if kept else []
-        return [whole]
+        elif whole.mask is not None and not is_array(whole.mask.data):
+            whole.site = self.loop.site
+        return whole
+
+    def _kept(self, run: Run) -> list[int] | None:
+        """Which items of all iterations are appended, if only some are and the host knows which."""
+        assert self.axis
+        if run.mask is None or is_array(run.mask.data):
+            return None
+        mask = tables.sweep(self.axis, run.mask.data)
+        if getattr(mask, "axes", None):
+            return None
+        flags = host.fix(mask) if type(mask) is Expr else mask
+        return [i for i, flag in enumerate(flags) if flag is not tables.FAILED and flag]
+
+    def _kept_run(self, run: Run, stacks: dict[int, Any], kept: list[int]) -> Run:
+        """The run of those items. The stacks hold no others."""
+        axis = self.axis
+        assert axis
+
+        def taken(column: Column) -> Column:
+            if is_array(column.data):
+                return Column(stacks[id(column)], column.python, column.depth)
+            parts = [tables.sweep(axis, column.data), kept]
+            data = tables.rebuilt("[*map({0}.__getitem__, {1})]", parts)
+            return Column(data, column.python, column.depth)
+
+        whole = runs.map_columns(run, taken, len(kept))
+        whole.mask = None
+        return whole
 
 
 def _converts_exactly(start: Any, kind: leaves.Type) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -33,6 +34,8 @@ def item(obj: Any, key: Any) -> Any:
     cls = type(obj)
     if Union in (cls, type(key)):
         return unions.each_option(item, obj, key)
+    if type(key) is Number and key.kind is float:
+        arithmetic.require_one_type(key)
     if isinstance(obj, jax.Ref):
         return library.call(operator.getitem, (obj, key), {}, package="jax")
     if is_array(obj):
@@ -55,6 +58,8 @@ def item(obj: Any, key: Any) -> Any:
         return library.call(operator.getitem, (obj, key), {}, package="numpy")
     if calls.is_rewritten(hooks.class_attribute(cls, "__getitem__")):
         return calls.special(obj, "__getitem__", key)
+    if (type(key) is Number or is_tracer(key)) and isinstance(obj, Sequence):
+        return containers.item_of(iterables.as_list(obj), key)
     return library.call(operator.getitem, (obj, key), {})
 
 
@@ -102,7 +107,8 @@ def set_item(obj: Any, key: Any, value: Any) -> None:
             return faults.raise_if(
                 branches.negation(stored), refusal("needs-a-value", what, here())
             )
-        if containers.store_unseen(obj, key, value):
+    if (cls is list or cls in containers.DICTS) and not deleting:
+        if type(key) is not slice and containers.store_unseen(obj, key, value):
             return None
     if cls is list or cls in containers.DICTS:
         key = values.hashable(key)

@@ -5,15 +5,17 @@ Each is a form, rebuilt at every call around that call's arrays, numbers and obj
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from autojit._report.errors import refusal
-from autojit._state import constants, heap, host, runs, shadows, tables
+from autojit._state import constants, heap, host, kinds, runs, shadows, tables
 from autojit._state.exprs import Expr, value_of
 from autojit._state.forms import (
     DATA,
@@ -91,6 +93,44 @@ def postponed(value: Any) -> Any:
     return Later(lambda *args: row(*args)[0], (*indices, *map(Host, fixed)))
 
 
+@dataclasses.dataclass
+class _Choice:
+    """What a branch left, where the host has a side's value more exactly than the device."""
+
+    test: Any
+    yes: Any
+    no: Any
+    merged: Any
+
+
+class _ChoiceKind(kinds.Fields):
+    def create(self, meta: Any, items: Any) -> Any:
+        exact = None if is_tracer(items["test"]) else items["yes" if items["test"] else "no"]
+        return items["merged"] if exact is None else exact
+
+
+kinds.FAMILIES[_Choice] = _ChoiceKind("test", "yes", "no", "merged")
+
+
+def _exact(value: Any) -> Any:
+    """An untouched 0.1 stays 0.1, and a float64 array stays one, whichever side ran."""
+    trace = current()
+    if id(value) not in trace.merged or trace.snapshots:
+        return value
+    _, test, sides = trace.merged[id(value)]
+    known = [side if host.is_host(side) else None for side in sides]
+    rounded = type(value) is Number and value.kind is float and any(x is not None for x in known)
+    if not (rounded or any(host.is_numpy(host.sample(side)) for side in known)):
+        return value
+    yes, no = known
+    return _Choice(
+        test,
+        yes,
+        no,
+        Number(value.tracer, value.kind) if type(value) is Number else jnp.copy(value),
+    )
+
+
 class Export(Outline):
     def __init__(self) -> None:
         super().__init__(self._is_leaf, self._settle)
@@ -101,6 +141,7 @@ class Export(Outline):
         if type(value) is Unread:
             value = value.load()
         value = postponed(heap.settled(value))
+        value = _exact(value)
         if type(value) is Conflict:
             trace.refuse(value.kind, value.what, value.place)
         if self.by_value and id(value) in trace.records and self._copies(value):
@@ -125,7 +166,7 @@ class Export(Outline):
 
     @property
     def sources(self) -> list[Source]:
-        return [*map(_source, self.leaves)]
+        return [Source(x) if self.by_value and is_tracer(x) else _source(x) for x in self.leaves]
 
     def builder(self, form: Form) -> Callable[[Sequence[Any], dict[Node, Any]], Any]:
         kept = current().kept
@@ -174,7 +215,7 @@ def _source(leaf: Any) -> Source:
     if type(leaf) is Host:
         return Source(host.argument(leaf))
     if type(leaf) is np.ndarray:
-        original = next((expr for expr in trace.pinned if expr.value is leaf and expr.label), None)
+        original = trace.constants.get(id(leaf))
         return Source(original) if original else Source(leaf.copy(), np.copy)
     path: Expr | None = trace.sources.get(id(leaf))
     return Source(path if path is not None and is_array(path.value) else leaf)

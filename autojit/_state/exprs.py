@@ -25,6 +25,7 @@ class Expr:
         "data",
         "declared",
         "key",
+        "pinned",
         "label",
         "linear",
         "template",
@@ -38,6 +39,7 @@ class Expr:
         self.axes: frozenset[Any] = frozenset().union(*(arg.axes for arg in inner))
         self.data: bool = any(arg.data for arg in inner)  # its truth is decided on the device
         self.declared: bool = any(arg.declared for arg in inner)  # `Traced` was asked for
+        self.pinned = False  # the program is only good for this value
         self.bounds: Bounds | None = None
         self.linear: Linear | None = None
 

@@ -24,7 +24,7 @@ def settled(value: Any) -> Any:
     """What a stand-in has turned out to be, without reading anything new."""
     if type(value) is Unread and value.loaded is not UNBOUND:
         value = value.loaded
-    if type(value) is Host and value.expr in current().pinned:
+    if type(value) is Host and value.expr.pinned:
         return value.expr.value
     return value
 
@@ -93,7 +93,7 @@ class Snapshot:
                 (root, "")
                 for root in (
                     *roots,
-                    *trace.bodies[-1:],
+                    trace.loop and trace.loop.body,
                     *trace.cleanups,
                     trace.faults,
                     trace.payloads,
@@ -263,6 +263,9 @@ def will_change(node: Any, does: str = "changes") -> None:
         if loop.site == copy.site:
             trace.decline(loop, reason)
     trace.unroll(copy.site, reason)
+    if not trace.notes.by_identity:
+        trace.notes.by_identity = True
+        trace.restart()
     trace.refuse(
         "ambiguous-object", f"This line {does} a {type(node).__name__} that an array chose."
     )

@@ -127,12 +127,14 @@ def install(cls: type) -> None:
         type.__setattr__(cls, name, hook)
 
 
+def is_generated(method: Any) -> bool:
+    """Whether `dataclasses` wrote it, so that it only reads and sets attributes."""
+    inner = getattr(method, "__wrapped__", method)
+    return getattr(getattr(inner, "__code__", None), "co_filename", "") == "<string>"
+
+
 def _is_written(value: Any) -> bool:
-    """A method from source. Those that `dataclasses` generates only read and set attributes."""
-    if type(value) is not types.FunctionType:
-        return False
-    inner = getattr(value, "__wrapped__", value)
-    return getattr(getattr(inner, "__code__", None), "co_filename", "") != "<string>"
+    return type(value) is types.FunctionType and not is_generated(value)
 
 
 def _special_method(cls: type, name: str, original: Any) -> Any:

@@ -138,11 +138,13 @@ def fix(expr: Expr) -> Any:
     trace, value = current(), expr.value
     if expr.axes:
         trace.decline(tables.innermost(expr), "its body needs the real value of the index")
-    if type(value) is np.ndarray and expr not in trace.pinned:
+    if type(value) is np.ndarray and not expr.pinned:
         expr.value = value = value.copy()
         value.flags.writeable = False
-    if expr not in trace.pinned:
-        trace.pinned.add(expr)
+        if expr.label:
+            trace.constants[id(value)] = expr
+    if not expr.pinned:
+        expr.pinned = True
         if value is None or type(value) is bool:
             trace.guard("{0} is {1}", expr, value)
         elif type(value) in (int, str) or (type(value) is float and value and value == value):
@@ -175,7 +177,7 @@ def argument(value: Any) -> Any:
             and id(base_of(value.expr.value)) in current().stale
         ):
             current().refuse("numpy-in-place", "This NumPy array was changed under another name.")
-        return value.expr.value if value.expr in current().pinned else value.expr
+        return value.expr.value if value.expr.pinned else value.expr
     if type(value) is np.ndarray:
         return frozen(value)
     if type(value) is slice:

@@ -79,9 +79,10 @@ class Slot:
     @property
     def is_mixed(self) -> bool:
         mixed = current().mixed
-        return not self.type.python and any(
-            numbers.is_number(v) or id(v) in mixed for v in self.present
-        )
+        if self.type.depth or self.type.python is str:
+            return False
+        kinds = {numbers.kind_of_number(value) for value in self.present}
+        return len(kinds) > 1 or any(id(value) in mixed for value in self.present)
 
     def wrap(self, array: Any, site: Any = None) -> Any:
         """The merged leaf, given the array that holds it."""
@@ -362,13 +363,19 @@ def _outline(items: Items) -> tuple[Any, ...]:
 
 
 def _has_identity(side: Any, value: Any) -> bool:
-    """An older function, or the caller's changeable instance: one to choose, and not to merge."""
-    kind = kind_of(value)
-    if kind is kinds.FUNCTION:
+    """Whether it is an older thing that a path has to choose, and not to merge with others."""
+    if kind_of(value) is kinds.FUNCTION:
         return bool(side.keeps(value))
+    return bool(side.chooses and is_individual(value) and side.keeps(value))
+
+
+def is_individual(value: Any) -> bool:
+    """The caller's changeable instances are. So is all that can change, if merging has failed."""
+    kind = kind_of(value)
+    if current().notes.by_identity:
+        return bool(kind and kind.mutable)
     frozen = getattr(getattr(type(value), "__dataclass_params__", None), "frozen", False)
-    changeable = isinstance(kind, kinds.Object) and not frozen
-    return changeable and side.chooses and shadows.record_of(value) is not None
+    return isinstance(kind, kinds.Object) and not frozen and shadows.record_of(value) is not None
 
 
 def _is_fresh_opaque(value: Any, pairs: list[tuple[Any, Any]]) -> bool:

@@ -390,6 +390,8 @@ class Object(Mutable):
         }
         if issubclass(cls, BaseException):
             self.members |= {name: vars(BaseException)[name] for name in ("args", "__cause__")}
+        if issubclass(cls, SystemExit):
+            self.members["code"] = vars(SystemExit)["code"]
         self.stamp = None
         if any(parent.__module__.startswith("flax.nnx") for parent in cls.__mro__):
             self.stamp = self.members.pop(_private.NNX_STAMP, None)

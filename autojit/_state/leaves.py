@@ -111,14 +111,20 @@ def _rank(dtype: Any) -> int:
 
 def holds(kind: Type, value: Any) -> bool:
     """Whether a Python number keeps its value in an array of this type."""
-    if kind.python or not numbers.is_number(value):
+    if not numbers.is_number(value):
         return True
     bounds, dtype = numbers.bounds_of(value), kind.aval.dtype
+    if type(value) in (int, float) and jnp.issubdtype(dtype, jnp.floating):
+        rounds = type(value) is float and dtype.itemsize >= 4  # as it would on meeting any array
+        with np.errstate(over="ignore"):
+            return bool(rounds or value != value or float(np.array(float(value), dtype)) == value)
+    if kind.python:
+        return True
     if jnp.issubdtype(dtype, jnp.integer) and bounds:
         return bool(np.iinfo(dtype).min <= bounds[0] and bounds[1] <= np.iinfo(dtype).max)
     return not jnp.issubdtype(dtype, jnp.integer) or dtype.itemsize >= 4
 
 
 def note_mixed(array: Any, site: Any) -> None:
-    """Remember that `array` is a Python number on some path, for any test of its type."""
+    """Remember that `array` is of another type on some path, for any test of its type."""
     current().mixed[id(array)] = array, site

@@ -8,9 +8,9 @@ from typing import Any
 import jax
 
 from autojit._context import ownership
-from autojit._state import escape, export, kinds, shadows, watching
+from autojit._state import escape, export, heap, kinds, shadows, watching
 from autojit._state.exprs import Expr, value_of
-from autojit._state.trace import current, detached, is_array
+from autojit._state.trace import active, current, detached, is_array
 
 CUSTOM = jax.custom_jvp, jax.custom_vjp
 
@@ -50,5 +50,14 @@ class _Detached:
         self.rule = rule
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        with detached(escape.Passage(escape.DEVICE)):
-            return shadows.shadow(Expr("{0}", (self.rule,), self.rule))(*args, **kwargs)
+        outer = active()
+        with detached(escape.Passage(escape.DEVICE)) as trace:
+            result = shadows.shadow(Expr("{0}", (self.rule,), self.rule))(*args, **kwargs)
+            for record in (r for r in trace.records.values() if r.kind.mutable):
+                now = heap.contents(record.shadow, record.kind)
+                if heap.has_changed(record.shadow, record.initial, now):
+                    what = f"A custom derivative rule changes `{record.path.label}`."
+                    trace.refuse("hidden-state", what)
+        if outer and (trace.ticket or trace.rules_speak):
+            outer.rules_speak = True
+        return result

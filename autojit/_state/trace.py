@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import math
 import sys
 import threading
@@ -48,11 +49,12 @@ class Notes:
         self.float_sums: set[Any] = set()  # calls of `sum` on Python's floats alone
         self.unrolled: dict[Any, str] = {}  # loops, with the reason
         self.shared: set[Any] = set()  # loops whose iterator is used again
+        self.by_identity = False  # a merged copy would not do for a container that an array chose
         self.library: set[str] = set()  # the function's own package, if it cannot be rewritten
 
     def __copy__(self) -> Notes:
         twin = Notes()
-        vars(twin).update({name: part.copy() for name, part in vars(self).items()})
+        vars(twin).update({name: copy.copy(part) for name, part in vars(self).items()})
         return twin
 
 
@@ -74,7 +76,6 @@ class Trace:
         self.sources: dict[int, Expr] = {}  # and back, by the tracer's id
         self.converted: dict[Expr, Any] = {}  # the tracer of each host value that has one
         self.arrays: list[Expr] = []
-        self.pinned: set[Expr] = set()
         self.shadows: dict[int, Any] = {}  # by the id of the user's object
         self.records: dict[int, Any] = {}  # by the id of the shadow
         self.outside: dict[int, Expr] = {}  # the caller's objects that could not be copied
@@ -107,6 +108,7 @@ class Trace:
         self.fault_places: dict[int, Place | None] = {}
         self.fault_codes: dict[Any, int] = {}
         self.ticket: Any = None
+        self.rules_speak = False  # a custom derivative rule has output
         self.for_effects: list[Any] = []
         self.decisions: dict[Any, Any] = {}
         self.declined: dict[Any, str] = {}  # loops that would not roll, for this trace only
@@ -123,7 +125,7 @@ class Trace:
         self.conditions: list[Any] = []  # what must be true on the device to be here
         self.masks: list[Expr] = []  # those of them that the host knows
         self.checks: list[tuple[Expr, tuple[Expr, ...]]] = []  # to hold where their masks do
-        self.bodies: list[Any] = []  # of the enclosing loops, whatever their rung
+        self.loop: Any = None  # the innermost loop, whatever its rung
         self.handlers: list[Any] = []  # of the enclosing `try` and `with` statements
         self.cleanups: list[Any] = []  # what those of them that clean up would call
         self.caller: Any = None  # the library call in progress, while its own code runs
