@@ -8,6 +8,12 @@ import jax
 from autojit._ir import fences, jaxprs
 
 
+def used_by(eqns: Sequence[Any], results: Sequence[Any]) -> list[Any]:
+    """The variables among these results and these equations' operands, each once."""
+    atoms = [*results, *(atom for eqn in eqns for atom in eqn.invars)]
+    return list(dict.fromkeys(jaxprs.variables(atoms)))
+
+
 class Body:
     """From `(index, *carry)` to `(*carry, *outputs)`."""
 
@@ -17,8 +23,7 @@ class Body:
         self.index, *self.carry_in = jaxpr.invars
         self.carry_out, self.outputs = jaxpr.outvars[: len(carry)], jaxpr.outvars[len(carry) :]
         self.eqns = jaxprs.needed(jaxpr.eqns, jaxpr.outvars)
-        used = {*jaxprs.variables(jaxpr.outvars)}
-        used.update(var for eqn in self.eqns for var in jaxprs.variables(eqn.invars))
+        used = set(used_by(self.eqns, jaxpr.outvars))
         pairs = [
             (var, value)
             for var, value in zip(jaxpr.constvars, closed.consts, strict=True)
@@ -35,14 +40,15 @@ class Body:
     @property
     def twins(self) -> dict[int, int]:
         """For each array that is carried, never read, and set to the same as another: that other."""
-        read = {var for eqn in self.eqns for var in jaxprs.variables(eqn.invars)}
-        pairs = [
-            (at, *pair)
-            for at, pair in enumerate(zip(self.carry_in, self.carry_out, strict=True))
-            if pair[0].aval.shape and not jaxprs.is_literal(pair[1])
+        read = set(used_by(self.eqns, ()))
+        pairs = enumerate(zip(self.carry_in, self.carry_out, strict=True))
+        arrays = [
+            (at, old in read, new)
+            for at, (old, new) in pairs
+            if old.aval.shape and not jaxprs.is_literal(new)
         ]
-        live = {new: at for at, old, new in pairs if old in read}
-        return {at: live[new] for at, old, new in pairs if old not in read and new in live}
+        live = {new: at for at, is_read, new in arrays if is_read}
+        return {at: live[new] for at, is_read, new in arrays if not is_read and new in live}
 
     def environment(self, consts: Sequence[Any]) -> jaxprs.Env:
         return self.fixed | dict(zip(self.const_vars, consts, strict=True))

@@ -59,6 +59,12 @@ def is_key(aval: Any) -> bool:
     return hasattr(aval, "dtype") and jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key)
 
 
+def is_ordered(dtype: Any) -> bool:
+    """Whether it is a real number that has a least and a greatest value."""
+    floats = "float16", "bfloat16", "float32", "float64"
+    return getattr(dtype, "kind", "") in ("i", "u") or dtype.name in floats
+
+
 def is_relabelling(eqn: Any) -> bool:
     """Whether it changes only how weak its operand's type is."""
     if eqn.primitive.name != "convert_element_type":

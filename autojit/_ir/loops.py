@@ -72,7 +72,7 @@ def interruptible(
         )
         for at, twin in body.twins.items():  # XLA then drops the carry, and a copy at each step.
             carry[at] = lax.select(
-                count > 0, carry[twin], jaxprs.conform(start[at], body.carry_in[at].aval)
+                count != 0, carry[twin], jaxprs.conform(start[at], body.carry_in[at].aval)
             )
         return [*carry, *stored]
 

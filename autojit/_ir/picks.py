@@ -9,7 +9,7 @@ from jax import lax
 
 from autojit._ir import jaxprs, reducers
 from autojit._ir.derivatives import is_inexact
-from autojit._ir.flat import Flat, bit
+from autojit._ir.flat import Flat, bit, is_ordered
 from autojit._ir.jaxprs import Env
 from autojit._ir.reducers import Reducer, mask, stacked
 from autojit._ir.updates import Chain, Chains, Guard, Update
@@ -149,7 +149,7 @@ def _best(flat: Flat, carry: int, chains: dict[int, Chain]) -> Reducer | None:
     compare = flat.made_by(reading[0].test) if len(reading) == 1 and not more else None
     if compare is None or compare.primitive.name not in ("gt", "ge", "lt", "le"):
         return None
-    if not reducers.is_ordered(old.aval.dtype) or {*map(flat.value, compare.invars)} != {
+    if not is_ordered(old.aval.dtype) or {*map(flat.value, compare.invars)} != {
         old,
         flat.value(update.value),
     }:
@@ -196,6 +196,8 @@ def _latch(own: Chains, chains: dict[int, Chain]) -> Reducer | None:
         pairs = list(zip(chain, kept, strict=True))
         if other != own.carry and all(len(rest) < len(update.guards) for update, rest in pairs):
             first.carries.append(other)
+            # Iterations after the first are worked out too, and could make a NaN of a gradient.
+            first.same_derivatives &= not is_inexact(flat.carry_in[other].aval.dtype)
             first.followers.append(tuple(dataclasses.replace(u, guards=g) for u, g in pairs))
             first.inputs += [atom for update in first.followers[-1] for atom in update.atoms]
     return first

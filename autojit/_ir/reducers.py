@@ -11,6 +11,7 @@ from jax import lax
 
 from autojit._ir import jaxprs
 from autojit._ir.derivatives import is_inexact
+from autojit._ir.flat import is_ordered
 from autojit._ir.jaxprs import Env
 from autojit._ir.updates import Chain, Guard, Update
 from autojit._ir.windows import Chunk
@@ -23,7 +24,6 @@ _REDUCE: dict[str, Callable[[Any, Any], Any]] = {
     "add": lax.reduce_sum, "sub": lax.reduce_sum, "mul": lax.reduce_prod, "max": lax.reduce_max,
     "min": lax.reduce_min, "and": lax.reduce_and, "or": lax.reduce_or, "xor": lax.reduce_xor,
 }  # fmt: skip
-_FLOATS = "float16", "bfloat16", "float32", "float64"
 
 
 class Reducer:
@@ -81,11 +81,6 @@ def reduce(operation: str, values: Any) -> Any:
     if operation in ("max", "min") and is_inexact(values.dtype):  # JAX 0.10 can drop a NaN on CPU.
         return jnp.where(jnp.isnan(values).any(0), jnp.nan, result)
     return result
-
-
-def is_ordered(dtype: Any) -> bool:
-    """Whether it is a real number that has a least and a greatest value."""
-    return getattr(dtype, "kind", "") in ("i", "u") or dtype.name in _FLOATS
 
 
 def commutes(chain: Chain, dtype: Any) -> bool:

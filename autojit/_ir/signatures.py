@@ -59,11 +59,12 @@ def _parameters(eqn: Any) -> Hashable:
     if not params or is_movable_slice(eqn):
         return None
     if "call_jaxpr" in params and "custom" in eqn.primitive.name:
-        # A derivative rule is a closure that cannot be compared. JAX's and ours hold no state.
+        # A derivative rule is a closure that cannot be compared. JAX's and ours hold no state but
+        # the constants of the call.
         called = params["call_jaxpr"]
         source = getattr(called, "jaxpr", called).debug_info.func_filename
         if source and source.startswith((_JAX, HOME)):
-            return _parameter(called)
+            return _parameter(called), *map(identity, eqn.invars[: params["num_consts"]])
     if eqn.primitive.name == "jit":
         return params["jaxpr"], _parameter(params["out_shardings"])
     return tuple((name, _parameter(value)) for name, value in params.items())

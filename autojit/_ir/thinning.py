@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 
 from autojit._ir import costs, jaxprs
-from autojit._ir.body import Body
+from autojit._ir.body import Body, used_by
 
 Emitted = tuple[list[Any], str, str]
 
@@ -17,8 +17,7 @@ def _is_worth_it(body: Body, output: Any, rows: Sequence[int] | None, length: in
     """An output that no carry feeds is left to the vectorizer, which a buffer would hinder."""
     if rows is None or not 0 < len(rows) <= length // 2:
         return False
-    eqns = jaxprs.needed(body.eqns, [output])
-    used = jaxprs.variables([output, *(atom for eqn in eqns for atom in eqn.invars)])
+    used = used_by(jaxprs.needed(body.eqns, [output]), [output])
     large = costs.size(output.aval) * length > costs.THINNED_ELEMENTS
     return large and not set(body.carry_in).isdisjoint(used)
 

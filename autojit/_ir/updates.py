@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from jax import lax
 
 from autojit._ir import costs, jaxprs
-from autojit._ir.flat import Flat, bit, is_relabelling
+from autojit._ir.flat import Flat, bit, is_ordered, is_relabelling
 from autojit._ir.windows import Lines, Window
 
 _SYMMETRIC = {"add", "mul", "max", "min", "and", "or", "xor"}
@@ -97,7 +97,8 @@ class Chains:
             return (*first, Update(name, atoms[1]))
         if name == "dynamic_update_slice":
             return (*first, self._written(eqn))
-        if name in _SCATTERS and (name != "scatter" or eqn.params["update_jaxpr"] is None):
+        plain = eqn.params.get("update_jaxpr") is None
+        if name in _SCATTERS and (plain if name == "scatter" else is_ordered(self._aval.dtype)):
             return (*first, Update(_SCATTERS[name], atoms[2], (), self._scattered(eqn)))
         return None
 

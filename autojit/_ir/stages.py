@@ -1,0 +1,124 @@
+"""Emit a schedule's stages, for one chunk of iterations after another to bound the memory."""
+
+from typing import Any
+
+import jax
+from jax import lax
+
+from autojit._ir import costs, derivatives, edges, fences, jaxprs, reducers
+from autojit._ir.body import used_by
+from autojit._ir.jaxprs import Env
+from autojit._ir.schedule import Schedule
+from autojit._ir.windows import Chunk
+
+
+def run(plan: Schedule, length: int, consts: Any, start: Any) -> list[Any]:
+    """Chunks of one size in a `scan`, and then what is left."""
+    env = plan.flat.fixed | dict(zip(plan.flat.const_vars, consts, strict=True))
+    size = costs.chunk_length(plan.vectorized, plan.batched, length)
+    if size == length:
+        carry, outputs = _chunk(plan, env, 0, length, start)
+        return [*carry, *outputs]
+
+    def step(carry: Any, first: Any) -> Any:
+        return _chunk(plan, env, first, size, carry)
+
+    count, left = divmod(length, size)
+    # Under a gradient too, only one chunk's values are held at a time.
+    saving = derivatives.recomputed(step) if plan.complete else step
+    carry, stacks = lax.scan(
+        saving, list(start), lax.iota(plan.flat.index.aval.dtype, count) * size
+    )
+    outputs = [lax.collapse(stack, 0, 2) for stack in stacks]
+    if left:
+        carry, rest = _chunk(plan, env, length - left, left, carry)
+        outputs = [lax.concatenate(pair, 0) for pair in zip(outputs, rest, strict=True)]
+    return [*carry, *outputs]
+
+
+def _chunk(plan: Schedule, env: Env, first: Any, length: int, start: Any) -> tuple[Any, Any]:
+    """`rows` gathers, stage by stage, what each variable is in all of these iterations."""
+    flat, carry = plan.flat, list(start)
+    chunk = Chunk(flat, env | {var: carry[at] for at, var in flat.entries.items()}, first, length)
+    rows = _read(plan, chunk)
+    if plan.leading:
+        rows |= _in_order(plan, chunk, rows, carry, _handed_on(plan, rows), leading=True)
+    if plan.batched:
+        rows |= _at_once(plan, chunk, rows)
+    for reducer in plan.reducers:
+        for at, value in zip(reducer.carries, reducer.apply(chunk, rows, start), strict=True):
+            carry[at] = jaxprs.conform(value, flat.carry_in[at].aval)
+    if not plan.complete:
+        late = [atom for atom in jaxprs.variables(flat.outputs) if atom not in rows]
+        rows |= _in_order(plan, chunk, rows, carry, late, leading=False)
+    return carry, [reducers.stacked(chunk, rows, atom) for atom in flat.outputs]
+
+
+def _read(plan: Schedule, chunk: Chunk) -> Env:
+    rows = {
+        var: chunk.rows(chunk.fetch(plan.flat.maker[var].invars[0]), window)
+        for var, window in plan.reads.items()
+    }
+    for eqn in plan.bent if chunk.length == plan.lines.length else ():
+        if pieces := edges.pieces(plan.lines, eqn):
+            rows[eqn.outvars[0]] = edges.rows(chunk, chunk.fetch(eqn.invars[0]), pieces)
+    return rows
+
+
+def _handed_on(plan: Schedule, rows: Env) -> list[Any]:
+    """What later stages take from the leading one: more than its carries, or keys split twice."""
+    flat = plan.flat
+    eqns = flat.between(rows, [flat.carry_out[at] for at in plan.leading])
+    made = [var for eqn in eqns for var in eqn.outvars if flat.needs(var)]
+    known = {*made, *(flat.carry_in[at] for at in plan.leading)} - {*rows}
+    wanted = [*plan.batched, *(flat.carry_out[at] for at in plan.trailing), *flat.outputs]
+    later = flat.between({*known, *rows}, wanted, effects=True)
+    return [var for var in used_by(later, wanted) if var in known]
+
+
+def _at_once(plan: Schedule, chunk: Chunk, rows: Env) -> Env:
+    flat = chunk.flat
+    dtype = flat.index.aval.dtype
+    given = rows | {
+        flat.index: jaxprs.cast(lax.iota(dtype, chunk.length) + chunk.first, dtype, True)
+    }
+    assumed = {
+        var: jaxprs.conform(literal.val, var.aval)
+        for reducer in plan.reducers
+        for var, literal in reducer.assumed.items()
+    }
+
+    def one(*row: Any) -> list[Any]:
+        return flat.evaluate(chunk.env | assumed | dict(zip(given, row, strict=True)), plan.batched)
+
+    return dict(zip(plan.batched, jax.vmap(one)(*given.values()), strict=True))
+
+
+def _in_order(
+    plan: Schedule, chunk: Chunk, rows: Env, carry: list[Any], shown: list[Any], leading: bool
+) -> Env:
+    """Advance one stage's part of `carry` in place, and stack the values of `shown`."""
+    flat, which = plan.flat, plan.leading if leading else plan.trailing
+    wanted = [*(flat.carry_out[at] for at in which), *shown]
+    eqns = flat.between(rows, wanted, effects=not leading)
+    if not eqns and not wanted:
+        return {}
+    used = used_by(eqns, wanted)
+    streamed = [var for var in used if var in rows]
+    steps = fences.plan(eqns, [flat.carry_in[at] for at in which], wanted)
+    counts = flat.index in used or any(fenced for fenced, _ in steps)
+
+    def step(state: Any, row: Any) -> Any:
+        index, values = state
+        env = chunk.env | {flat.index: index} | dict(zip(streamed, row, strict=True))
+        env.update(zip([flat.carry_in[at] for at in which], values, strict=True))
+        fences.run(steps, env, index)
+        found = [jaxprs.conform(jaxprs.fetch(env, atom), atom.aval) for atom in wanted]
+        return (index + 1 if counts else None, found[: len(which)]), found[len(which) :]
+
+    first = jaxprs.conform(chunk.first, flat.index.aval) if counts else None
+    state, inputs = (first, [carry[at] for at in which]), [rows[var] for var in streamed]
+    (_, ends), stacks = lax.scan(step, state, inputs, chunk.length)
+    for at, value in zip(which, ends, strict=True):
+        carry[at] = value
+    return dict(zip(shown, stacks, strict=True))
