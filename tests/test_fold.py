@@ -85,6 +85,19 @@ def test_a_folded_loop_keeps_its_values_and_gradients_and_does_not_grow(fn):
     assert operations(compiled, X, 60) <= operations(autojit(lambda x: fn(x, 30)), X) + 12
 
 
+def test_each_folded_iteration_differentiates_its_inner_loop_with_its_own_constants():
+    def peaks(x):
+        noise, total = np.random.default_rng(0), 0.0
+        for _ in range(6):
+            weights, top = noise.random(6).tolist(), x[0] - 9
+            for j in range(6):
+                top = jnp.maximum(top, weights[j] * x[2])
+            total = jnp.sin(total) * 0.5 + top
+        return total
+
+    assert_same(jax.jit(jax.grad(autojit(peaks)))(X), jax.grad(peaks)(X))
+
+
 def test_forward_mode_and_vmap_cross_a_folded_loop():
     def slopes(fn):
         return jax.vmap(lambda x: jax.jvp(lambda x: fn(x, 16), (x,), (X,)))(jnp.stack([X, -X]))

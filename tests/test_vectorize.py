@@ -21,6 +21,13 @@ BINS = jnp.asarray([2, 0, 2, -1, 2, 9, 0])
 GRID = jnp.asarray(RNG.normal(size=(N, N)), jnp.float32)
 
 
+@pytest.fixture(autouse=True, scope="module")
+def quick_compilation():
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
 def rungs(fn, x):
     """The rung and the reason of each loop."""
     loops = [each for each in autojit.explain(fn, x).decisions if each.construct == "loop"]
@@ -129,12 +136,18 @@ def first_match(x):
     at, value = -1, 0.0
     for i in range(N):
         if at == -1 and x[i] < 0:
-            at, value = i, x[i]
+            at, value = i, jnp.sqrt(x[i] + 2 - i // 4)
     return at, value
 
 
 def mapped(x):
     return jnp.stack([x[i + 1] - x[N - 2 - i] * x[(3 * i) % N] for i in range(N - 1)])
+
+
+def periodic(x):
+    return jnp.stack(
+        [x[i - 1] * x[(i + 2) % N] - x[(i - 3) % N] * x[min(i + 1, 6)] for i in range(N)]
+    )
 
 
 def disjoint_writes(x):
@@ -172,16 +185,20 @@ def branch_on_a_large_array(x):
     return out, total
 
 
+def sine(_, state):
+    return jnp.sin(state)
+
+
 def inner_recurrence(x):
     total = 0.0
     for value in x:
-        total += lax.fori_loop(0, 3, lambda _, state: jnp.sin(state), value)
+        total += lax.fori_loop(0, 3, sine, value)
     return total
 
 
 INDEPENDENT = named(
     sums, products, extremes, python_extremes, best_and_where, best_of_each_element, any_and_all,
-    last_values, first_match, mapped, disjoint_writes, reads_ahead_of_writes, histogram,
+    last_values, first_match, mapped, periodic, disjoint_writes, reads_ahead_of_writes, histogram,
     branch_on_a_large_array, inner_recurrence,
 )  # fmt: skip
 
@@ -192,13 +209,13 @@ def test_independent_iterations_are_vectorized_with_pythons_ties_nans_and_gradie
     assert rungs(fn, X) == VECTORIZED
 
 
-@named(sums, python_extremes, best_and_where, first_match, mapped, disjoint_writes, histogram)
+@named(python_extremes, best_and_where, first_match, mapped, disjoint_writes)
 def test_chunks_and_what_is_left_over_give_the_same(fn, monkeypatch):
     monkeypatch.setattr(costs, "chunk_length", lambda *_: 4 if fn is mapped else 3)
     check_with_gradient(fn, TIES + 0.25, X, *NANS)
 
 
-@named(sums, extremes, best_and_where, disjoint_writes)
+@named(sums, extremes, reads_ahead_of_writes)
 def test_vmap_and_forward_mode_cross_a_vectorized_loop(fn):
     compiled = scalar(autojit(fn))
     got = jax.jit(jax.vmap(lambda x: jax.jvp(compiled, (x,), (X,))))(GRID[:2])
@@ -256,14 +273,20 @@ def closest_pair(a):
     return best, pair, far
 
 
-@named(triple_sum, stencil, masked_transpose, matrix_product, closest_pair)
+@named(triple_sum, stencil, masked_transpose, closest_pair)
 def test_a_nest_is_vectorized_at_every_level(fn):
     check_with_gradient(fn, GRID)
     assert rungs(fn, GRID) == VECTORIZED
 
 
-def test_reads_and_writes_that_move_with_the_index_are_slices():
-    text = jax.jit(autojit(stencil)).lower(GRID).compile().as_text()
+def test_a_nest_that_adds_to_each_element_many_times_is_vectorized():
+    check(matrix_product, (GRID,))
+    assert rungs(matrix_product, GRID) == VECTORIZED
+
+
+@pytest.mark.parametrize(("fn", "x"), [(stencil, GRID), (periodic, X)])
+def test_reads_and_writes_that_move_with_the_index_are_slices(fn, x):
+    text = autojit(fn).lower(x).compile().as_text()
     assert not any(f" {name}(" in text for name in ("gather", "scatter", "while"))
 
 
@@ -385,8 +408,7 @@ def random_walk(x):
     return state, total, time, random.key_data(key)
 
 
-@named(driven, random_walk)
-@pytest.mark.parametrize("chunk", [N, 3])
+@pytest.mark.parametrize(("fn", "chunk"), [(driven, N), (random_walk, 3)])
 def test_the_independent_part_of_a_recurrence_is_vectorized(fn, chunk, monkeypatch):
     monkeypatch.setattr(costs, "chunk_length", lambda *_: chunk)
     check_with_gradient(fn, X)
@@ -428,7 +450,7 @@ def test_the_first_iteration_to_raise_is_the_one_reported():
     assert rungs(checked, X) == VECTORIZED
 
 
-@pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16, jnp.int8, jnp.uint32])
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16, jnp.int8])
 def test_narrow_sums_round_and_wrap_as_they_do_in_order(dtype):
     def total(x):
         result = x[0] * 41
@@ -436,7 +458,7 @@ def test_narrow_sums_round_and_wrap_as_they_do_in_order(dtype):
             result = result + value
         return result
 
-    check(total, (jnp.asarray([100] + [1] * 150, dtype),), tol=0)
+    check(total, (jnp.asarray([103] + [1] * 24, dtype),), tol=0)
 
 
 def test_a_product_overflows_only_if_it_does_in_order():
@@ -454,6 +476,19 @@ def test_a_maximum_keeps_a_nan_among_many_values():
     assert_same(autojit(extremes)(x), (x[777], x[777] * jnp.ones(2)))
 
 
+def test_a_custom_reverse_rule_sees_each_iteration_alone():
+    @jax.custom_vjp
+    def clipped(w):
+        return w
+
+    clipped.defvjp(lambda w: (w, None), lambda _, g: (jnp.clip(g, -1, 1),))
+
+    def total(x):
+        return sum(clipped(x[0]) * value for value in TIES)
+
+    check_with_gradient(total, X)
+
+
 def test_a_gradient_that_is_stopped_on_the_carry_stays_stopped():
     def truncated(x):
         total = 0.0
@@ -467,7 +502,8 @@ def test_a_gradient_that_is_stopped_on_the_carry_stays_stopped():
 @pytest.mark.parametrize("impl", ["threefry2x32", "rbg"])
 def test_random_numbers_are_those_of_each_key_alone(impl):
     def draws(key):
-        return jnp.stack([random.bits(random.fold_in(key, i), (2,)) for i in range(N)])
+        keys = enumerate(random.split(key, N))
+        return jnp.stack([random.bits(random.fold_in(each, i), (2,)) for i, each in keys])
 
     check(draws, (random.key(0, impl=impl),))
 

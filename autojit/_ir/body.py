@@ -39,7 +39,7 @@ class Body:
 
     @property
     def twins(self) -> dict[int, int]:
-        """For each array that is carried, never read, and set to the same as another: that other."""
+        """For each array that is carried, never read, and set as another is: that other."""
         read = set(used_by(self.eqns, ()))
         pairs = enumerate(zip(self.carry_in, self.carry_out, strict=True))
         arrays = [
