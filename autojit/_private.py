@@ -5,6 +5,7 @@ where `jax.typeof` takes over 1 µs.
 """
 
 import functools
+import gc
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -23,6 +24,23 @@ def settings() -> Any:
 SUPPRESSED = "_exceptions"  # where `contextlib.suppress` keeps what it was given
 
 
+RULES = "fun", "jvp", "fwd", "bwd"  # where `custom_jvp` and `custom_vjp` keep their functions
+LINEN = "flax.linen", "flax.core.scope"  # the modules that hold a Linen call's state
+# The code of every function that `functools.singledispatch` makes, which has no type of its own.
+DISPATCHES = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
+
+
+def mapping_of(view: Any) -> Any:
+    """The dict behind a view or a `MappingProxyType`, which neither gives out."""
+    return gc.get_referents(view)[0]
+
+
+def is_generated(method: Any) -> bool:
+    """Whether `dataclasses` wrote it, which shows only in the name of its file."""
+    inner = getattr(method, "__wrapped__", method)
+    return getattr(getattr(inner, "__code__", None), "co_filename", "") == "<string>"
+
+
 def checkpointed_while(cond: Callable[..., Any], body: Callable[..., Any], start: Any) -> Any:
     """The one `while` with no bound that reverse mode can cross."""
     from equinox.internal import while_loop
@@ -36,9 +54,14 @@ def checkpointed_while(cond: Callable[..., Any], body: Callable[..., Any], start
 NNX_STAMP, NNX_STATE = "_trace_state", "_pytree__state"
 
 
-def nnx_bookkeeping(cls: type) -> bool:
-    """Whether instances are Flax's table of which attributes are data: a hashable value."""
-    return cls.__module__ == "flax.typing" and cls.__name__ == "HashableMapping"
+def is_nnx_jit(cls: type) -> bool:
+    """What `nnx.jit` makes finds its context by its own identity, so a copy would not work."""
+    return cls.__module__.startswith("flax.nnx.transforms") and cls.__name__ == "JitWrapped"
+
+
+def nnx_opaque(cls: type) -> bool:
+    """Whether it is that, or Flax's table of which attributes are data: a hashable value."""
+    return is_nnx_jit(cls) or cls.__module__ == "flax.typing" and cls.__name__ == "HashableMapping"
 
 
 def nnx_flags(value: Any) -> bool:

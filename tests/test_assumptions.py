@@ -1,14 +1,17 @@
 """What autojit assumes of other projects: their private parts, and what they do not promise."""
 
 import contextlib
+import dataclasses
+import functools
 import inspect
 import pathlib
+import types
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import nnx
+from flax import linen, nnx
 from oracle import assert_same
 
 from autojit import _private
@@ -80,7 +83,7 @@ def test_nnx_keeps_its_stamps_and_tables_where_we_look():
     layer = nnx.Linear(1, 1, rngs=nnx.Rngs(0))
     for holder in layer.kernel, vars(layer)[_private.NNX_STATE]:
         assert type(getattr(holder, _private.NNX_STAMP)) is type(_private.nnx_stamp(None))
-    (table,) = [v for v in vars(layer).values() if _private.nnx_bookkeeping(type(v))]
+    (table,) = [v for v in vars(layer).values() if _private.nnx_opaque(type(v))]
     before = dict(table)
     layer.extra = nnx.Param(1.0)
     assert dict(table) == before, "a table must be replaced, and never changed"
@@ -132,3 +135,44 @@ def test_keys_are_made_by_the_primitives_that_we_watch_for():
     made = jax.make_jaxpr(lambda raw: (jax.random.key(0), jax.random.wrap_key_data(raw)))
     names = [eqn.primitive.name for eqn in made(jnp.zeros(2, jnp.uint32)).eqns]
     assert names == ["random_seed", "random_wrap"]
+
+
+def test_nnx_jit_makes_an_object_of_the_known_class():
+    assert _private.is_nnx_jit(type(nnx.jit(lambda x: x)))
+
+
+def test_linen_keeps_its_state_in_the_known_modules():
+    bound = linen.Dense(1).bind({})
+    assert all(
+        cls.__module__.startswith(_private.LINEN) for cls in (linen.Module, type(bound.scope))
+    )
+
+
+def test_custom_derivatives_keep_their_rules_by_the_known_names():
+    forward, backward = jax.custom_jvp(jnp.sin), jax.custom_vjp(jnp.cos)
+    forward.defjvp(min)
+    backward.defvjp(max, sum)
+    held = [vars(fn).get(name) for fn in (forward, backward) for name in _private.RULES]
+    assert [rule for rule in held if rule] == [jnp.sin, min, jnp.cos, max, sum]
+
+
+def test_every_dispatching_function_has_one_code():
+    assert functools.singledispatch(abs).__code__ is _private.DISPATCHES
+
+
+def test_a_view_refers_to_its_dict():
+    table = {"a": []}
+    for view in table.keys(), table.values(), table.items(), types.MappingProxyType(table):
+        assert _private.mapping_of(view) is table
+
+
+def test_generated_methods_can_be_told_from_written_ones():
+    @dataclasses.dataclass
+    class Point:
+        x: int
+
+        def __len__(self):
+            return 1
+
+    assert all(map(_private.is_generated, (Point.__init__, Point.__eq__, Point.__repr__)))
+    assert not _private.is_generated(Point.__len__)

@@ -17,7 +17,7 @@ from autojit._context.signals import Refuse, Restart, Unreachable
 from autojit._flow import calls, effects, faults
 from autojit._ir import fold, jaxprs
 from autojit._report.errors import Place, refusal
-from autojit._state import export, kinds, numbers
+from autojit._state import export, families, numbers
 from autojit._state.exprs import Expr
 from autojit._state.forms import Form
 from autojit._state.trace import VOID, Notes, Trace, is_tracer, running
@@ -46,7 +46,7 @@ class Capture:
 
 
 def _run(captured: Capture, notes: Notes, options: Options, abstract: bool) -> list[Any]:
-    inner = kinds.innermost_function(captured.arguments.fn.value)
+    inner = families.innermost_function(captured.arguments.fn.value)
     own = "" if notes.library else ownership.package(ownership.module_of(inner))
     captured.trace = trace = Trace(notes, options, own)
     if code := getattr(inner, "__code__", None):
@@ -73,7 +73,7 @@ def _run(captured: Capture, notes: Notes, options: Options, abstract: bool) -> l
                 if not faults.is_the_codes(error):
                     raise
                 faults.screen(error)
-                if not (trace.payloads or trace.ticket or faults.holds_shadows(error)):
+                if not (trace.faults.payloads or trace.ticket or faults.holds_shadows(error)):
                     raise
                 faults.defer(error)  # An earlier exception, or a `print`, has to come first.
             if trace.rules_speak:  # The call has to wait for their output too.
@@ -91,10 +91,11 @@ def _export(captured: Capture) -> list[Any]:
         leaving(value) for value in (captured.result, *(w.value for w in captured.writes))
     ]
     errors = {
-        code: (leaving(error), trace.fault_places[code]) for code, error in trace.payloads.items()
+        code: (leaving(error), trace.faults.places[code])
+        for code, error in trace.faults.payloads.items()
     }
     if errors:
-        captured.fault = leaving(numbers.to_device(trace.faults["code"]))
+        captured.fault = leaving(numbers.to_device(trace.faults.first["code"]))
     captured.builders = [*map(leaving.builder, captured.forms)]
     captured.errors = {
         code: (leaving.builder(form), place) for code, (form, place) in errors.items()

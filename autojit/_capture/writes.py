@@ -4,11 +4,11 @@ import collections
 from typing import Any, NamedTuple
 
 from autojit import _private
-from autojit._state import constants, heap, kinds, numbers, runs
+from autojit._state import constants, families, heap, kinds, numbers, runs
 from autojit._state.exprs import fields
-from autojit._state.forms import Unread, is_maybe_unset
 from autojit._state.host import Host
 from autojit._state.shadows import Record
+from autojit._state.standins import Unread, is_maybe_unset
 from autojit._state.trace import UNBOUND, current, is_array
 
 
@@ -119,7 +119,7 @@ def _is_moved(record: Record, key: Any, value: Any) -> bool:
 
 def _is_restamped(old: Any, new: Any) -> bool:
     """`nnx.update` gives each module an equal copy of its bookkeeping, which is slow to make."""
-    old, kind = heap.settled(old), kinds.kind_of(new)
+    old, kind = heap.settled(old), families.kind_of(new)
     if type(old) is not type(new) or not isinstance(kind, kinds.Object):
         return False
     return heap.same_items(heap.contents(old, kind), kind.items(new))
@@ -128,7 +128,7 @@ def _is_restamped(old: Any, new: Any) -> bool:
 def _entries(record: Record, entries: Any) -> list[Any]:
     items = list(entries)
     if runs.has_runs(record.shadow):
-        current().with_runs[id(items)] = items
+        current().lists.with_runs[id(items)] = items
     return items
 
 

@@ -37,6 +37,11 @@ class _Closed(Ticket):
         """A backward pass is repeating the work of a call whose effects have happened."""
 
 
+ALWAYS = -1  # for a derivative rule, which belongs to no one call
+_open[ALWAYS] = _always = Ticket(())
+_always.awaited = False
+
+
 def find(number: int) -> Ticket:
     return _open.get(number) or _Closed(())
 

@@ -13,7 +13,7 @@ from autojit._dispatch import causes
 from autojit._dispatch.causes import Cause
 from autojit._dispatch.program import Program
 from autojit._report import tracebacks
-from autojit._state import kinds
+from autojit._state import families
 from autojit._state.trace import Notes
 
 PROGRAMS = 512  # for each function; the least recently used goes first
@@ -79,10 +79,10 @@ class Cache:
 
 def shared(fn: Any, options: Options) -> Cache:
     """Decorating the same code again, as a fresh lambda or bound method, finds its programs."""
-    inner = kinds.innermost_function(fn)
+    inner = families.innermost_function(fn)
     code = getattr(inner, "__code__", None)
     # An id that is used again does no harm, because the guards tell functions apart.
-    identity = id(code or (type(inner) if kinds.kind_of(inner) else inner))
+    identity = id(code or (type(inner) if families.kind_of(inner) else inner))
     return _shared(identity, code, Signature.of(fn), options)
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from autojit._dispatch import snapshot
 from autojit._dispatch.causes import describe, has_shape, shown
 from autojit._dispatch.snapshot import State
-from autojit._state import host, kinds
+from autojit._state import families, host, kinds
 from autojit._state.kinds import Items
 from autojit._state.trace import UNBOUND, is_array
 
@@ -112,7 +112,7 @@ def _is_comparable(value: Any) -> bool:
 
 def _contents(node: Any, label: str, want: Items, got: Items) -> tuple[str | None, list[Pair]]:
     """How the slots of two objects differ, or else the pairs of values in them."""
-    kind = kinds.kind_of(node)
+    kind = families.kind_of(node)
     if isinstance(kind, kinds.Container) and len(want) != len(got):
         return _both(f"of length {len(want)}", f"of length {len(got)}"), []
     if isinstance(kind, kinds.Set):
@@ -134,7 +134,7 @@ def first_difference(
     def slots(node: Any, changed: State) -> Any:
         if id(node) in changed:
             return changed[id(node)]
-        inside = id(node) in start or kinds.kind_of(node)
+        inside = id(node) in start or families.kind_of(node)
         return snapshot.slots(node) if inside else None
 
     pending, seen = list(pairs)[::-1], {}

@@ -23,7 +23,7 @@ from autojit._dispatch.program import Program, is_disabled
 from autojit._flow import calls
 from autojit._report import tracebacks
 from autojit._report.errors import refusal
-from autojit._state import kinds
+from autojit._state import families
 from autojit._state.trace import Notes, one_at_a_time
 
 P = ParamSpec("P")
@@ -81,7 +81,7 @@ class Compiled(Decorated, Generic[P, R]):
         elif threading.get_ident() not in tracing:
             functools.update_wrapper(self, original, updated=())
         if threading.get_ident() not in tracing:
-            inner = kinds.innermost_function(original)
+            inner = families.innermost_function(original)
             if type(inner) is types.FunctionType:
                 _rewrite.remember(inner)
         self._jit, self._binds = jit or {}, _is_unbound(original)
@@ -105,7 +105,7 @@ class Compiled(Decorated, Generic[P, R]):
 
     @property
     def _name(self) -> str:
-        inner = kinds.innermost_function(self._original)
+        inner = families.innermost_function(self._original)
         return str(getattr(self, "__name__", None) or getattr(inner, "__name__", "function"))
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:

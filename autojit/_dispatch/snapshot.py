@@ -9,7 +9,7 @@ import numpy as np
 
 from autojit import _rewrite
 from autojit._context import ownership
-from autojit._state import kinds
+from autojit._state import families, kinds
 from autojit._state.kinds import Items
 
 State = dict[int, Items]  # the slots of each object, by its id
@@ -34,7 +34,7 @@ def slots(node: Any) -> Items | None:
     if type(node) is _Globals or isinstance(node, type):
         space = node.space if type(node) is _Globals else vars(node)
         return {name: value for name, value in space.items() if not _is_special(name)}
-    kind = kinds.kind_of(node)
+    kind = families.kind_of(node)
     return kind.items(node) if kind else None
 
 
@@ -45,7 +45,7 @@ def label_of(node: Any, label: str, key: Any) -> str:
         return str(key)
     if isinstance(node, type):
         return f"{node.__name__}.{key}"
-    kind = kinds.kind_of(node)
+    kind = families.kind_of(node)
     return kind.label(label, key) if kind else label
 
 
@@ -69,7 +69,7 @@ def _put_back(node: Any, before: Items, now: Items) -> None:
             type.__delattr__(node, name)
         for name in (name for name in before if now.get(name, now) is not before[name]):
             type.__setattr__(node, name, before[name])
-    elif isinstance(kind := kinds.kind_of(node), kinds.Mutable):
+    elif isinstance(kind := families.kind_of(node), kinds.Mutable):
         kind.fill(node, before)
 
 
@@ -99,7 +99,7 @@ class Snapshot:
 
     def _is_live(self, node: Any, items: Items) -> bool:
         """A library's writer or client, which may change on its own and must not be put back."""
-        if not isinstance(kinds.kind_of(node), kinds.Object):
+        if not isinstance(families.kind_of(node), kinds.Object):
             return False
         held = {ownership.package(type(value).__module__) for value in items.values()}
         return not held.isdisjoint(_LIVE) and not self._is_users(type(node).__module__)

@@ -12,7 +12,7 @@ from autojit._dispatch import compare, options
 from autojit._dispatch.compiled import Compiled, plainly, resolve
 from autojit._dispatch.snapshot import Snapshot, State
 from autojit._report.errors import AutojitError
-from autojit._state import kinds
+from autojit._state import families
 
 
 class _Outcome(NamedTuple):
@@ -80,7 +80,7 @@ def verify(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
     compiled, args = resolve(fn, args)
     original, names = compiled._original, advertised(compiled._original)
     roots = [(names[i] if i < len(names) else f"args[{i}]", arg) for i, arg in enumerate(args)]
-    own = ownership.package(ownership.module_of(kinds.innermost_function(original)))
+    own = ownership.package(ownership.module_of(families.innermost_function(original)))
     start = Snapshot([*roots, *kwargs.items(), ("", original)], own)
     got = _run(lambda: _without_donation(compiled)(*args, **kwargs), start)
     try:

@@ -24,11 +24,22 @@ from autojit._flow import (
     text,
     unions,
 )
-from autojit._state import device, escape, forms, heap, hooks, host, kinds, namespaces, shadows
+from autojit._state import (
+    device,
+    escape,
+    families,
+    heap,
+    hooks,
+    host,
+    kinds,
+    namespaces,
+    shadows,
+    standins,
+)
 from autojit._state.exprs import Expr
-from autojit._state.forms import Later, Union
 from autojit._state.host import Host
 from autojit._state.numbers import Number
+from autojit._state.standins import Later, Union
 from autojit._state.trace import UNBOUND, current, is_array, is_tracer
 
 _target = object.__getattribute__
@@ -97,7 +108,7 @@ def attribute(obj: Any, name: str, default: Any = UNBOUND) -> Any:
         return getattr(obj, name)
     if cls is bars.Bar:
         return obj.attribute(name)
-    kind = kinds.kind_of(obj)
+    kind = families.kind_of(obj)
     hooks.install(cls)
     if kind is None:
         return _opaque_attribute(obj, name)
@@ -140,7 +151,7 @@ def _users_attribute(obj: Any, name: str, find: Any, default: Any) -> Any:
         if default is UNBOUND:
             raise
         return default
-    return unions.each_option(or_else, value) if forms.is_maybe_unset(value) else value
+    return unions.each_option(or_else, value) if standins.is_maybe_unset(value) else value
 
 
 def _python_number(array: Any, *index: Any) -> Any:
@@ -315,7 +326,7 @@ def plain_set_attribute(obj: Any, name: str, value: Any = UNBOUND) -> None:
         if fn:
             return calls.callee(fn)(obj, *([] if deleting else [value]))  # type: ignore[no-any-return]
         return calls.special(found, *(("__delete__", obj) if deleting else ("__set__", obj, value)))  # type: ignore[no-any-return]
-    if deleting and forms.is_maybe_unset(value := hooks.instance_attribute(obj, name)):
+    if deleting and standins.is_maybe_unset(value := hooks.instance_attribute(obj, name)):
         value.needs_value()
     if deleting and (record := shadows.record_of(obj)):
         record.lacks(name)

@@ -12,12 +12,13 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from autojit import _private
 from autojit._flow import access, branches, calls, containers, indexing, library, text, unions
 from autojit._ir import jaxprs
 from autojit._state import heap, hooks, host, numbers, shadows
-from autojit._state.forms import Later, Union
 from autojit._state.host import DUNDERS, NUMBERS, Host
 from autojit._state.numbers import Number
+from autojit._state.standins import Later, Union
 from autojit._state.tables import COMPARISONS, TEMPLATES
 from autojit._state.trace import UNBOUND, current, is_array
 
@@ -85,7 +86,7 @@ def _fields(value: Any) -> Any:
     equal = hooks.class_attribute(type(value), "__eq__") if type(value) is not list else None
     if equal is tuple.__eq__:
         return tuple(value)
-    if not (dataclasses.is_dataclass(type(value)) and hooks.is_generated(equal)):
+    if not (dataclasses.is_dataclass(type(value)) and _private.is_generated(equal)):
         return value
     return tuple(
         access.attribute(value, f.name) for f in dataclasses.fields(type(value)) if f.compare

@@ -16,9 +16,10 @@ from autojit._ir import branches as emitter
 from autojit._ir import costs, jaxprs
 from autojit._report.decisions import Decision
 from autojit._state import device, heap, hooks, host, join, numbers, tables
-from autojit._state.forms import Conflict, Later, Union, build
+from autojit._state.forms import build
 from autojit._state.host import Host
 from autojit._state.numbers import Number
+from autojit._state.standins import Conflict, Later, Union
 from autojit._state.tables import TEMPLATES
 from autojit._state.trace import UNBOUND, VOID, current, is_tracer
 
@@ -196,7 +197,7 @@ def guards() -> list[Any]:
         numbers.to_device(test) if holds else ~numbers.to_device(test)
         for test, holds in trace.conditions
     ]
-    code = trace.faults["code"]
+    code = trace.faults.first["code"]
     return (
         tests
         if type(code) is int and not code

@@ -37,10 +37,10 @@ from autojit._flow import (
 )
 from autojit._flow.known import KNOWN, known
 from autojit._report.errors import refusal
-from autojit._state import export, heap, host, leaves, namespaces, numbers, runs, shadows
-from autojit._state.forms import Column, Later, Union
+from autojit._state import export, failures, heap, host, leaves, namespaces, runs, shadows
 from autojit._state.host import Host
 from autojit._state.numbers import Number
+from autojit._state.standins import Column, Later, Union
 from autojit._state.tables import TEMPLATES
 from autojit._state.trace import UNBOUND, Marker, current, is_array, is_tracer
 
@@ -130,7 +130,7 @@ def _sorted(fn: Any, items: Any, /, *, key: Any = None, reverse: Any = False) ->
     arrays = [runs.on_device(column)[:: -1 if reverse else 1] for column in reversed(columns)]
     for array in (array for array in arrays if jnp.issubdtype(array.dtype, jnp.floating)):
         what = "A NaN is sorted here, and where Python puts it depends on its algorithm."
-        numbers.fail_if(jnp.isnan(array).any(), refusal("needs-a-value", what, here()))
+        failures.fail_if(jnp.isnan(array).any(), refusal("needs-a-value", what, here()))
     order = jnp.lexsort(arrays)
     return calls.prelude("picked")(items, len(order) - 1 - order[::-1] if reverse else order)
 

@@ -15,12 +15,12 @@ from typing import Any
 from autojit import _private, _rewrite
 from autojit._context import markers, ownership
 from autojit._context.decorated import Decorated
-from autojit._flow import access, containers, effects, faults, known, library, unions
+from autojit._flow import access, containers, effects, frames, known, library, unions
 from autojit._flow import prelude as written
 from autojit._state import hooks, host, shadows, wishes
 from autojit._state.exprs import Expr
-from autojit._state.forms import Union
 from autojit._state.numbers import Number
+from autojit._state.standins import Union
 from autojit._state.trace import UNBOUND, current, is_array
 
 
@@ -68,7 +68,7 @@ def callee(fn: Any) -> Callable[..., Any]:
 def _of_function(fn: Any) -> Any:
     if not ownership.is_traced(fn.__builtins__) and current().is_users(fn):
         return callee(adopt(fn, fn.__qualname__))
-    return fn.__code__ is _DISPATCHES and functools.partial(_dispatch, fn)
+    return fn.__code__ is _private.DISPATCHES and functools.partial(_dispatch, fn)
 
 
 def _of_method(fn: Any) -> Any:
@@ -152,9 +152,6 @@ def _construct(cls: type, /, *args: Any, **kwargs: Any) -> Any:
     return obj
 
 
-_DISPATCHES = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
-
-
 def _dispatch(fn: Any, first: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The real function chooses, because it keeps what it chose in a cache."""
     record = shadows.record_of(fn)
@@ -187,7 +184,7 @@ def from_library(decorated: Decorated, args: Any, kwargs: Any) -> Any:
     """A decorated function that code which was not rewritten has called in mid-trace."""
     if id(decorated) not in current().records and not is_rewritten(decorated._original):
         decorated = adopt(decorated, getattr(decorated, "__name__", "a function"))
-    with faults.Frame() as frame:
+    with frames.Frame() as frame:
         return frame.leave(_inline(decorated, *args, **kwargs))
 
 

@@ -10,11 +10,22 @@ from typing import Any
 import jax.numpy as jnp
 
 from autojit._flow import arithmetic, branches, calls, faults, iterables, library, values
-from autojit._state import forms, heap, host, join, leaves, numbers, runs, shadows
+from autojit._state import (
+    failures,
+    forms,
+    heap,
+    host,
+    join,
+    leaves,
+    numbers,
+    runs,
+    shadows,
+    standins,
+)
 from autojit._state.exprs import Expr
-from autojit._state.forms import Run, Unread
 from autojit._state.host import Host
 from autojit._state.numbers import Number
+from autojit._state.standins import Run, Unread
 from autojit._state.trace import UNBOUND, current, is_tracer
 
 _IN_RANGE = "-len({0}) <= {1} < len({0})"
@@ -40,7 +51,7 @@ def opened(items: Any) -> Any:
 
 def _all_there(items: list[Any]) -> list[Any]:
     """Read every entry, but leave runs stacked."""
-    current().look(items)
+    current().lists.look(items)
     shadows.open_slots(items)
     return runs.flat(items) if runs.has_runs(items) else items
 
@@ -79,7 +90,7 @@ def length(items: Any) -> Any:
 
 
 def tracked(items: list[Any]) -> list[Any]:
-    current().with_runs[id(items)] = items
+    current().lists.with_runs[id(items)] = items
     return items
 
 
@@ -147,13 +158,13 @@ def item_of(items: Any, index: Any) -> Any:
     index = range(-(2**62), 2**62)[2**62 + _as_index(items, index)]
     if type(items) is not list:
         return items[index]
-    current().look(items, -index if index < 0 else float("inf"))
+    current().lists.look(items, -index if index < 0 else float("inf"))
     if runs.has_runs(items):
         return _item_among_runs(items, index)
     record = shadows.record_of(items)
     entry = items[index] if -len(items) <= index < len(items) else UNBOUND
     if entry is UNBOUND:
-        current().look(items)
+        current().lists.look(items)
     if record and not record.counted:
         if type(entry) is Unread and entry.record is record:
             key = entry.key - len(record.initial) if index < 0 else entry.key
@@ -170,7 +181,7 @@ def _by_changing_key(items: Any, key: Any) -> Any:
     if record is None or record.owner or record.keys or type(items) not in (list, tuple, dict):
         return UNBOUND
     record.will_read()
-    current().look(items)
+    current().lists.look(items)
     if not heap.same_items(record.initial, record.kind.items(items)):
         return UNBOUND
     try:
@@ -226,7 +237,7 @@ def _item_if_there(items: list[Any], index: Any) -> Any:
     counts, wanted = jnp.cumsum(runs.on_device(run.mask)), numbers.to_device(index)
     wanted = jnp.where(wanted < 0, wanted + counts[-1], wanted)
     if not sure:
-        numbers.fail_if(
+        failures.fail_if(
             (wanted < 0) | (wanted >= counts[-1]), IndexError("list index out of range")
         )
     return runs.at(run, Number(jnp.argmax(counts > wanted), int))[0]
@@ -341,7 +352,7 @@ def store_unseen(mapping: Any, key: Any, value: Any) -> bool:
     trace, record = current(), shadows.record_of(mapping)
     if record is None or record.owner or trace.snapshots or record.path.key in trace.notes.keyed:
         return False
-    found = forms.outline(key, forms.is_traced)[1]
+    found = forms.outline(key, standins.is_traced)[1]
     if {*map(type, found)} != {Host} or not is_table(key) or record.counted or record.absent:
         return False
     entries = record.kind.items(mapping).values()

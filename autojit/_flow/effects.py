@@ -58,7 +58,7 @@ def emit(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], when: Sequence[An
         if all(tests):
             tickets.find(int(number)).run(deliver, builders, plan, arrays)
 
-    ticket = 0 if trace.detached else trace.input(trace.ticket, jax.typeof(0))
+    ticket = tickets.ALWAYS if trace.detached else trace.input(trace.ticket, jax.typeof(0))
     tests = [*branches.guards(), *when]
     counts = list(trace.indices)  # Or differentiating would hoist a constant message out of a loop.
     jax.debug.callback(callback, ticket, tests, counts, *arrays, ordered=not _is_spread())

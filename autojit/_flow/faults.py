@@ -8,18 +8,18 @@ from types import FrameType
 from typing import Any
 
 import jax
-from jax.extend import core
 
 from autojit import _rewrite
 from autojit._context import ownership
 from autojit._context.signals import Refuse, Unreachable
-from autojit._flow import calls, effects
+from autojit._flow import calls
 from autojit._report.errors import AutojitError, Place, refusal
-from autojit._state import escape, export, numbers, tables
+from autojit._state import export, failures, tables
 from autojit._state.exprs import Expr
-from autojit._state.forms import Outline, build, is_traced, outline
+from autojit._state.forms import Outline, build, outline
 from autojit._state.host import Host
-from autojit._state.trace import active, current, detached
+from autojit._state.standins import is_traced
+from autojit._state.trace import current
 
 _JAX_ERRORS = (
     jax.errors.JAXTypeError, jax.errors.JAXIndexError, jax.errors.UnexpectedTracerError,
@@ -46,12 +46,12 @@ def place_of(error: BaseException) -> Place | None:
 
 def is_the_codes(error: BaseException) -> bool:
     """Whether the traced code raised it, as against one of our signals or a real interrupt."""
-    return isinstance(error, Exception | SystemExit) or error is current().raised
+    return isinstance(error, Exception | SystemExit) or error is current().faults.raised
 
 
 def is_of_tracing(error: BaseException) -> bool:
     """Whether it was raised only because a value is traced, so that plain Python would not."""
-    if error is current().raised or not all(type(arg) is str for arg in error.args):
+    if error is current().faults.raised or not all(type(arg) is str for arg in error.args):
         return False
     kinds, text = (
         (TypeError, IndexError, ValueError, AttributeError, NotImplementedError),
@@ -78,7 +78,7 @@ def screen(error: BaseException) -> None:
     """Turn an error of tracing into a refusal, so that the user's code never handles it."""
     trace = current()
     trace.check()
-    if isinstance(error, AutojitError) and error is not trace.raised:
+    if isinstance(error, AutojitError) and error is not trace.faults.raised:
         trace.abandon(Refuse(error))
     if is_of_tracing(error):
         what = f"This line needs a value that is traced. {_need(error)}"
@@ -89,7 +89,7 @@ def screen(error: BaseException) -> None:
 
 def raising(error: Any) -> Any:
     error = calls.callee(error)() if isinstance(error, type) else error
-    current().raised = error
+    current().faults.raised = error
     return error
 
 
@@ -106,7 +106,7 @@ def raise_if(test: Any, error: Exception) -> None:
     if type(test) is Host:
         _never(test)
     elif test is not False:
-        numbers.fail_if(test.tracer, error)
+        failures.fail_if(test.tracer, error)
 
 
 def holds_shadows(error: BaseException) -> bool:
@@ -121,7 +121,7 @@ def defer(error: BaseException, host_test: Host | None = None) -> None:
     if host_test is not None:
         return _never(None)
     try:
-        numbers.unwind(error)
+        failures.unwind(error)
     except Exception as later:  # A `finally` has raised in its turn.
         screen(error := later)
     except Unreachable:
@@ -129,57 +129,6 @@ def defer(error: BaseException, host_test: Host | None = None) -> None:
     place = place_of(error)
     walk = Outline(lambda value: is_traced(value) or id(value) in trace.records, export.postponed)
     form = walk(error)
-    code = numbers.fault_code(object())
-    trace.payloads[code], trace.fault_places[code] = build(form, walk.leaves, {}), place
-    numbers.record_fault(True, code)
-
-
-class Frame:
-    """One call of a function of the user's. If a library made it, its result goes to a library."""
-
-    __slots__ = ("caller", "late", "outer", "plain", "trace")
-
-    def __enter__(self) -> Frame:
-        self.late = None
-        if active() is None:  # JAX is calling a derivative rule after the trace has ended.
-            self.late = detached(escape.Passage(escape.DEVICE))
-            self.late.__enter__()
-        self.trace = trace = current()
-        self.caller, self.plain, self.outer = trace.caller, trace.plain, None
-        trace.caller, trace.plain = None, False
-        if self.caller and core.get_opaque_trace_state() != trace.stamps[-1]:
-            # Inside the library's own JAX trace, from which no tracer of ours can get out.
-            self.outer = trace.faults["code"], dict(trace.payloads), trace.conditions
-            trace.conditions = [*trace.conditions, *_unfailed()]
-            trace.faults["code"] = 0
-            trace.payloads.clear()
-        return self
-
-    def leave(self, result: Any) -> Any:
-        if self.caller is None:
-            return result
-        return escape.Passage(escape.DEVICE if self.outer else self.caller.mode)(result)
-
-    def __exit__(self, kind: Any, error: BaseException | None, frames: Any) -> None:
-        trace = self.trace
-        try:
-            if self.outer:
-                code, payloads = trace.faults["code"], dict(trace.payloads)
-                trace.faults["code"] = 0
-                if payloads and (error is None or isinstance(error, Unreachable)):
-                    effects.raise_from_inside(code, payloads)
-                if isinstance(error, Unreachable):
-                    trace.refuse("needs-a-value", "Every path through this function raises.")
-        finally:
-            trace.caller, trace.plain = self.caller, self.plain
-            if self.outer:
-                trace.faults["code"], payloads, trace.conditions = self.outer
-                trace.payloads.clear()
-                trace.payloads.update(payloads)
-            if self.late:
-                self.late.__exit__(kind, error, frames)
-
-
-def _unfailed() -> list[Any]:
-    code = current().faults["code"]
-    return [] if type(code) is int else [(numbers.arithmetic("Eq", code, 0), True)]
+    code = failures.fault_code(object())
+    trace.faults.payloads[code], trace.faults.places[code] = build(form, walk.leaves, {}), place
+    failures.record_fault(True, code)

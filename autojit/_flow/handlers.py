@@ -29,13 +29,13 @@ class Catching:
 
     def __enter__(self) -> None:
         self.trace = current()
-        self.trace.handlers.append(self)
+        self.trace.faults.handlers.append(self)
 
     def __exit__(self, _: Any, error: BaseException | None, __: Any) -> None:
-        self.trace.handlers.remove(self)
+        self.trace.faults.handlers.remove(self)
         if isinstance(error, Exception):
             faults.screen(error)
-            if self.trace.loops and error is not self.trace.raised:
+            if self.trace.loops and error is not self.trace.faults.raised:
                 self.trace.decline(self.trace.loops[-1], "its body handles an exception")
 
 
@@ -63,12 +63,14 @@ class Cleaning:
 
     def __enter__(self) -> Any:
         self.trace = current()
-        self.trace.handlers.append(self)
-        self.trace.cleanups.append(self.block)
+        self.trace.faults.handlers.append(self)
+        self.trace.faults.cleanups.append(self.block)
 
     def __exit__(self, *_: Any) -> Any:
-        self.trace.handlers.remove(self)
-        self.trace.cleanups[:] = [each for each in self.trace.cleanups if each is not self.block]
+        self.trace.faults.handlers.remove(self)
+        self.trace.faults.cleanups[:] = [
+            each for each in self.trace.faults.cleanups if each is not self.block
+        ]
 
 
 def _may_swallow(leave: Any) -> bool:

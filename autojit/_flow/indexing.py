@@ -13,7 +13,7 @@ from autojit._context.ownership import here
 from autojit._flow import library
 from autojit._ir import jaxprs
 from autojit._report.errors import refusal
-from autojit._state import host, numbers, proofs, tables
+from autojit._state import failures, host, numbers, proofs, tables
 from autojit._state.exprs import Linear
 from autojit._state.host import Host
 from autojit._state.numbers import Number
@@ -94,7 +94,7 @@ def _span(part: slice, size: int) -> tuple[Any, int]:
     else:
         what = "This slice has a traced start, and runs past an end of the array."
         at = numbers.to_device(start)
-        numbers.fail_if((at < 0) | (at > last), refusal("needs-a-value", what, here()))
+        failures.fail_if((at < 0) | (at > last), refusal("needs-a-value", what, here()))
     return start, form[None]
 
 

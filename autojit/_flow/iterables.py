@@ -17,6 +17,7 @@ from autojit._flow import access, arithmetic, bars, calls, containers, library, 
 from autojit._state import (
     constants,
     device,
+    families,
     heap,
     hooks,
     host,
@@ -26,9 +27,9 @@ from autojit._state import (
     runs,
     shadows,
 )
-from autojit._state.forms import Union
 from autojit._state.host import Host
 from autojit._state.numbers import Number
+from autojit._state.standins import Union
 from autojit._state.trace import UNBOUND, current, is_array
 
 
@@ -323,9 +324,9 @@ def _readied(items: Any) -> Any:
         return members if items == {*members} else items
     if cls in (tuple, range, str, Range, np.ndarray):
         return items
-    if isinstance(kinds.kind_of(items), kinds.View) and not shadows.record_of(items):
+    if isinstance(families.kind_of(items), kinds.View) and not shadows.record_of(items):
         return items  # Making the view has read as much of its dict as it shows.
-    if kinds.kind_of(items) is None:
+    if families.kind_of(items) is None:
         if not constants.is_value(items):
             library.will_use(items)
         return items

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from autojit._flow import unions
-from autojit._state.forms import Union
+from autojit._state.standins import Union
 
 KNOWN: dict[int, Callable[..., Any]] = {}
 

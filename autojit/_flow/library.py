@@ -12,12 +12,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autojit import _private
 from autojit._context import ownership
 from autojit._context.signals import Refuse
 from autojit._flow import bars, iterables, unions, world
 from autojit._state import (
     constants,
     escape,
+    families,
     forms,
     heap,
     hooks,
@@ -25,12 +27,13 @@ from autojit._state import (
     kinds,
     numbers,
     rules,
+    standins,
 )
 from autojit._state.escape import DEVICE, KEEP, PIN, Mode, Passage
 from autojit._state.exprs import fields
-from autojit._state.forms import Union
 from autojit._state.host import Host
 from autojit._state.numbers import Number
+from autojit._state.standins import Union
 from autojit._state.trace import current, is_array
 
 NUMPY_MUTATORS = {
@@ -103,7 +106,7 @@ def will_change(obj: Any) -> None:
             "hidden-state",
             f"This line changes `{trace.constants[id(obj)].label}`, which autojit cannot copy.",
         )
-    elif kinds.kind_of(obj) is None:
+    elif families.kind_of(obj) is None:
         heap.will_change_opaque(obj)
     else:
         heap.will_change(obj)
@@ -122,7 +125,7 @@ def will_use(thing: Any) -> None:
 
 
 def has_index(value: Any) -> bool:
-    return any(map(host.is_indexed, forms.outline(value, forms.is_traced)[1]))
+    return any(map(host.is_indexed, forms.outline(value, standins.is_traced)[1]))
 
 
 def _modes(fn: Any, module: str, package: str) -> Sequence[Mode]:
@@ -133,7 +136,7 @@ def _modes(fn: Any, module: str, package: str) -> Sequence[Mode]:
         return KEEP, PIN
     if fn is jax.lax.fori_loop:  # With traced bounds, reverse mode could not cross it.
         return Mode("pin", "device", "device", pure=True), _ARRAYS
-    made = kinds.kind_of(fn) is kinds.FUNCTION and not current().is_users(fn)  # as by `grad(f)`
+    made = families.kind_of(fn) is kinds.FUNCTION and not current().is_users(fn)  # as by `grad(f)`
     if package == "optax" or (package in ("jax", "jaxlib") and not made and "tree" not in module):
         return DEVICE, Mode("pin", "device", "device", pure=True), _ARRAYS, PIN
     if package in ("numpy", "scipy") or package in sys.stdlib_module_names:
@@ -184,7 +187,7 @@ def call(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], package: str = ""
         try:
             return enter(passage, fn, args, kwargs)
         except (Exception, Refuse) as error:
-            if not passage.guessed or level + 1 >= len(modes) or error is trace.raised:
+            if not passage.guessed or level + 1 >= len(modes) or error is trace.faults.raised:
                 raise
         trace.signal, level = None, level + 1
         if passage.has_code or not passage.mode.pure:  # The failed try may have changed things.
@@ -227,7 +230,7 @@ def _is_replayable(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool
     if name_of(fn).startswith(("save", "load", "fromfile", "tofile", "genfromtxt")):
         return False
     passage = Passage(KEEP)
-    walk = forms.Outline(forms.is_traced)
+    walk = forms.Outline(standins.is_traced)
     walk(passage((tuple(args), kwargs)))
     plain = (
         all(type(node) in (tuple, list, dict, slice) for node in walk.nodes) and not passage.opaque
@@ -244,7 +247,7 @@ def _replay(fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 
 def name_of(fn: Any) -> str:
-    if isinstance(kinds.kind_of(fn), kinds.Object):  # Asking it could run its own code.
+    if isinstance(families.kind_of(fn), kinds.Object):  # Asking it could run its own code.
         name = hooks.instance_attribute(fn, "__name__")
         return name if type(name) is str else ""
     return str(getattr(fn, "__name__", ""))
@@ -253,7 +256,7 @@ def name_of(fn: Any) -> str:
 def _may_keep_state(module: str) -> bool:
     """Whether a library may have state of its own that a second trace of a loop would disturb."""
     if ownership.package(module) in ownership.STATELESS:
-        return module.startswith(("flax.linen", "flax.core.scope"))
+        return module.startswith(_private.LINEN)
     return not ownership.is_users(module, current().own_package)
 
 
@@ -290,12 +293,12 @@ def enter(
     streams = world.global_streams() if unseen else None
     saved = trace.caller, trace.plain, trace.sealed
     trace.caller, trace.sealed = passage, len(trace.loops) if seals else trace.sealed
-    trace.plain = type(fn) in (_JITTED, _CACHED) or kinds.is_nnx_jit(type(fn))
+    trace.plain = type(fn) in (_JITTED, _CACHED) or _private.is_nnx_jit(type(fn))
     try:
         if type(fn) is _CACHED:  # What it caches outlives the trace, so it must be concrete.
             with jax.ensure_compile_time_eval():
                 result = fn(*given, **named)
-            if isinstance(kinds.kind_of(result), kinds.Mutable) and constants.is_constant(
+            if isinstance(families.kind_of(result), kinds.Mutable) and constants.is_constant(
                 (*given, *named.values())
             ):
                 result = world.look_up(fn, given, named)  # The caller may have this object too.
@@ -311,6 +314,6 @@ def enter(
                 "hidden-state", "This call draws from the global `random` or `np.random` stream."
             )
     for node, items in passage.copies:
-        if not heap.same_items(items, kinds.kind_of(node).items(node)):  # type: ignore[union-attr]
+        if not heap.same_items(items, families.kind_of(node).items(node)):  # type: ignore[union-attr]
             heap.will_change(node)
     return result

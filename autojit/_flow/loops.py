@@ -29,9 +29,9 @@ from autojit._ir import costs, fold
 from autojit._report.decisions import Decision
 from autojit._report.errors import refusal
 from autojit._state import heap, host, join, numbers, runs
-from autojit._state.forms import Run, Union
 from autojit._state.host import Host
 from autojit._state.numbers import Number
+from autojit._state.standins import Run, Union
 from autojit._state.trace import UNBOUND, current
 
 # The room that a loop with no fixed limit gets for its lists, unless it counts to more.
@@ -320,7 +320,9 @@ def _next_if(going: Any, iterator: Iterator[Any], loop: Loop) -> Any:
         branches.branch(going, fail, None)
     finally:
         trace.conditions.pop()
-    if any(key not in (id(trace.faults), id(trace.payloads)) for key in snapshot.changes()):
+    if any(
+        key not in (id(trace.faults.first), id(trace.faults.payloads)) for key in snapshot.changes()
+    ):
         what = "This loop has a traced exit, and its iterator changes state."
         trace.refuse("conditional-host-state", what, loop.place)
     return item

@@ -24,10 +24,10 @@ from autojit._flow import (
 )
 from autojit._flow.known import known
 from autojit._report.errors import refusal
-from autojit._state import device, host, numbers
-from autojit._state.forms import Later
+from autojit._state import device, failures, host, numbers
 from autojit._state.host import Host
 from autojit._state.numbers import Number
+from autojit._state.standins import Later
 from autojit._state.tables import TEMPLATES
 from autojit._state.trace import is_tracer
 
@@ -75,13 +75,13 @@ def integer(fn: Any, *args: Any, **kwargs: Any) -> Any:
             else (int(np.iinfo(value.dtype).min), int(np.iinfo(value.dtype).max))
         )
         if info[1] > high:
-            numbers.overflow_if(value > np.asarray(high, value.dtype))
+            failures.overflow_if(value > np.asarray(high, value.dtype))
         return Number(value, int, info if info[1] < high else None)
     fn(np.zeros((), value.dtype).item())  # Python's own TypeError.
     value = {math.floor: jnp.floor, math.ceil: jnp.ceil}.get(fn, jnp.trunc)(value)
-    numbers.fail_if(jnp.isnan(value), ValueError("cannot convert float NaN to integer"))
-    numbers.fail_if(jnp.isinf(value), OverflowError("cannot convert float infinity to integer"))
-    numbers.overflow_if((value.astype(float) < float(low)) | (value.astype(float) >= -float(low)))
+    failures.fail_if(jnp.isnan(value), ValueError("cannot convert float NaN to integer"))
+    failures.fail_if(jnp.isinf(value), OverflowError("cannot convert float infinity to integer"))
+    failures.overflow_if((value.astype(float) < float(low)) | (value.astype(float) >= -float(low)))
     return Number(value, int)
 
 
@@ -166,7 +166,7 @@ def _math(fn: Any, *args: Any, **kwargs: Any) -> Any:
         try:
             fn(*_OUTSIDE[name])
         except ValueError as error:
-            numbers.fail_if(
+            failures.fail_if(
                 broke & ~jnp.isnan(sum(floats)) & (sum(floats) != jnp.inf),
                 error.with_traceback(None),
             )

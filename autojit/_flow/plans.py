@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from autojit._state import heap, join
-from autojit._state.forms import Conflict, Run
+from autojit._state.standins import Conflict, Run
 from autojit._state.trace import current
 
 
@@ -44,7 +44,7 @@ class Plan:
             key: merged.form([end_of(key), last], "the end of a list")
             for key, last in side.result.ends.items()
         }
-        raised = [key for key in side.changes if key == id(trace.payloads)]
+        raised = [key for key in side.changes if key == id(trace.faults.payloads)]
         merged.changes(snapshot, [key for key in side.changes if key not in {*written, *raised}])
         self.carried, self.patches = range(len(merged.slots)), len(merged.patches)
         self.shape, self.widened = list(merged.shape), merged.widened
@@ -52,7 +52,10 @@ class Plan:
         first_raised = len(merged.slots)
         merged.changes(snapshot, raised)
         self.slots, self.raised = merged.slots, range(first_raised, len(merged.slots))
-        self.flag, self.code = self._slot_of(loop.flag, 0), self._slot_of(trace.faults, "code")
+        self.flag, self.code = (
+            self._slot_of(loop.flag, 0),
+            self._slot_of(trace.faults.first, "code"),
+        )
         stops = self.flag is not None and not self.slots[self.flag].on_host
         self.exits = stops or snapshot.axis is None  # An array decides when it ends.
         self.on_device = [i for i in range(len(self.slots)) if not self.is_on_host(i)]

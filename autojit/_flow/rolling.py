@@ -25,12 +25,25 @@ from autojit._flow.plans import Growth, Plan
 from autojit._ir import costs, fold, jaxprs
 from autojit._ir import loops as emitter
 from autojit._ir.body import Body
-from autojit._state import device, forms, heap, host, join, kinds, leaves, numbers, runs, tables
+from autojit._state import (
+    device,
+    forms,
+    heap,
+    host,
+    join,
+    kinds,
+    leaves,
+    numbers,
+    runs,
+    standins,
+    tables,
+)
 from autojit._state.exprs import Expr
-from autojit._state.forms import Column, Run, build
+from autojit._state.forms import build
 from autojit._state.host import Host
 from autojit._state.kinds import Items
 from autojit._state.numbers import Number
+from autojit._state.standins import Column, Run
 from autojit._state.trace import UNBOUND, VOID, current, is_array
 
 _PASSES = 12
@@ -75,7 +88,7 @@ class Attempt:
         if kind is not kinds.CELL:
             return False
         before = items.get(0, UNBOUND)
-        always = before is UNBOUND and self.sure and not forms.is_maybe_unset(after.get(0))
+        always = before is UNBOUND and self.sure and not standins.is_maybe_unset(after.get(0))
         return always or (before is VOID and not self.masked)
 
     def run(self) -> tuple[str, str]:
@@ -151,28 +164,22 @@ class Attempt:
 
     def _pass(self, plan: Plan | None, index: Any, *carry: Any) -> Growth:
         trace, loop, axis = current(), self.loop, self.axis
-        looked, measured, known = trace.looked, trace.measured, trace.sizes
-        trace.looked, trace.measured, trace.sizes = {}, set(), dict(known)
+        loops, probes = trace.loops, trace.probes
+        trace.loops = [*loops, axis] if axis else loops
+        trace.probes = probes if plan else [*probes, self]
+        trace.indices.append(index)
         if axis:
             axis.tracer = index
-            trace.loops.append(axis)
-        trace.indices.append(index)
-        probes = trace.probes
-        trace.probes = probes if plan else [*probes, self]
         try:
-            sizes = self._install(plan, carry) if plan else {}
-            self._iteration(
-                Host(axis.index) if axis else Number(index, int, (0, device.int_range()[1] - 1))
-            )
-            values.unbind(loop.dead)
-            return self._appended(sizes)
+            with trace.lists.apart():
+                installed = self._install(plan, carry) if plan else {}
+                unbounded = 0, device.int_range()[1] - 1
+                self._iteration(Host(axis.index) if axis else Number(index, int, unbounded))
+                values.unbind(loop.dead)
+                return self._appended(installed)
         finally:
-            del trace.loops[len(trace.loops) - bool(axis) :]
-            trace.probes, trace.sizes = probes, known
+            trace.loops, trace.probes = loops, probes
             trace.indices.pop()
-            trace.measured |= measured
-            for key, back in looked.items():
-                trace.looked[key] = max(back, trace.looked.get(key, 0))
 
     def _install(self, plan: Plan, carry: Sequence[Any]) -> dict[int, int]:
         trace, loop = current(), self.loop
@@ -192,7 +199,7 @@ class Attempt:
             items.extend(last)
             installed[key] = len(last)
             if size is not None:
-                trace.sizes[key] = len(runs.flat(items)), size
+                trace.lists.sizes[key] = len(runs.flat(items)), size
         return installed
 
     def end_of(self, key: int) -> tuple[Any, ...]:
@@ -230,7 +237,8 @@ class Attempt:
         trace, made, ends = current(), {}, {}
         for key, (node, _, label, _) in list(self.snapshot.saved.items()):
             if type(node) is not list or (
-                len(node) <= len(self.snapshot.saved[key].items) and key not in trace.with_runs
+                len(node) <= len(self.snapshot.saved[key].items)
+                and key not in trace.lists.with_runs
             ):
                 continue
             before, now = list(self.snapshot.before(node).values()), runs.flat(node)
@@ -238,13 +246,13 @@ class Attempt:
             if not tail:
                 continue
             back, measures = self.reads.get(key, (0, False))
-            far = max(back, trace.looked.get(key, 0))
+            far = max(back, trace.lists.looked.get(key, 0))
             if self.axis is None:
                 raise Grows(forms.outline(tail, is_array)[1])
             if far > runs.least(before) or not all(map(heap.same, before, now)):
                 self.give_up(f"its body reads {join.name(label, 'a list')} as it grows")
-            if far or measures or key in trace.measured:
-                self.reads[key] = int(far), measures or key in trace.measured
+            if far or measures or key in trace.lists.measured:
+                self.reads[key] = int(far), measures or key in trace.lists.measured
                 ends[key] = self.end_of(key)
             node[:] = before
             made[key] = runs.gather(tail, self.snapshot, self.loop.site)

@@ -13,7 +13,7 @@ from autojit._flow import (
 )
 from autojit._flow.known import known
 from autojit._state import host, leaves, numbers, runs
-from autojit._state.forms import Column, Run
+from autojit._state.standins import Column, Run
 
 
 def _stacked(items: Any) -> Any:

@@ -23,10 +23,10 @@ from autojit._flow import (
     values,
 )
 from autojit._report.errors import refusal
-from autojit._state import device, forms, hooks, host, numbers, shadows
-from autojit._state.forms import Union
+from autojit._state import device, forms, hooks, host, numbers, shadows, standins
 from autojit._state.host import Host
 from autojit._state.numbers import Number
+from autojit._state.standins import Union
 from autojit._state.trace import UNBOUND, current, is_array, is_tracer
 
 
@@ -124,7 +124,9 @@ def set_item(obj: Any, key: Any, value: Any) -> None:
         return operator.delitem(obj, key) if deleting else operator.setitem(obj, key, value)
     method, args = ("__delitem__", (key,)) if deleting else ("__setitem__", (key, value))
     if cls is np.ndarray:
-        if any(is_tracer(x) or type(x) is Number for x in forms.outline(args, forms.is_traced)[1]):
+        if any(
+            is_tracer(x) or type(x) is Number for x in forms.outline(args, standins.is_traced)[1]
+        ):
             current().refuse("numpy-in-place", "A traced value is stored in a NumPy array.")
         return getattr(obj, method)(*values.whole(args))  # type: ignore[no-any-return]
     if hooks.class_attribute(cls, method) is UNBOUND:

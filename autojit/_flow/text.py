@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from autojit._flow import library
-from autojit._state import escape, forms, host, kinds, runs, shadows
-from autojit._state.forms import Later, Run, Union
+from autojit._state import escape, families, forms, host, kinds, runs, shadows, standins
 from autojit._state.host import Host
+from autojit._state.standins import Later, Run, Union
 from autojit._state.trace import current
 
 _CONVERSIONS: dict[str, Callable[[Any], Any]] = {"s": str, "r": repr, "a": ascii}
@@ -30,13 +30,13 @@ def render(fn: Callable[..., Any], *args: Any, is_text: bool = True) -> Any:
 
 
 def _is_unknown(value: Any) -> bool:
-    return forms.is_traced(value) or type(value) in (Later, Union, Run, forms.Maybe)
+    return standins.is_traced(value) or type(value) in (Later, Union, Run, standins.Maybe)
 
 
 def _opened(value: Any) -> Any:
     value = shadows.read(value)
-    if callable(value) and not isinstance(kinds.kind_of(value), kinds.Object):
-        return _Shown(value) if kinds.kind_of(value) else value
+    if callable(value) and not isinstance(families.kind_of(value), kinds.Object):
+        return _Shown(value) if families.kind_of(value) else value
     shadows.open_slots(value)
     if type(value) is list and runs.has_runs(value) and not current().loops:
         runs.expand_on_host(value)

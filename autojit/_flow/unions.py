@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from autojit._flow import arithmetic, branches
-from autojit._state.forms import DATA, Union
 from autojit._state.numbers import Facts, Number
+from autojit._state.standins import DATA, Union
 from autojit._state.trace import VOID, current
 
 

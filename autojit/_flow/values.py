@@ -6,8 +6,8 @@ from typing import Any
 
 from autojit._flow import faults, iterables, unions
 from autojit._state import escape, heap, kinds, shadows
-from autojit._state.forms import Conflict, Later, Union, Unread
 from autojit._state.host import Host
+from autojit._state.standins import Conflict, Later, Union, Unread
 from autojit._state.trace import UNBOUND, VOID, active, current
 
 _SPECIAL = {Unread, Conflict, Union}

@@ -19,7 +19,7 @@ import numpy as np
 from autojit import _private
 from autojit._context import ownership
 from autojit._flow import effects, library
-from autojit._state import constants, escape, forms, host, kinds, shadows
+from autojit._state import constants, escape, families, forms, host, shadows, standins
 from autojit._state.exprs import Expr
 from autojit._state.host import Host
 from autojit._state.trace import UNBOUND, current
@@ -51,7 +51,7 @@ def refuse_hidden_state(fn: Any, module: str, args: Sequence[Any]) -> None:
 def refuse_leak(fn: Any, args: Sequence[Any]) -> None:
     owner = library.owner_of(fn)
     if _is_callers(owner) and ownership.package(type(owner).__module__) in sys.stdlib_module_names:
-        if any(type(leaf) is not Host for leaf in forms.outline(args, forms.is_traced)[1]):
+        if any(type(leaf) is not Host for leaf in forms.outline(args, standins.is_traced)[1]):
             label = current().outside[id(owner)].label
             current().refuse("hidden-state", f"`{label}` is given a traced value.")
 
@@ -64,7 +64,7 @@ def global_streams() -> Any:
 
 def _is_callers(thing: Any) -> bool:
     """An object of the caller's that has no shadow, so that using it uses the thing itself."""
-    opaque = id(thing) in current().outside and kinds.kind_of(thing) is None
+    opaque = id(thing) in current().outside and families.kind_of(thing) is None
     return opaque and not isinstance(thing, escape.STATEFUL)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from autojit._context import ownership
 from autojit._state import hooks, host, kinds, rules
 from autojit._state.exprs import Expr
-from autojit._state.kinds import kind_of
+from autojit._state.families import kind_of
 from autojit._state.trace import Marker, current, is_array
 
 _NO_SLOTS = (type(None), bool, types.EllipsisType, types.ModuleType, type, enum.Enum, Marker)

@@ -18,6 +18,7 @@ from autojit._context import ownership
 from autojit._state import (
     constants,
     device,
+    families,
     hooks,
     host,
     kinds,
@@ -27,9 +28,9 @@ from autojit._state import (
     watching,
 )
 from autojit._state.exprs import Expr
-from autojit._state.forms import Later, Union, is_maybe_unset
 from autojit._state.host import Host
 from autojit._state.numbers import Number
+from autojit._state.standins import Later, Union, is_maybe_unset
 from autojit._state.trace import UNBOUND, current, is_array
 
 
@@ -102,7 +103,7 @@ class Passage:
         return device.to_device(value) if action == "device" else value
 
     def _node(self, value: Any, sealed: bool) -> Any:
-        kind, cls = kinds.kind_of(value), type(value)
+        kind, cls = families.kind_of(value), type(value)
         if kind is None:
             if not constants.is_value(value):
                 self.opaque.append(getattr(value, "__self__", value) if callable(value) else value)
@@ -131,7 +132,7 @@ class Passage:
 
     def contents(self, node: Any, sealed: bool = False, copy: bool = False) -> Any:
         """Convert what `node` holds: in place, unless it is immutable or `copy` is true."""
-        kind = kinds.kind_of(node)
+        kind = families.kind_of(node)
         if kind is None:
             return node
         if type(node) is list:

@@ -14,27 +14,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autojit._report.errors import refusal
-from autojit._state import constants, heap, host, kinds, runs, shadows, tables
+from autojit._state import arrival, constants, heap, host, kinds, runs, shadows, tables
 from autojit._state.exprs import Expr, value_of
-from autojit._state.forms import (
-    DATA,
-    MAYBE,
-    RUN,
-    UNION,
-    Column,
-    Conflict,
-    Const,
-    Form,
-    Later,
-    Leaf,
-    Node,
-    Outline,
-    Unread,
-)
+from autojit._state.families import kind_of
+from autojit._state.forms import Form, Node, Outline
 from autojit._state.host import Host
-from autojit._state.kinds import LIST, kind_of
 from autojit._state.numbers import Number
+from autojit._state.standins import Column, Conflict, Later, Unread
 from autojit._state.trace import UNBOUND, VOID, current, is_array, is_tracer
 
 
@@ -43,42 +29,6 @@ class Source(NamedTuple):
 
     value: Any  # a tracer, an expression or a constant
     convert: Callable[[Any], Any] | None = None
-
-
-def as_number(kind: type, array: Any) -> Any:
-    return array if is_tracer(array) else kind(np.asarray(array)[()])
-
-
-def _as_rounded(digits: int, array: Any) -> Any:
-    return array if is_tracer(array) else round(as_number(float, array), digits)
-
-
-_AS_NUMBER: dict[type, Any] = {kind: functools.partial(as_number, kind) for kind in host.NUMBERS}
-
-
-class Rows:
-    """The data of a `Column`, once the call has run."""
-
-    def __init__(self, python: type | None, depth: int, data: Any) -> None:
-        self.python, self.depth, self.data = python, depth, data
-
-    @functools.cached_property
-    def _on_host(self) -> Any:
-        """Rows are cut on the host, because JAX would compile a program to cut them."""
-        data = self.data
-        if isinstance(data, list) or is_tracer(data):
-            return data
-        if is_array(data) and jax.dtypes.issubdtype(data.dtype, jax.dtypes.prng_key):
-            return data
-        return np.asarray(data)
-
-    def __getitem__(self, index: int) -> Any:
-        row = self._on_host[index]
-        if self.depth > 1:
-            return Rows(self.python, self.depth - 1, row)
-        if isinstance(self.data, list) or is_array(row):
-            return row
-        return self.python(row) if self.python else jax.device_put(row)
 
 
 def postponed(value: Any) -> Any:
@@ -169,9 +119,9 @@ class Export(Outline):
         return [Source(x) if self.by_value and is_tracer(x) else _source(x) for x in self.leaves]
 
     def builder(self, form: Form) -> Callable[[Sequence[Any], dict[Node, Any]], Any]:
-        kept = current().kept
+        kept = current().lists.kept
         shared = frozenset(form for key, (_, form) in self._forms.items() if key in kept)
-        return functools.partial(_finish_root, form, shared)
+        return functools.partial(arrival.finish_root, form, shared)
 
 
 def real(value: Any) -> Any:
@@ -208,10 +158,10 @@ def _source(leaf: Any) -> Source:
     if id(leaf) in trace.outside:
         return Source(trace.outside[id(leaf)])
     if type(leaf) is Number:
-        rounded = leaf.digits is not None and functools.partial(_as_rounded, leaf.digits)
-        return Source(leaf.tracer, rounded or _AS_NUMBER[leaf.kind])
+        rounded = leaf.digits is not None and functools.partial(arrival.as_rounded, leaf.digits)
+        return Source(leaf.tracer, rounded or arrival.AS_NUMBER[leaf.kind])
     if type(leaf) is Column:
-        return Source(leaf.data, functools.partial(Rows, leaf.python, leaf.depth))
+        return Source(leaf.data, functools.partial(arrival.Rows, leaf.python, leaf.depth))
     if type(leaf) is Host:
         return Source(host.argument(leaf))
     if type(leaf) is np.ndarray:
@@ -219,71 +169,3 @@ def _source(leaf: Any) -> Source:
         return Source(original) if original else Source(leaf.copy(), np.copy)
     path: Expr | None = trace.sources.get(id(leaf))
     return Source(path if path is not None and is_array(path.value) else leaf)
-
-
-class _Several(list[Any]):
-    """What a `Run` or a `Maybe` adds to its list."""
-
-
-class _Row:
-    """The leaves as one item of a run sees them."""
-
-    def __init__(self, leaves: Any, index: int) -> None:
-        self.leaves, self.index = leaves, index
-
-    def __getitem__(self, at: int) -> Any:
-        leaf = self.leaves[at]
-        return leaf[self.index] if type(leaf) is Rows else leaf
-
-
-def _known(value: Any, what: str) -> Any:
-    if is_tracer(value):
-        raise refusal("host-result", f"The call gives {what} that depends on an array.", None)
-    return value
-
-
-def _finish_root(form: Form, shared: Any, leaves: Sequence[Any], memo: dict[Node, Any]) -> Any:
-    def finish(form: Any, leaves: Any, own: dict[Node, Any]) -> Any:
-        if type(form) is Leaf:
-            return leaves[form.index]
-        if type(form) is Const:
-            return form.value
-        kind, made = form.kind, memo if form in shared else own
-        if form in made:
-            return made[form]
-        if kind in (UNION, RUN, MAYBE):
-            parts = {key.value: part for key, part in form.children}
-            return choose(form, parts, leaves, made)
-        if kind.mutable:
-            made[form] = kind.blank(form.meta)
-        items = {
-            finish(key, leaves, made): finish(part, leaves, made) for key, part in form.children
-        }
-        if kind is LIST and _Several in map(type, items.values()):
-            items = dict(
-                enumerate(x for v in items.values() for x in (v if type(v) is _Several else [v]))
-            )
-        if form.meta is Later:
-            return items["fn"](*(_known(arg, "text") for arg in items["args"]))
-        if kind.mutable:
-            kind.fill(made[form], {key: v for key, v in items.items() if v is not UNBOUND})
-        elif form not in made:
-            made[form] = kind.create(form.meta, items)
-        return made[form]
-
-    def choose(form: Node, parts: dict[Any, Form], leaves: Any, made: dict[Node, Any]) -> Any:
-        if form.kind is UNION:
-            tag = _known(finish(parts["tag"], leaves, made), "a kind of value")
-            return finish(parts.get(int(tag), parts.get(DATA)), leaves, made)
-        if form.kind is MAYBE:
-            if not _known(finish(parts["flag"], leaves, made), "a list of a length"):
-                return _Several()
-            entry = finish(parts["entry"], leaves, made)
-            return entry if type(entry) is _Several else _Several([entry])
-        mask = finish(parts["mask"], leaves, made)
-        there: Sequence[int] = range(form.meta)
-        if mask is not None:
-            there = np.flatnonzero(_known(mask.data, "a list of a length")).tolist()
-        return _Several(finish(parts["item"], _Row(leaves, index), {}) for index in there)
-
-    return finish(form, leaves, memo)

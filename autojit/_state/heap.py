@@ -10,11 +10,13 @@ from jax.extend import core
 
 from autojit._context import ownership
 from autojit._ir import jaxprs
-from autojit._state import constants, device, host, kinds, namespaces, runs, shadows
-from autojit._state.forms import Column, Outline, Unread
+from autojit._state import constants, device, families, host, kinds, namespaces, runs, shadows
+from autojit._state.families import kind_of
+from autojit._state.forms import Outline
 from autojit._state.host import Host
-from autojit._state.kinds import CELL, Items, Kind, kind_of
+from autojit._state.kinds import CELL, Items, Kind
 from autojit._state.numbers import Number
+from autojit._state.standins import Column, Unread
 from autojit._state.trace import UNBOUND, current, is_array, is_tracer
 
 _PLAIN = {type(None), bool, int, float, complex, str, Unread, Host, Number}
@@ -45,7 +47,7 @@ def same(left: Any, right: Any) -> bool:
     if issubclass(type(left), tuple):
         return tuple.__len__(left) == tuple.__len__(right) and all(map(same, left, right))
     simple = type(left) in (int, float, complex, str, range) or issubclass(type(left), np.generic)
-    by_value = kinds.kind_of(left) is None and constants.compares_by_value(type(left))
+    by_value = families.kind_of(left) is None and constants.compares_by_value(type(left))
     return (
         simple or (by_value and type(left) not in _PLAIN and constants.is_value(left))
     ) and host.same_value(left, right)
@@ -70,7 +72,11 @@ def has_changed(node: Any, before: Items, now: Items) -> bool:
 def contents(node: Any, kind: Kind, items: Items | None = None) -> Items:
     """The slots of a node, with the runs that were taken apart since shown as their items."""
     items = kind.items(node) if items is None else items
-    return dict(enumerate(runs.flat(items.values()))) if id(node) in current().with_runs else items
+    return (
+        dict(enumerate(runs.flat(items.values())))
+        if id(node) in current().lists.with_runs
+        else items
+    )
 
 
 class Saved(NamedTuple):
@@ -94,9 +100,9 @@ class Snapshot:
                 for root in (
                     *roots,
                     trace.loop and trace.loop.body,
-                    *trace.cleanups,
-                    trace.faults,
-                    trace.payloads,
+                    *trace.faults.cleanups,
+                    trace.faults.first,
+                    trace.faults.payloads,
                 )
             ]
         )
@@ -208,7 +214,7 @@ class Side:
         return contents(node, kind, self.changes.get(id(node)))
 
     def reaches(self, node: Any) -> bool:
-        faulty = node is current().faults or node is current().payloads
+        faulty = node is current().faults.first or node is current().faults.payloads
         return id(node) not in self.skipped and (faulty or not self.raised)
 
     def keeps(self, value: Any) -> bool:

@@ -10,9 +10,10 @@ import functools
 import types
 from typing import Any
 
+from autojit import _private
 from autojit._context.decorated import Decorated
-from autojit._state import escape, kinds, namespaces, shadows
-from autojit._state.forms import is_maybe_unset
+from autojit._state import escape, families, kinds, namespaces, shadows
+from autojit._state.standins import is_maybe_unset
 from autojit._state.trace import UNBOUND, active, current
 
 _WHOLE_OBJECT = {"__dict__", "__reduce_ex__", "__reduce__", "__getstate__", "__dir__"}
@@ -46,7 +47,7 @@ def is_data_descriptor(cls: type, name: str) -> bool:
 
 def instance_attribute(obj: Any, name: str) -> Any:
     """What `obj` itself holds as `name`, or UNBOUND."""
-    kind = kinds.kind_of(obj)
+    kind = families.kind_of(obj)
     if not isinstance(kind, kinds.Object):
         return shadows.entry(kinds.attributes(obj), name) if type(obj).__dictoffset__ else UNBOUND
     value = kind.get(obj, name)
@@ -65,7 +66,7 @@ def bind(found: Any, obj: Any, cls: type, name: str) -> Any:
     getter = getattr(type(found), "__get__", None)
     if getter is None:
         return found
-    if kinds.kind_of(found) and not is_hooked(type(found)):
+    if families.kind_of(found) and not is_hooked(type(found)):
         escape.Passage(escape.KEEP)(found)
     return getter(found, obj, cls)
 
@@ -127,14 +128,9 @@ def install(cls: type) -> None:
         type.__setattr__(cls, name, hook)
 
 
-def is_generated(method: Any) -> bool:
-    """Whether `dataclasses` wrote it, so that it only reads and sets attributes."""
-    inner = getattr(method, "__wrapped__", method)
-    return getattr(getattr(inner, "__code__", None), "co_filename", "") == "<string>"
-
-
 def _is_written(value: Any) -> bool:
-    return type(value) is types.FunctionType and not is_generated(value)
+    """A method from source. Those that `dataclasses` generates only read and set attributes."""
+    return type(value) is types.FunctionType and not _private.is_generated(value)
 
 
 def _special_method(cls: type, name: str, original: Any) -> Any:

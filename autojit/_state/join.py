@@ -19,27 +19,24 @@ from autojit._state import (
     shadows,
     tables,
 )
-from autojit._state.forms import (
+from autojit._state.families import kind_of
+from autojit._state.forms import Const, Form, Leaf, Node, build
+from autojit._state.host import Host
+from autojit._state.kinds import CELL, LIST, Items, Kind
+from autojit._state.leaves import Type
+from autojit._state.numbers import Number
+from autojit._state.standins import (
     DATA,
     MAYBE,
     NUMBER,
     UNION,
     Column,
     Conflict,
-    Const,
-    Form,
-    Leaf,
     Maybe,
-    Node,
     Run,
     Union,
     Unread,
-    build,
 )
-from autojit._state.host import Host
-from autojit._state.kinds import CELL, LIST, Items, Kind, kind_of
-from autojit._state.leaves import Type
-from autojit._state.numbers import Number
 from autojit._state.trace import UNBOUND, VOID, current
 
 
@@ -212,7 +209,7 @@ class Join:
             node = self._nodes[key] = Node(kind, kind.meta(present[0]), [])
             self._sources += present
             for value in present:
-                current().look(value)
+                current().lists.look(value)
                 self._uses[id(value)] = self._uses.get(id(value), 0) + 1
                 if record := shadows.record_of(value):
                     record.count()
@@ -247,7 +244,7 @@ class Join:
                     record.lacks(key)
         else:
             alike = all(list(items) == keys for items in present)
-        if not alike and nodes[0] is not current().payloads:
+        if not alike and nodes[0] is not current().faults.payloads:
             if odd and not isinstance(kind, kinds.Sequence | kinds.Tuple):
                 raise Mismatch(
                     kind.label(label, odd[0]),
@@ -309,7 +306,7 @@ class Join:
     def _made(self, new: Any, values: list[Any]) -> None:
         """Mark a merged object that is not simply the new object of whichever side ran."""
         trace = current()
-        trace.with_runs.update(
+        trace.lists.with_runs.update(
             {id(new): new} if type(new) is list and {Run, Maybe} & {*map(type, new)} else {}
         )
         twins: list[Any] | None = []
@@ -351,7 +348,7 @@ class Join:
         for node, kind, forms in self.patches[:count]:
             items = {key: build(form, values, memo) for key, form in forms.items()}
             if kind is LIST and {Run, Maybe} & {*map(type, items.values())}:
-                current().with_runs[id(node)] = node
+                current().lists.with_runs[id(node)] = node
             kind.fill(node, {key: value for key, value in items.items() if value is not UNBOUND})
         return memo
 

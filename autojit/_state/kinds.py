@@ -6,17 +6,13 @@ No adapter runs a constructor or a hook of the user's. A value with no adapter i
 from __future__ import annotations
 
 import collections
-import enum
 import functools
-import gc
 import operator
-import sys
 import types
 import weakref
 from collections.abc import Callable
 from typing import Any
 
-import jax
 from jax.extend import core
 
 from autojit import _private, _rewrite
@@ -129,10 +125,6 @@ class Reference(Kind):
 class View(Reference):
     def create(self, meta: Any, items: Items) -> Any:
         return getattr(dict, meta.__name__.removeprefix("dict_"))(items[0])
-
-
-def _mapping_of(view: Any) -> Any:
-    return gc.get_referents(view)[0]
 
 
 class Inlined(Fields):
@@ -452,7 +444,7 @@ def _in_our_trace() -> bool:
 
 
 CELL, FUNCTION, LIST, DICT, TUPLE = Cell(), Function(), Sequence(list), Mapping(dict), Tuple(tuple)
-_BUILTIN_METHOD, _FROZEN = BuiltinMethod("__self__"), Frozen(frozenset)
+BUILTIN_METHOD, FROZEN = BuiltinMethod("__self__"), Frozen(frozenset)
 BUILTIN_METHODS = types.BuiltinMethodType, types.MethodWrapperType
 
 # The first match in a class's MRO wins. Other files add the adapters of their own types.
@@ -468,8 +460,8 @@ FAMILIES: dict[type, Kind] = {
     collections.OrderedDict: Mapping(collections.OrderedDict),
     collections.defaultdict: DefaultDict(dict),
     weakref.ref: Reference(operator.call),
-    types.MappingProxyType: Reference(_mapping_of),
-    **dict.fromkeys(map(type, ({}.keys(), {}.values(), {}.items())), View(_mapping_of)),
+    types.MappingProxyType: Reference(_private.mapping_of),
+    **dict.fromkeys(map(type, ({}.keys(), {}.values(), {}.items())), View(_private.mapping_of)),
     slice: Fields("start", "stop", "step"),
     property: Fields("fget", "fset", "fdel"),
     staticmethod: Fields("__func__"),
@@ -478,90 +470,3 @@ FAMILIES: dict[type, Kind] = {
     markers.OnHost: Fields("fn"),
     Decorated: Inlined("_original"),
 }
-_STDLIB_DATA = {"argparse", "collections", "functools", "contextlib"}
-_by_class: weakref.WeakKeyDictionary[type, Kind | None] = weakref.WeakKeyDictionary()
-
-
-def kind_of(value: Any) -> Kind | None:
-    cls = type(value)
-    if cls is frozenset:
-        return None if all(kind_of(member) in (None, TUPLE) for member in value) else _FROZEN
-    if cls in BUILTIN_METHODS:
-        owner = value.__self__
-        return _BUILTIN_METHOD if isinstance(kind_of(owner), Container) else None
-    if cls is types.FunctionType and _is_library_constant(value):
-        return None
-    if cls in FAMILIES:
-        return FAMILIES[cls]
-    if cls not in _by_class:
-        _by_class[cls] = _family(cls)
-    return _by_class[cls]
-
-
-def innermost_function(fn: Any) -> Any:
-    """The function at the heart of a callable: under its wrappers, its binding and its instance."""
-    for _ in range(100):
-        if isinstance(fn, functools.partial):
-            fn = fn.func
-        elif isinstance(fn, types.MethodType) or type(fn).__name__ == "Bound":
-            fn = fn.__func__
-        elif "__wrapped__" in getattr(fn, "__dict__", ()):
-            fn = fn.__wrapped__
-        elif not isinstance(fn, type | types.FunctionType | Decorated) and isinstance(
-            type(fn).__call__, types.FunctionType | Decorated
-        ):
-            fn = type(fn).__call__
-        else:
-            break
-    return fn
-
-
-def _is_library_constant(fn: Any) -> bool:
-    """A library's function that holds nothing of the user's, or that the library exports."""
-    trace = active()
-    if ownership.is_traced(fn.__builtins__) or trace is None or trace.is_users(fn):
-        return False
-    if not fn.__closure__:
-        return True
-    home = sys.modules.get(fn.__module__ or "")
-    exported = home is not None and vars(home).get(fn.__name__) is fn
-    return exported and not ownership.is_users(fn.__module__, trace.own_package)
-
-
-def _family(cls: type) -> Kind | None:
-    top = ownership.package(cls.__module__)
-    if issubclass(cls, type | enum.Enum | types.ModuleType) or _private.nnx_bookkeeping(cls):
-        return None
-    if is_nnx_jit(cls):
-        return None
-    if top == "autojit" and not issubclass(cls, Decorated | BaseException | tuple):
-        return None
-    family = next((FAMILIES[parent] for parent in cls.__mro__ if parent in FAMILIES), None)
-    if isinstance(family, Reference) or hasattr(cls, "n_sequence_fields"):  # We cannot make one.
-        return None
-    native = [p for p in cls.__mro__ if type(vars(p).get("__new__")) is types.BuiltinMethodType]
-    if family is not None:
-        return (
-            family if FAMILIES.get(native[0], family) is family and _is_plain(native[0]) else None
-        )
-    if issubclass(cls, BaseException):
-        return Object(cls, BaseException if native[0] is object else native[0])
-    if native[0] not in (object, types.SimpleNamespace) or cls is object:
-        return None
-    if not ownership.is_users(cls.__module__, "") and cls is not types.SimpleNamespace:
-        closed = top in sys.stdlib_module_names and top not in _STDLIB_DATA
-        if closed or hasattr(cls, "__del__") or top in ("numpy", "jaxlib"):
-            return None
-        if top == "jax" and not jax.tree_util.is_tree_node(cls):
-            return None
-    return Object(cls, native[0])
-
-
-def is_nnx_jit(cls: type) -> bool:
-    """`nnx.jit` finds its context by its own identity, and JAX caches what it traces."""
-    return cls.__module__.startswith("flax.nnx.transforms") and cls.__name__ == "JitWrapped"
-
-
-def _is_plain(native: type) -> bool:
-    """Whether the C type under a subclass is one that an adapter can make."""
-    return native in FAMILIES or native is object

@@ -12,9 +12,9 @@ import numpy as np
 from autojit._ir import jaxprs
 from autojit._state import host, numbers, tables
 from autojit._state.exprs import Bounds, value_of
-from autojit._state.forms import Column
 from autojit._state.host import NUMBERS
 from autojit._state.numbers import Number
+from autojit._state.standins import Column
 from autojit._state.trace import VOID, current, is_array
 
 

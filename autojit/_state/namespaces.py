@@ -8,8 +8,8 @@ from typing import Any
 from autojit._context import ownership
 from autojit._state import shadows
 from autojit._state.exprs import Expr
-from autojit._state.forms import Unread
 from autojit._state.kinds import DICT
+from autojit._state.standins import Unread
 from autojit._state.trace import UNBOUND, current
 
 # Python's own entries of a module. Its C code reads them, so they are the real things.

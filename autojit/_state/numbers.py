@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from autojit._context.ownership import here
 from autojit._ir import jaxprs
 from autojit._report.errors import refusal
-from autojit._state import device, host, proofs
+from autojit._state import device, failures, host, proofs
 from autojit._state.exprs import Bounds, evaluator
 from autojit._state.host import NUMBERS, Host
 from autojit._state.tables import COMPARISONS, TEMPLATES
@@ -96,48 +96,6 @@ def operand(value: Any, kind: type) -> Any:
     return value
 
 
-def fault_code(key: Any) -> int:
-    codes = current().fault_codes
-    return codes.setdefault(key, len(codes) + 1)
-
-
-def fail_if(test: Any, error: BaseException) -> None:
-    """Have the call raise `error`, which holds no traced value, if `test` turns out true."""
-    trace = current()
-    unwind(error, test)
-    code = fault_code((here(), type(error), str(error)))
-    trace.payloads.setdefault(code, error)
-    trace.fault_places[code] = here()
-    record_fault(test, code)
-
-
-def unwind(error: BaseException, test: Any = True) -> None:
-    """Show each enclosing `try` and `with` the exception that would reach it if `test` is true."""
-    trace = current()
-    handlers = trace.handlers
-    try:
-        for depth in reversed(range(len(handlers))):
-            trace.handlers = handlers[:depth]
-            handlers[depth](error, test)
-    finally:
-        trace.handlers = handlers
-
-
-def record_fault(test: Any, code: int) -> None:
-    """Only the first fault counts: what runs after it works on values that Python never had."""
-    faults = current().faults
-    before = to_device(faults["code"])
-    if test is True and type(before) is int:
-        faults["code"] = before or code
-    else:
-        first = test if type(before) is int and not before else (before == 0) & test
-        faults["code"] = Number(jaxprs.where(first, code, before), int, (0, 2**20))
-
-
-def overflow_if(test: Any, what: str = "A Python int outgrew JAX's integers.") -> None:
-    fail_if(test, refusal("integer-overflow", what, here()))
-
-
 def arithmetic(name: str, *operands: Any) -> Any:
     """An operator on Python numbers, of which one at least is a `Number`."""
     kind, limits = widest(*operands), [bounds_of(value) for value in operands]
@@ -175,7 +133,7 @@ def arithmetic(name: str, *operands: Any) -> Any:
             if name == "LShift"
             else evaluator(TEMPLATES[name], len(wide))(*wide)
         )
-        overflow_if(abs(rough - result.tracer) > float(device.int_range()[1]))
+        failures.overflow_if(abs(rough - result.tracer) > float(device.int_range()[1]))
     elif kind is int and name == "Mod" and limits[1] and limits[1][0] > 0:
         result.bounds = 0, limits[1][1] - 1
     return result
@@ -189,19 +147,19 @@ def _check(test: Any, name: str, operands: Any, *example: int) -> None:
         )
     except (ArithmeticError, ValueError) as error:
         if test is not False:
-            fail_if(test, error.with_traceback(None))
+            failures.fail_if(test, error.with_traceback(None))
 
 
 def _check_power(kind: type, args: list[Any], operands: Any, negative: bool) -> None:
     changes = refusal("sides-differ", "The type of this power depends on a traced value.", here())
     if negative and kind is int:
-        fail_if(args[1] < 0, changes)
+        failures.fail_if(args[1] < 0, changes)
     elif negative and kind is float:
         _check((args[0] == 0) & (args[1] < 0), "Pow", operands, 0, -1)
     if kind is float and kind_of_number(operands[1]) is float:
         test = (args[0] < 0) & (args[1] % 1 != 0)
         if (type(args[1]) is not float or args[1] % 1) and test is not False:
-            fail_if(test, changes)
+            failures.fail_if(test, changes)
 
 
 def _drift(name: str, operands: Any, limits: list[Any]) -> Drift | None:

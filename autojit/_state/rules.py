@@ -7,8 +7,9 @@ from typing import Any
 
 import jax
 
+from autojit import _private
 from autojit._context import ownership
-from autojit._state import escape, export, heap, kinds, shadows, watching
+from autojit._state import escape, export, families, heap, kinds, shadows, watching
 from autojit._state.exprs import Expr, value_of
 from autojit._state.trace import active, current, detached, is_array
 
@@ -21,20 +22,20 @@ def with_rewritten_rules(path: Expr) -> Any:
         return path.value
     twin, trace = object.__new__(type(path.value)), current()
     vars(twin).update(vars(path.value))
-    for name in ("fun", "jvp", "fwd", "bwd"):
+    for name in _private.RULES:
         if rule := vars(twin).get(name):
             setattr(twin, name, _held(Expr("getattr({0}, {1})", (path, name), rule, path.label)))
-    trace.outside[id(twin)], trace.kept[id(twin)] = path, twin
+    trace.outside[id(twin)], trace.lists.kept[id(twin)] = path, twin
     return twin
 
 
 def lasting(rule: Any) -> Any:
     """A rule that traced code defines. One that closes over traced state cannot outlast it."""
-    if kinds.kind_of(rule) is not kinds.FUNCTION:
+    if families.kind_of(rule) is not kinds.FUNCTION:
         return rule
     (leaving := export.Export())(rule)
     for value in (value_of(source.value) for source in leaving.sources):
-        if is_array(value) or isinstance(kinds.kind_of(value), kinds.Object):
+        if is_array(value) or isinstance(families.kind_of(value), kinds.Object):
             return rule
     rule = export.real(rule)
     return _held(Expr("{0}", (rule,), rule))

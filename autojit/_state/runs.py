@@ -14,10 +14,12 @@ from jax.extend import core
 from autojit._ir import costs, jaxprs
 from autojit._state import device, heap, host, join, leaves, numbers, shadows, tables
 from autojit._state.exprs import fields, value_of
-from autojit._state.forms import Column, Maybe, Outline, Run, build, is_traced
+from autojit._state.families import kind_of
+from autojit._state.forms import Outline, build
 from autojit._state.host import Host
-from autojit._state.kinds import Items, Kind, kind_of
+from autojit._state.kinds import Items, Kind
 from autojit._state.numbers import Number
+from autojit._state.standins import Column, Maybe, Run, is_traced
 from autojit._state.trace import VOID, current, is_array
 
 
@@ -27,7 +29,7 @@ def flat(entries: Iterable[Any]) -> list[Any]:
 
 
 def has_runs(items: Any) -> bool:
-    return id(items) in current().with_runs and bool({Run, Maybe} & {*map(type, items)})
+    return id(items) in current().lists.with_runs and bool({Run, Maybe} & {*map(type, items)})
 
 
 def is_ragged(entry: Any) -> bool:
@@ -36,7 +38,7 @@ def is_ragged(entry: Any) -> bool:
 
 def expand(items: list[Any]) -> None:
     """Make it an ordinary list. This is not a change: any region sees the same items."""
-    current().look(items)
+    current().lists.look(items)
     if not has_runs(items):
         return
     trace = current()
@@ -57,7 +59,7 @@ def expand(items: list[Any]) -> None:
 
 def _columns(item: Any) -> Outline:
     """Only what was built around columns is rebuilt. Older objects in an item are themselves."""
-    kept = current().kept
+    kept = current().lists.kept
     return Outline(lambda value: type(value) is Column or id(value) in kept)
 
 
@@ -65,7 +67,7 @@ def _rebuilt(walk: Outline, form: Any, values: Sequence[Any]) -> tuple[Any, list
     memo: dict[Any, Any] = {}
     item = build(form, values, memo)
     made = [node for form, node in memo.items() if form.kind.mutable]
-    current().with_runs.update({id(node): node for node in made if type(node) is list})
+    current().lists.with_runs.update({id(node): node for node in made if type(node) is list})
     return item, made
 
 
@@ -170,10 +172,10 @@ def least(entries: Iterable[Any]) -> int:
 
 def length(items: list[Any]) -> Any:
     trace = current()
-    trace.measured.add(id(items))
-    if id(items) not in trace.sizes and not has_runs(items):
+    trace.lists.measured.add(id(items))
+    if id(items) not in trace.lists.sizes and not has_runs(items):
         return len(items)
-    start, total = trace.sizes.get(id(items), (0, 0))
+    start, total = trace.lists.sizes.get(id(items), (0, 0))
     entries = flat(items)[start:]
     if sure := least(entries):
         total = (Number if type(total) is Number else Host).operate("Add", total, sure)
@@ -212,8 +214,8 @@ class _Entry:
         if kind_of(value) is None:
             return not is_traced(value) and not isinstance(value, np.ndarray)
         trace = current()
-        if value in self.snapshot or id(value) in trace.records or id(value) in trace.kept:
-            trace.kept[id(value)] = value
+        if value in self.snapshot or id(value) in trace.records or id(value) in trace.lists.kept:
+            trace.lists.kept[id(value)] = value
             return True
         return False
 

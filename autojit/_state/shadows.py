@@ -18,9 +18,10 @@ from autojit import _private, _rewrite
 from autojit._context import markers
 from autojit._state import constants, escape, hooks, host, kinds, namespaces, wishes
 from autojit._state.exprs import Expr
-from autojit._state.forms import Unread
+from autojit._state.families import kind_of
 from autojit._state.host import Host
-from autojit._state.kinds import ATTRIBUTES, CELL, DICT, FUNCTION, Items, Kind, kind_of
+from autojit._state.kinds import ATTRIBUTES, CELL, DICT, FUNCTION, Items, Kind
+from autojit._state.standins import Unread
 from autojit._state.trace import UNBOUND, Marker, current, is_array
 
 # The builtins of traced code. `_flow` adds its operators, whose names no source can spell.
@@ -222,7 +223,7 @@ def _array(path: Expr, wish: str | None) -> Any:
 
 def copy(record: Record, wish: str | None = None) -> Any:
     trace, path, kind, real = current(), record.path, record.kind, record.real
-    if not record.private:
+    if not (record.private or kind is CELL or _private.nnx_flags(real)):
         trace.guard("type({0}) is {1}", path, type(real))
     for template, args in kind.layout(real):
         trace.guard(template, path, *args)

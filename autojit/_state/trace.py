@@ -58,6 +58,48 @@ class Notes:
         return twin
 
 
+class Lists:
+    """What is known of the lists that loops fill, by their ids."""
+
+    def __init__(self) -> None:
+        self.with_runs: dict[int, list[Any]] = {}  # those that may hold stacked items
+        self.kept: dict[int, Any] = {}  # objects that stacked items refer to
+        self.looked: dict[int, float] = {}  # how far back from its end each was read
+        self.measured: set[int] = set()  # those whose length was asked
+        self.sizes: dict[int, tuple[int, Any]] = {}  # so many first entries are so many items
+
+    def look(self, node: Any, back: float = math.inf) -> None:
+        """Note a read of a list, for a rolled loop that may be appending to it."""
+        if type(node) is list:
+            self.looked[id(node)] = max(back, self.looked.get(id(node), 0))
+
+    @contextlib.contextmanager
+    def apart(self) -> Iterator[None]:
+        """Count the reads of one pass of a loop alone, and then add them to the rest."""
+        looked, measured, sizes = self.looked, self.measured, self.sizes
+        self.looked, self.measured, self.sizes = {}, set(), dict(sizes)
+        try:
+            yield
+        finally:
+            for key, back in self.looked.items():
+                looked[key] = max(back, looked.get(key, 0))
+            self.looked, self.measured, self.sizes = looked, measured | self.measured, sizes
+
+
+class Faults:
+    """The exceptions that the host may have to raise after the call. Each has a code."""
+
+    def __init__(self) -> None:
+        # These two are dicts, so that regions merge and carry them as they do the user's.
+        self.first: dict[str, Any] = {"code": 0}  # of the first that this path has met
+        self.payloads: dict[int, Any] = {}  # the exception for each code
+        self.places: dict[int, Place | None] = {}
+        self.codes: dict[Any, int] = {}
+        self.handlers: list[Any] = []  # of the enclosing `try` and `with` statements
+        self.cleanups: list[Any] = []  # what those of them that clean up would call
+        self.raised: BaseException | None = None  # by the user's latest `raise`
+
+
 class Trace:
     def __init__(self, notes: Notes, options: Options, own_package: str) -> None:
         self.notes, self.options, self.own_package = notes, options, own_package
@@ -87,26 +129,16 @@ class Trace:
         self.hooks: list[tuple[type, str, Any]] = []
 
         # What was made
-        self.with_runs: dict[int, list[Any]] = {}  # lists that may hold stacked items
-        self.looked: dict[int, float] = {}  # how far back from its end each list was read
-        self.measured: set[int] = set()  # lists whose length was asked
-        self.sizes: dict[
-            int, tuple[int, Any]
-        ] = {}  # how many items so many first entries stand for
+        self.lists, self.faults = Lists(), Faults()
         self.linear: dict[int, tuple[Any, Any]] = {}  # traced integers, as sums of other ones
         self.compared: list[Any] = []  # known integers that counters were compared with
-        self.kept: dict[int, Any] = {}  # objects that stacked items refer to
         self.copies: dict[int, Any] = {}  # objects that stand for one of several
         self.merged: dict[int, Any] = {}  # arrays that a branch chose: each, its test and options
-        self.mixed: dict[int, Any] = {}  # tracers that are a Python number on some path
-        self.tags: dict[Any, tuple[int, Any]] = {}
+        self.mixed: dict[int, Any] = {}  # values that are another kind of number on some path
+        self.tags: dict[Any, tuple[int, Any]] = {}  # of the constants that unions choose from
         self.stale: dict[int, Any] = {}  # NumPy arrays whose stand-ins miss a change in place
         self.swapped: set[tuple[int, Any]] = set()  # slots converted for a library
         self.frozen: dict[int, tuple[Any, Any]] = {}  # NumPy arrays, as JAX was given them
-        self.faults: dict[Any, Any] = {"code": 0}
-        self.payloads: dict[int, Any] = {}  # the exception for each code
-        self.fault_places: dict[int, Place | None] = {}
-        self.fault_codes: dict[Any, int] = {}
         self.ticket: Any = None
         self.rules_speak = False  # a custom derivative rule has output
         self.for_effects: list[Any] = []
@@ -126,13 +158,10 @@ class Trace:
         self.masks: list[Expr] = []  # those of them that the host knows
         self.checks: list[tuple[Expr, tuple[Expr, ...]]] = []  # to hold where their masks do
         self.loop: Any = None  # the innermost loop, whatever its rung
-        self.handlers: list[Any] = []  # of the enclosing `try` and `with` statements
-        self.cleanups: list[Any] = []  # what those of them that clean up would call
         self.caller: Any = None  # the library call in progress, while its own code runs
         self.sealed = 0  # how many of the loops a library call hides its own state from
         self.plain = False  # inside code that JAX may cache, which must not see shadows
         self.signal: Signal | None = None
-        self.raised: BaseException | None = None  # by the user's latest `raise`
         self.stamps: list[Any] = [core.get_opaque_trace_state()]
 
     def guard(self, template: str, subject: Expr, *args: Any) -> None:
@@ -146,11 +175,6 @@ class Trace:
                 tracer = jaxprs.new_input(len(self.inputs), aval)
             self.inputs[expr], self.sources[id(tracer)] = tracer, expr
         return self.inputs[expr]
-
-    def look(self, node: Any, back: float = math.inf) -> None:
-        """Note a read of a list, for a rolled loop that may be appending to it."""
-        if self.snapshots and type(node) is list:
-            self.looked[id(node)] = max(back, self.looked.get(id(node), 0))
 
     def is_users(self, thing: Any) -> bool:
         if (module := ownership.module_of(thing)) not in self._is_users:

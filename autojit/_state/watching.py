@@ -8,7 +8,8 @@ from typing import Any
 from autojit import _rewrite
 from autojit._state import constants, host, kinds, namespaces, shadows
 from autojit._state.exprs import Expr
-from autojit._state.kinds import DICT, FUNCTION, kind_of
+from autojit._state.families import kind_of
+from autojit._state.kinds import DICT, FUNCTION
 from autojit._state.trace import current, is_array
 
 
