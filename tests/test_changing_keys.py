@@ -1,5 +1,6 @@
 """A number that changes from call to call may choose an item, a window or a range."""
 
+import collections
 import math
 
 import jax.numpy as jnp
@@ -93,3 +94,16 @@ def test_a_window_moves_and_is_clipped_at_the_end(jit):
 
     cursor = Cursor()
     return [cursor.take(noise(10)) for _ in range(6)], cursor.seen
+
+
+@same_as_python()
+def test_a_deque_is_appended_to_under_a_test_whatever_it_holds(jit):
+    recent = collections.deque(maxlen=4)
+
+    @jit
+    def note(xs):
+        for x in xs:
+            if x > 0:
+                recent.append(x)
+
+    return [(note(noise(6, seed=seed)), list(recent)) for seed in range(4)]

@@ -16,6 +16,7 @@ from oracle import Plain, refused
 from autojit import autojit
 
 DEFAULT = (1, 2)
+misses = 0
 
 
 class Box:
@@ -577,3 +578,20 @@ def test_a_reverse_rule_prints_at_every_call(jit):
     shown.defvjp(lambda x: (x, None), lambda _, slope: (print("slope", slope) or slope,))
     slope = jit(jax.grad(lambda x: shown(x) ** 2))
     return slope(jnp.float32(1)), slope(jnp.float32(2))
+
+
+@same_as_python()
+def test_a_global_is_set_on_one_of_two_sides(jit):
+    global misses
+    misses = 0
+
+    @jit
+    def shoot(x):
+        global misses
+        if x > 0:
+            x = 2 * x
+        else:
+            misses += 1
+        return x
+
+    return [(shoot(jnp.float32(x)), misses) for x in (1, -1, -2)]

@@ -51,6 +51,8 @@ def _store(record: Record, key: Any, value: Any) -> Write:
 
 def _unseen(record: Record) -> list[Write]:
     path = record.path
+    if record.added:
+        return [Write("{0} += {1}", (path,), record.added, f"{path.label} (appended to)")]
     return [Write("{0}[{1}] = {2}", (path, k), v, f"{path.label}[...]") for k, v in record.unseen]
 
 
@@ -65,9 +67,6 @@ def _of(record: Record) -> list[Write]:
     }
     if not (moved or heap.has_changed(record.shadow, before, after)):
         return []
-    if isinstance(kind, kinds.Deque) and not record.counted:  # It was only appended to.
-        added = [item for item in after.values() if type(item) is not Unread]
-        return [Write("{0} += {1}", (path,), added, f"{path.label} (appended to)")]
     changed = {
         key: v for key, v in after.items() if key not in before or not heap.same(before[key], v)
     }

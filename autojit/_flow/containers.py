@@ -16,6 +16,7 @@ from autojit._state import (
     heap,
     host,
     join,
+    kinds,
     leaves,
     numbers,
     runs,
@@ -111,6 +112,18 @@ def joined(left: Any, right: Any) -> Any:
 def append(items: Any, item: Any) -> None:
     heap.will_change(items)
     items.append(item)
+
+
+def enqueue(queue: Any, item: Any) -> None:
+    """What is appended to a deque of the caller's that is never read waits in a list."""
+    trace, record = current(), shadows.record_of(queue)
+    if record is None or record.counted or record.path.key in trace.notes.keyed:
+        return append(opened(queue), item)
+    if record.added is None:
+        record.added = []
+        for snapshot in trace.snapshots:
+            snapshot.keep(record.added, kinds.LIST, record.path.label, {})
+    return append(record.added, item)
 
 
 def extend(items: list[Any], more: Any) -> None:
@@ -414,7 +427,7 @@ def search(name: str, items: Any, wanted: Any, /, *span: Any) -> Any:
 
 METHODS: dict[tuple[type, str], Any] = {
     (list, "append"): append,
-    (collections.deque, "append"): append,
+    (collections.deque, "append"): enqueue,
     (list, "extend"): extend,
     (list, "copy"): copied,
     (list, "reverse"): reverse,

@@ -106,7 +106,8 @@ class Snapshot:
                 )
             ]
         )
-        self.add([(record.shadow, record.path.label) for record in trace.records.values()])
+        for record in list(trace.records.values()):
+            self.add([(record.shadow, record.path.label), (record.added, record.path.label)])
         for cls in (cls for cls, hooked in trace.classes.items() if not hooked):
             self.keep(cls, None, cls.__name__, {})  # The traced code has defined it.
             self.add([(value, cls.__name__) for value in vars(cls).values()])
@@ -133,8 +134,11 @@ class Snapshot:
                 kind.admit(node)
             pending += [(key, label) for key in items if type(key) not in _PLAIN]
             for key, child in items.items():
-                known = type(child) in _PLAIN or id(child) in self.saved or is_array(child)
-                if not (known or (type(key) is str and key in namespaces.FIXED)):
+                if type(child) in _PLAIN or id(child) in self.saved or is_array(child):
+                    continue
+                if type(key) is str and key in namespaces.FIXED:  # They lead to the import system.
+                    self.keep(child, None, key, {})
+                else:
                     pending.append((child, kind.label(label, key)))
 
     def __contains__(self, node: Any) -> bool:

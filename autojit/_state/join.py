@@ -334,8 +334,6 @@ class Join:
             node, kind, label, _ = snapshot.saved[key]
             assert kind
             each = [side.items(node, kind) if side.reaches(node) else None for side in self.sides]
-            if isinstance(kind, kinds.Deque) and (record := shadows.record_of(node)):
-                record.count()  # Appending moves its items along.
             base = len(snapshot.before(node)) if kind is LIST else 0
             self.shape.append(key)
             self.patches.append(

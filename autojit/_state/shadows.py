@@ -49,6 +49,7 @@ class Record:
     length: Any = None  # of a list, once it was asked for
     routes: dict[int, int] = dataclasses.field(default_factory=dict)  # the index each was read by
     unseen: list[Any] = dataclasses.field(default_factory=list)  # stores that the shadow lacks
+    added: list[Any] | None = None  # appended to a deque, whose shadow lacks them
     _holder: Expr | None = None
 
     @property
@@ -84,7 +85,7 @@ class Record:
         return path
 
     def will_read(self) -> None:
-        if self.unseen:
+        if self.unseen or self.added is not None:
             current().notes.keyed.add(self.path.key)
             current().restart()
 

@@ -43,7 +43,7 @@ class Notes:
         self.numbers: dict[str, Any] = {}  # the first value of each
         self.changing: set[str] = set()  # numbers that change
         self.constant: set[str] = set()  # arrays that are needed by value
-        self.keyed: set[str] = set()  # dicts that need their real keys
+        self.keyed: set[str] = set()  # containers that are read after a blind store
         # By site
         self.calls: dict[Any, int] = {}  # the mode that each library call needs
         self.float_sums: set[Any] = set()  # calls of `sum` on Python's floats alone
