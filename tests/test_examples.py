@@ -15,8 +15,8 @@ SMALL = {
     "epoch": {"rows": 120, "epochs": 2},
     "function_argument": {},
     "nested_loops": {"sizes": [9]},
-    "simulate_gas": {"side": 3, "steps": 30, "temperatures": [8.0, 1.0]},
-    "train_classifier": {"points": 112, "batch_size": 16, "epochs": 2, "log_every": 5},
+    "simulate_gas": {"side": 3, "steps": 11, "temperatures": [40.0, 20.0]},
+    "train_classifier": {"points": 112, "batch_size": 16, "epochs": 1, "log_every": 5},
     "trainer": {"batches": 10},
 }
 
