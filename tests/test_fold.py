@@ -126,7 +126,7 @@ def test_large_layers_are_not_stacked_for_a_batch_of_one_unless_asked():
             x = jnp.tanh(x @ w) + x
         return x
 
-    args = layers(12, 64), jnp.ones(64)
+    args = layers(12, 128), jnp.ones(128)
     (decision,) = loops(forward, *args)
     assert decision.outcome == "unroll" and "stacking" in decision.reason
     check(forward, (*args, autojit.roll))

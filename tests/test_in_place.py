@@ -91,3 +91,30 @@ def at_odd_moments(x):
 def test_a_loop_that_keeps_some_steps_gives_those(fn, monkeypatch):
     monkeypatch.setattr(costs, "THINNED_ELEMENTS", 0)
     check_with_gradient(fn)
+
+
+def test_steps_that_are_not_kept_are_not_stored():
+    def simulate(state):
+        frames = []
+        for i in range(5000):
+            state = jnp.sin(state)
+            if i % 1000 == 0:
+                frames.append(state)
+        return jnp.stack(frames)
+
+    state = jnp.ones(1000)
+    needs = autojit(simulate).lower(state).compile().memory_analysis()
+    assert needs.temp_size_in_bytes < 20 * state.nbytes
+
+
+def test_the_gradient_of_a_loop_that_breaks_early_does_not_store_its_whole_range():
+    def settle(x):
+        for _ in range(10**8):
+            x = jnp.sin(x) / 2
+            if jnp.abs(x).max() < 0.05:
+                break
+        return x.sum()
+
+    slope = jax.jit(jax.grad(autojit(settle))).lower(X).compile()
+    assert slope.memory_analysis().temp_size_in_bytes < 2**20
+    assert_same(slope(X), jax.grad(settle)(X))

@@ -23,15 +23,18 @@ SELECT_ELEMENTS = 256
 PICKED_ELEMENTS = 2**16
 # A run of like iterations is folded if that saves this many operations: about what a loop adds.
 FOLD_SAVES = 24
-# Folding stacks the arrays that differ between iterations, which copies them at every call.
-# Stacking 48 blocks of width 512 for a batch of one made a call 14 times slower; at width 64 and
-# a batch of 64 it is 4% of a gradient. So it takes this much arithmetic for each element copied,
-STACK_WORK_PER_ELEMENT = 32
-# or a copy this small, which takes about as long as a call does.
-STACK_FREE_ELEMENTS = 2**14
+# Folding stacks the arrays that differ between iterations, which copies them at every call, and XLA
+# compiles like layers only once in any case. A gradient step on 48 blocks, with 128 operations for
+# each element copied, took 12 ms unrolled (3 s to compile) and 14 ms folded (4 s). So folding takes
+# this much arithmetic for each element,
+STACK_WORK_PER_ELEMENT = 512
+# or this much if the loop would otherwise be large enough to cause the warning,
+STACK_WORK_IF_LARGE = 32
+# or a copy this small, which takes some tens of microseconds.
+STACK_FREE_ELEMENTS = 2**16
 # Taking 192 rows out of stacks compiles in 4 s at fixed offsets, and in 0.5 s at hidden ones.
 # Offsets are hidden after this many rows, in stacks up to this long.
-FIXED_ROWS, HIDDEN_ROWS = 16, 256
+FIXED_ROWS, HIDDEN_ROWS = 3, 256
 # Vectorized iterations run in chunks whose intermediate arrays stay under this many bytes. A
 # stencil on 1,024² floats takes 1.8 ms with 32 MB and 0.5 ms with 4 MB, which stays in the cache.
 # A matrix product by three loops of 128 takes 0.13 ms with 4 MB and 0.56 ms with 256 kB.
@@ -53,6 +56,10 @@ LEADING_ELEMENTS = 8
 EDGE_PIECES, EDGE_ITERATIONS = 4, 2**20
 # A loop that keeps only some of its steps stores them all if that is no more elements than this.
 THINNED_ELEMENTS = 2**16
+# The gradient of a `for` with a `break` runs and stores all its iterations, with the last masked.
+# If its carries would add up to more elements than this, it stops early and keeps checkpoints
+# instead. Where few of 1,000 iterations ran, that took 0.4 ms for 3.3, and 1.4 s more to compile.
+MASKED_ELEMENTS = 2**24
 
 # Limits
 
@@ -142,8 +149,11 @@ def chunk_length(eqns: Sequence[Any], results: Sequence[Any], length: int) -> in
     return next((length // count for count in counts if length % count == 0), most)
 
 
-def is_worth_stacking(copied: int, arithmetic: int) -> bool:
-    return copied <= STACK_FREE_ELEMENTS or arithmetic >= copied * STACK_WORK_PER_ELEMENT
+def is_worth_stacking(copied: int, eqns: Sequence[Any], count: int) -> bool:
+    """Whether to copy this many elements, to fold `count` iterations like this one."""
+    large = len(eqns) * count >= WARNING_OPERATIONS
+    least = STACK_WORK_IF_LARGE if large else STACK_WORK_PER_ELEMENT
+    return copied <= STACK_FREE_ELEMENTS or work(eqns) * count >= copied * least
 
 
 def operations(eqns: Iterable[Any]) -> int:

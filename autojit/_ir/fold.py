@@ -46,6 +46,12 @@ def _marks(eqn: Any) -> list[str]:
     return [s.name for s in eqn.source_info.name_stack.stack if s.name.startswith(MARK)]
 
 
+def _is_own(eqn: Any, depth: int) -> bool:
+    """Whether the loop at this depth does it, and not one inside it or a gradient's way back."""
+    backward = any(scope.name == "transpose" for scope in eqn.source_info.name_stack.stack)
+    return len(_marks(eqn)) == depth + 1 and not backward
+
+
 def _uses(eqns: Sequence[Any]) -> collections.Counter[Any]:
     return collections.Counter(var for eqn in eqns for var in jaxprs.variables(eqn.invars))
 
@@ -157,7 +163,7 @@ class _Folder:
                 failures += 1  # A run may fold once its first iterations are left out.
                 if failures > _LONGEST_LAG:
                     refused, failures = at + len(like) * period, 0
-            self.tally[loop, "operations"] += sum(len(_marks(e)) == depth + 1 for e in parts[at])
+            self.tally[loop, "operations"] += sum(_is_own(eqn, depth) for eqn in parts[at])
             self._run(parts[at], depth + 1)
             at += 1
 
@@ -171,7 +177,7 @@ class _Folder:
             return "its iterations use earlier results in no steady pattern"
         columns = (run.columns[at] for at in run.stacked)
         copied = sum(self.values.copied(each) for each in columns if type(each[0]) is not Offset)
-        if not (insist or costs.is_worth_stacking(copied, costs.work(eqns) * len(like))):
+        if not (insist or costs.is_worth_stacking(copied, eqns, len(like))):
             return "stacking its arrays would cost more at each call than it saves"
         self._emit(run, depth)
         return ""

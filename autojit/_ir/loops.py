@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import lax
 
-from autojit._ir import derivatives, jaxprs, thinning, vectorize
+from autojit._ir import costs, derivatives, jaxprs, thinning, vectorize
 from autojit._ir.body import Body
 
 
@@ -89,6 +89,9 @@ def interruptible(
     args = body.consts, list(start), (list(guards), limit)
     if jaxprs.has_effects(body.jaxpr):  # A derivative rule would repeat them.
         return stopping(*args) if length is None else masked(*args)
-    if length is None:
+    stored = (length or 0) * sum(costs.size(var.aval) for var in body.carry_in)
+    if length is None or (
+        stored > costs.MASKED_ELEMENTS and not (blank or wishes.get("checkpoint"))
+    ):
         return derivatives.through_while(stopping, *args)
     return derivatives.like(masked, stopping, *args)
