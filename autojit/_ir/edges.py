@@ -69,6 +69,6 @@ def pieces(lines: Lines, eqn: Any) -> list[tuple[Window, int]]:
 
 
 def rows(chunk: Chunk, array: Any, found: Sequence[tuple[Window, int]]) -> Any:
-    """What each iteration reads, stacked. The chunk is the whole loop."""
-    parts = [chunk._replace(length=length).rows(array, window) for window, length in found]
+    """What each iteration of the whole loop reads, stacked."""
+    parts = [chunk._replace(first=0, length=length).rows(array, window) for window, length in found]
     return jaxprs.concatenate(parts)

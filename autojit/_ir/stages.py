@@ -59,9 +59,10 @@ def _read(plan: Schedule, chunk: Chunk) -> Env:
         var: chunk.rows(chunk.fetch(plan.flat.maker[var].invars[0]), window)
         for var, window in plan.reads.items()
     }
-    for eqn in plan.bent if chunk.length == plan.lines.length else ():
+    for eqn in plan.bent:
         if pieces := edges.pieces(plan.lines, eqn):
-            rows[eqn.outvars[0]] = edges.rows(chunk, chunk.fetch(eqn.invars[0]), pieces)
+            whole = edges.rows(chunk, chunk.fetch(eqn.invars[0]), pieces)
+            rows[eqn.outvars[0]] = jaxprs.window(whole, [chunk.first], [chunk.length])
     return rows
 
 
