@@ -13,6 +13,7 @@ import pytest
 from oracle import check
 
 from autojit import _rewrite
+from autojit._rewrite import source
 
 STDLIB = Path(sysconfig.get_path("stdlib"))
 SAMPLE = "contextlib.py", "dataclasses.py", "asyncio/taskgroups.py", "asyncio/locks.py", "timeit.py"
@@ -49,12 +50,9 @@ def test_every_function_is_rewritten_unless_it_reads_its_frame(name, record_prop
         tree = ast.parse(file.read())
         module = compile(tree, file.name, "exec", dont_inherit=True)
     # Annotations and type aliases have code objects too.
-    defined = [
-        n.name for n in ast.walk(tree) if isinstance(n, ast.FunctionDef | ast.AsyncFunctionDef)
-    ]
-    functions = [
-        code for code in outermost_functions(module) if code.co_name in ("<lambda>", *defined)
-    ]
+    definitions = [node for node in ast.walk(tree) if isinstance(node, source.Definition)]
+    defined = {(getattr(n, "name", "<lambda>"), source.first_line(n)) for n in definitions}
+    functions = [c for c in outermost_functions(module) if (c.co_name, c.co_firstlineno) in defined]
     for code in functions:
         if new := _rewrite.rewritten(code, {}):
             assert interface(new) == interface(code)
