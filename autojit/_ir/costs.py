@@ -15,7 +15,7 @@ UNROLLED_TRIPS = 4
 # First iterations that may run as Python, for types to settle, before rolling is given up.
 PEELED_TRIPS = 4
 # Both sides of a branch run, and `select` picks, while none of their arrays is larger than this.
-# In a rolled loop the two forms are within 30% of each other from 16 to 8,192 elements, so this
+# In a rolled loop the two forms were mostly within 35% of each other up to 8,192 elements, so this
 # only bounds the wasted work. A `select` is less to compile, and is simpler to vectorize.
 SELECT_ELEMENTS = 256
 # Sides that only choose between arrays are a `select` up to this size, which XLA fuses with what
@@ -46,8 +46,8 @@ VECTOR_ELEMENTS = 2**16
 TERM_ELEMENTS = 64
 # Matrix products, random numbers and inner loops gain enough to pay for terms this wide.
 SHARED_TERM_ELEMENTS = 2**11
-# A vectorized loop runs both sides of a branch if they add this much arithmetic to an iteration:
-# about a microsecond, or a few times what one iteration of a rolled loop with a `cond` takes.
+# A vectorized loop runs both sides of a branch if they add this much arithmetic to an iteration,
+# which bounds the waste at about a microsecond.
 BOTH_SIDES_WORK = 2**12
 # A carry of this many elements is stored for each iteration, if that frees work to be vectorized.
 LEADING_ELEMENTS = 8
@@ -143,7 +143,7 @@ def _peak_bytes(eqns: Sequence[Any], results: Iterable[Any]) -> int:
 
 def chunk_length(eqns: Sequence[Any], results: Sequence[Any], length: int) -> int:
     """How many iterations to vectorize at a time: a divisor of the length if one is near."""
-    most = max(1, VECTOR_BYTES // max(_peak_bytes(eqns, results), 8)) if results else length
+    most = max(1, VECTOR_BYTES // max(_peak_bytes(eqns, results), 8))
     least = -(-length // most)
     counts = range(least, min(2 * least, least + 1000))
     return next((length // count for count in counts if length % count == 0), most)

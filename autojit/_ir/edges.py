@@ -9,7 +9,7 @@ import numpy as np
 from autojit._ir import costs, jaxprs
 from autojit._ir.flat import INDEX
 from autojit._ir.jaxprs import Env
-from autojit._ir.windows import Chunk, Line, Lines, Window
+from autojit._ir.windows import Chunk, Line, Lines, Window, is_whole
 
 _NUMPY: dict[str, Any] = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "neg": np.negative, "max": np.maximum,
@@ -31,16 +31,14 @@ def _worked_out(eqns: Sequence[Any], env: Env) -> bool:
             inner, jaxpr = jaxprs.environment(eqn.params["jaxpr"], args), eqn.params["jaxpr"].jaxpr
             if not _worked_out(jaxpr.eqns, inner):
                 return False
-            env.update(
-                zip(eqn.outvars, [jaxprs.fetch(inner, a) for a in jaxpr.outvars], strict=True)
-            )
-            continue
-        whole = all(
-            a.aval.dtype.kind in "ib" for a in [*eqn.invars, *eqn.outvars] if name in _NUMPY
-        )
-        if name not in _NUMPY or not whole or (name == "rem" and not np.all(args[1])):
+            results = [jaxprs.fetch(inner, atom) for atom in jaxpr.outvars]
+        elif name in _NUMPY and all(map(is_whole, [*eqn.invars, *eqn.outvars])):
+            if name == "rem" and not np.all(args[1]):
+                return False
+            results = [_NUMPY[name](*args).astype(eqn.outvars[0].aval.dtype)]
+        else:
             return False
-        env[eqn.outvars[0]] = _NUMPY[name](*args).astype(eqn.outvars[0].aval.dtype)
+        env.update(zip(eqn.outvars, results, strict=True))
     return True
 
 
@@ -51,10 +49,8 @@ def pieces(lines: Lines, eqn: Any) -> list[tuple[Window, int]]:
     axes = [axis for axis, line in enumerate(window.starts) if line is None or line.slope]
     if len(axes) != 1 or window.sizes[axes[0]] != 1 or length > costs.EDGE_ITERATIONS:
         return []
-    start, env = (
-        eqn.invars[1 + axes[0]],
-        {flat.index: np.arange(length, dtype=flat.index.aval.dtype)},
-    )
+    start = eqn.invars[1 + axes[0]]
+    env = {flat.index: np.arange(length, dtype=flat.index.aval.dtype)}
     if flat.needs(start) != INDEX or not _worked_out(flat.between(env, [start]), env):
         return []
     at = np.clip(np.broadcast_to(env[start], length), 0, eqn.invars[0].aval.shape[axes[0]] - 1)

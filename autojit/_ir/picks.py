@@ -81,14 +81,17 @@ class Best(Reducer):
         self.compare, self.outcome = flat.made_by(guard.test), guard.outcome
         self.on_left = flat.value(self.compare.invars[1]) is flat.carry_in[carry]
         name = self.compare.primitive.name
-        self.largest = (name in ("gt", "ge")) ^ self.on_left ^ guard.outcome
+        self.operation = "max" if (name in ("gt", "ge")) ^ self.on_left ^ guard.outcome else "min"
         self.keeps_first = (name in ("gt", "lt")) == guard.outcome
         self.guards, self.shape = _without(update.guards, guard), update.value.aval.shape
         self.carries, self.values = [carry], [update.value]
+        self.inputs = [update.value, *(guard.test for guard in self.guards)]
 
-    @property
-    def inputs(self) -> list[Any]:  # type: ignore[override]
-        return [*self.values, *(guard.test for guard in self.guards)]
+    def follow(self, carry: int, value: Any) -> None:
+        """Add a carry that is set exactly when the best is."""
+        self.carries.append(carry)
+        self.values.append(value)
+        self.inputs.append(value)
 
     def apply(self, chunk: Chunk, rows: Env, carry: Sequence[Any]) -> list[Any]:
         scores = lax.stop_gradient(stacked(chunk, rows, self.values[0]))
@@ -102,10 +105,8 @@ class Best(Reducer):
             entered &= _steps(chunk, self.shape) > reset
         elif is_inexact(scores.dtype):
             entered &= ~jnp.isnan(scores)
-        name = "max" if self.largest else "min"
-        top = getattr(jnp, name)(
-            jnp.where(entered, scores, reducers.identity(name, scores.dtype)), 0
-        )
+        field = jnp.where(entered, scores, reducers.identity(self.operation, scores.dtype))
+        top = field.max(0) if self.operation == "max" else field.min(0)
         step = (_first if self.keeps_first else _last)(chunk, entered & (scores == top))
         found = (step >= 0) & (step < chunk.length)
         step = jnp.where(found, step, reset) if resets else step
@@ -159,8 +160,7 @@ def _best(flat: Flat, carry: int, chains: dict[int, Chain]) -> Reducer | None:
     for other, (first, *rest) in chains.items():
         if other != carry and not rest:
             if {(flat.value(test), outcome) for test, outcome in first.guards} == tests:
-                best.carries.append(other)
-                best.values.append(first.value)
+                best.follow(other, first.value)
     return best
 
 

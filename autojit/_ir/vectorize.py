@@ -49,9 +49,10 @@ def _is_sharded(atom: Any) -> bool:
 
 
 def _rolled(body: Body, length: int, consts: Any, start: Any, backward: bool = False) -> list[Any]:
-    (_, carry), outputs = lax.scan(
-        lambda s, _: body.step(consts, s), (0, list(start)), None, length, backward
-    )
+    def step(state: Any, _: None) -> Any:
+        return body.step(consts, state)
+
+    (_, carry), outputs = lax.scan(step, (0, list(start)), length=length, reverse=backward)
     return [*carry, *outputs]
 
 
@@ -78,6 +79,7 @@ def _can_open(eqn: Any) -> bool:
 
 
 def _plan(body: Body, length: int) -> tuple[Schedule | None, str]:
+    """A schedule that is worth using, if any is. Branches are opened only if that frees it all."""
     if length < 2:
         return None, "it runs once at most"
     if any(map(_is_sharded, [*body.const_vars, *body.carry_in, *body.carry_out])):
@@ -94,9 +96,8 @@ def _plan(body: Body, length: int) -> tuple[Schedule | None, str]:
             plan, why = bold, ""
     if why and not plan.batched:
         return None, why
-    if not costs.gains_from_batching(
-        plan.vectorized, plan.summed if plan.complete else plan.batched
-    ):
+    terms = plan.summed if plan.complete else plan.batched
+    if not costs.gains_from_batching(plan.vectorized, terms):
         return None, why or "each iteration is large enough by itself"
     return plan, why and f"{why}, though part of it is vectorized"
 
@@ -108,10 +109,8 @@ def _obstacle(plan: Schedule) -> str:
         return "its effects have to happen in order"
     if "while" in names:
         return "it holds a loop that ends on a traced value"
-    if any(
-        eqn.primitive.name == "scan" and plan.flat.needs(*eqn.invars) & ~(INDEX | ORDER)
-        for eqn in stuck
-    ):
+    operands = [atom for eqn in stuck if eqn.primitive.name == "scan" for atom in eqn.invars]
+    if plan.flat.needs(*operands) & ~(INDEX | ORDER):  # An inner loop works on a carry.
         return _DEPENDS
     if "cond" in names:
         return "it holds a branch that is too costly to run both ways"

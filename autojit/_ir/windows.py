@@ -82,13 +82,13 @@ class Lines:
         self.flat, self.length = flat, length
         self.known: dict[Any, Line] = {flat.index: Line(1, 0)}
         for eqn in flat.eqns:
-            if len(eqn.outvars) == 1 and _is_whole(var := eqn.outvars[0]):
+            if len(eqn.outvars) == 1 and is_whole(var := eqn.outvars[0]):
                 line = self._rule(eqn, [*map(self.of, eqn.invars)])
                 if line and _fits(line.span(length), var.aval.dtype):
                     self.known[var] = line
 
     def of(self, atom: Any) -> Line | None:
-        if not _is_whole(atom):
+        if not is_whole(atom):
             return None
         if jaxprs.is_literal(atom):
             return Line(0, int(atom.val))
@@ -150,7 +150,8 @@ class Lines:
         return Window([Line(0, int(start)) for start in starts], tuple(sizes))
 
 
-def _is_whole(atom: Any) -> bool:
+def is_whole(atom: Any) -> bool:
+    """Whether it is a signed integer or a flag, and a scalar."""
     aval = atom.aval
     return getattr(aval, "shape", None) == () and getattr(aval.dtype, "kind", "") in ("i", "b")
 

@@ -83,7 +83,8 @@ def plot(curves, path):
             if kind == wanted:
                 axes.loglog(*zip(*points.items()), "o-", color=colours[contender], label=contender)
         axes.set(title=title, xlabel="iterations")
-        axes.legend(frameon=False)
+        if axes.lines:
+            axes.legend(frameon=False)
     figure.axes[0].set_ylabel("seconds to the first result")
     figure.savefig(path, dpi=110)
 
