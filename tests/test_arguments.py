@@ -5,6 +5,7 @@ import collections
 import dataclasses
 import functools
 import math
+import tempfile
 import types
 
 import jax
@@ -87,6 +88,13 @@ def test_annotations_overrule_detection():
     calls = [(f32(2), n) for n in range(3)]
     assert check(fixed, *calls).cache_info().misses == len(calls)
     assert check(free, *calls).cache_info().misses == 1
+
+
+@same_as_python(compiles=3)
+def test_a_slice_that_moves_with_a_number_compiles_once_for_each_width(jit):
+    data = noise(7)
+    batch = jit(lambda start: (data[start : start + 2], data.at[start : start + 2].add(1)))
+    return [batch(start) for start in (0, 2, 4, 6, -4, 1)]
 
 
 # Callables
@@ -301,6 +309,15 @@ def test_numpy_arithmetic_keeps_its_64_bits(jit):
         return jnp.asarray(times[1:] - times[:-1]), jnp.asarray(ids * 1000003**2 % 97)
 
     return [gaps(1.7e9 + np.arange(3.0) * n, np.arange(3) + n) for n in (1, 2)]
+
+
+@same_as_python()
+def test_batches_of_a_memory_map_share_a_program(jit):
+    with tempfile.TemporaryFile() as file:
+        rows = np.memmap(file, np.float32, "w+", shape=(3, 2))
+        rows[:] = np.arange(6).reshape(3, 2)
+        total = jit(lambda row: jnp.sum(row))
+        return [total(row) for row in rows]
 
 
 def test_an_integer_that_jax_would_truncate_is_refused():

@@ -1,5 +1,6 @@
 """Choices that depend on array data, and Python's builtins on traced values."""
 
+import collections
 import enum
 import math
 
@@ -152,6 +153,29 @@ def test_a_grid_world_keeps_its_python_state(jit):
     return [grid.step(i32(action)) for action in (0, 1, 3, 0, 1, 1, 2, 2, 3, 3, 3, 3, 0)]
 
 
+@same_as_python(compiles=2)
+def test_an_attribute_is_first_set_by_the_side_taken(jit):
+    class Peak:
+        @jit.method
+        def see(self, x):
+            if x > 0:
+                self.top = x
+
+    peak = Peak()
+    return [(peak.see(f32(x)), dict(vars(peak))) for x in (-1, 2, -3, 4)]
+
+
+@same_as_python()
+def test_a_deque_is_appended_to_by_the_side_taken(jit):
+    @jit
+    def finish(recent, total):
+        if total > 0:
+            recent.append(total)
+
+    recent = collections.deque(maxlen=2)
+    return [(finish(recent, f32(total)), list(recent)) for total in (-1, 2, 3, -4, 5)]
+
+
 # Builtins
 
 
@@ -204,6 +228,35 @@ def test_a_traced_index_reads_and_writes_a_list(jit):
         return counts, (x, 2 * x, 3 * x)[i], [jnp.sin, jnp.cos, abs][i](x)
 
     return [outcome(look_up, i32(i), f32(2)) for i in (0, 2, -2, 3)]
+
+
+@same_as_python()
+def test_a_traced_int_looks_up_a_dict_an_enum_and_a_window(jit):
+    Move = enum.Enum("Move", {"STAY": 0, "GO": 1})
+
+    @jit
+    def look_up(action, xs):
+        reward = {0: -1.0, 1: 2.0}[int(action)]
+        return reward, Move(int(action)) is Move.GO, xs[action : action + 2]
+
+    return [outcome(look_up, i32(action), noise(4)) for action in (0, 1, 2)]
+
+
+@same_as_python()
+def test_sorted_is_stable_and_next_finds_the_first(jit):
+    @jit
+    def rank(xs):
+        order = sorted(enumerate(xs), key=lambda pair: abs(pair[1]), reverse=True)
+        return order, next((i for i, x in enumerate(xs) if x < 0), None)
+
+    return rank(jnp.array([1.0, -1, 3, 0, -3])), rank(jnp.ones(5))
+
+
+@same_as_python()
+def test_sorting_by_a_traced_key_gives_the_callers_own_objects(jit):
+    rank = jit(lambda members: sorted(members, key=lambda member: member["fitness"]))
+    members = [{"fitness": fitness} for fitness in noise(3)]
+    return [[ranked is member for member in members] for ranked in rank(members)]
 
 
 def test_a_condition_with_many_elements_raises_as_in_python():

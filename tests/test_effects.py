@@ -1,8 +1,10 @@
 """Printing, logging, globals, closures, and host state that no program can hold."""
 
 import dataclasses
+import functools
 import io
 import logging
+import pprint
 import random
 import time
 import types
@@ -111,6 +113,12 @@ def test_a_warning_is_given_only_when_its_side_is_taken(jit):
     return [warned(residual) for residual in (0, 2, 0, 3)]
 
 
+@same_as_python()
+def test_pprint_shows_real_values_at_every_call(jit):
+    show = jit(lambda x: pprint.pprint({"loss": x}))
+    return show(f32(1)), show(f32(2))
+
+
 # Globals and closures
 
 
@@ -179,6 +187,19 @@ def test_an_argument_is_also_reached_through_the_closure(jit):
     return bump(shared), bump({"w": f32(7)}), bump(shared)
 
 
+@same_as_python(compiles=2)
+def test_code_behind_singledispatch_reads_and_writes_its_closure(jit):
+    gain, seen = [f32(2)], []
+
+    @functools.singledispatch
+    def amplify(x):
+        seen.append(x)
+        return x * gain[0]
+
+    run = jit(lambda x: amplify(x))
+    return [run(f32(1)) for gain[0] in noise(2)], seen
+
+
 # Host state
 
 _GENERATOR, _ITERATOR = np.random.default_rng(0), iter(range(9))
@@ -200,6 +221,13 @@ def test_hidden_host_state_is_refused_at_its_line(read):
     with refused("hidden-state") as refusal:
         autojit(lambda x: x + read())(f32(1))
     assert f"line {read.__code__.co_firstlineno}," in str(refusal.value)
+
+
+def test_writing_a_file_is_refused_before_it_happens(tmp_path):
+    path = tmp_path / "done"
+    with refused("hidden-state"):
+        autojit(lambda x: path.write_text("done") if x > 0 else 0)(f32(-1))
+    assert not path.exists()
 
 
 def test_a_shape_that_depends_on_the_data_is_refused():

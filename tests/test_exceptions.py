@@ -1,6 +1,7 @@
 """`raise` and `assert` reach the caller as the user's own exception."""
 
 import contextlib
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -125,6 +126,23 @@ def test_a_raise_crosses_grad_from_inside_and_outside(jit):
 
     slopes = jit(jax.grad(root)), jax.grad(jit(root))
     return [outcome(slope, f32(x)) for slope in slopes for x in (4, -4)]
+
+
+@same_as_python()
+def test_sys_exit_happens_only_when_its_side_is_taken(jit):
+    @jit
+    def step(loss):
+        if jnp.isnan(loss):
+            sys.exit("the loss is NaN")
+        return loss
+
+    def attempt(loss):
+        try:
+            return step(f32(loss))
+        except SystemExit as stop:
+            return stop.code
+
+    return attempt(1), attempt(jnp.nan)
 
 
 def test_a_call_that_raises_leaves_the_objects_as_they_were():

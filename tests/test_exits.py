@@ -266,6 +266,35 @@ def test_a_filtered_list_is_stored_on_the_caller(jit):
     return peaks
 
 
+@same_as_python()
+def test_a_while_keeps_its_history(jit):
+    @jit
+    def collatz(n):
+        path = [n]
+        while path[-1] != 1:
+            path.append(path[-1] // 2 if path[-1] % 2 == 0 else 3 * path[-1] + 1)
+        return path
+
+    return collatz(i32(6)), collatz(i32(1))
+
+
+@same_as_python()
+def test_returns_are_summed_backwards_after_an_episode_ends(jit):
+    @jit
+    def episode(x):
+        rewards, total = [], 0
+        for _ in range(9):
+            x += 1
+            rewards.append(x)
+            if x > 5:
+                break
+        for reward in reversed(rewards):
+            total = reward + 0.9 * total
+        return total
+
+    return episode(f32(1)), episode(f32(-99))
+
+
 # Refusals
 
 

@@ -143,6 +143,20 @@ def test_state_written_under_an_outer_grad_carries_its_derivative(jit):
     return jax.value_and_grad(loss)(f32(1.5))
 
 
+@same_as_python()
+def test_a_custom_rule_holds_a_while_and_a_branch(jit):
+    @jax.custom_vjp
+    def root(a):
+        x = a
+        while abs(x * x - a) > 1e-4:
+            x = (x + a / x) / 2
+        return x
+
+    root.defvjp(lambda a: (root(a),) * 2, lambda x, slope: (slope / x if x < 2 else 0 * x,))
+    slope = jit(lambda a: jax.value_and_grad(root)(a))
+    return slope(f32(2)), slope(f32(9))
+
+
 def test_a_checkpointed_loop_stores_less_for_the_same_gradient():
     def deep(x, checkpoint):
         for _ in autojit.roll(range(20), checkpoint=checkpoint):

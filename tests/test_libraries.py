@@ -15,6 +15,9 @@ from cyreal.sources import ArraySource
 from cyreal.transforms import BatchTransform
 from flax import nnx
 from flax.training.train_state import TrainState
+from oracle import refused
+
+from autojit import autojit
 
 # Flax NNX
 
@@ -100,6 +103,18 @@ def test_a_decorated_nnx_method_is_differentiated_from_outside(jit):
 
     model = Kink()
     return [nnx.grad(lambda m: m(f32(x)))(model).w[...] for x in (3, -3)], model.calls[...]
+
+
+@same_as_python()
+def test_an_array_first_set_inside_is_part_of_the_nnx_state(jit):
+    class Lazy(nnx.Module):
+        @jit.method
+        def build(self, x):
+            self.scale = 2 * x
+
+    model = Lazy()
+    model.build(noise(2))
+    return jax.tree.leaves(nnx.state(model))
 
 
 # Equinox and optax
@@ -202,6 +217,17 @@ def test_haiku_names_and_draws_once_an_iteration(jit):
 
     params = jit(stack.init)(jax.random.key(0), f32(1))
     return params, jit(stack.apply)(params, jax.random.key(0), f32(1))
+
+
+def test_haiku_state_set_under_a_traced_condition_is_refused():
+    @hk.transform_with_state
+    def reset(x):
+        if x > 3:
+            hk.set_state("level", f32(0))
+        return hk.get_state("level")
+
+    with refused("conditional-host-state"):
+        autojit(reset.apply)({}, {"~": {"level": f32(1)}}, None, f32(0))
 
 
 # Others

@@ -14,6 +14,7 @@ import weakref
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from behaviour import f32, i32, noise, same_as_python
 from oracle import assert_same
@@ -155,6 +156,32 @@ def test_early_stopping_keeps_a_copy_of_the_best_weights(jit):
     return [stop(f32(loss), {"w": f32(-loss)}) for loss in (3, 2, 4, 1, 5, 6)], vars(stop)
 
 
+@same_as_python(compiles=2)
+def test_a_log_keyed_by_the_step_does_not_recompile(jit):
+    @jit
+    def record(run, loss):
+        run["losses"][run["step"]] = loss.item()
+        run["step"] += 1
+
+    run = {"step": 0, "losses": {}}
+    for loss in noise(5):
+        record(run, loss)
+    return run
+
+
+@same_as_python(compiles=2)
+def test_numpy_state_stays_numpy(jit):
+    @jit
+    def drift(state):
+        state["position"] = state["position"] + 1
+
+    state = {"position": np.zeros(2, np.float32)}
+    drift(state)
+    state["position"][0] = 5
+    drift(state)
+    return state
+
+
 # Classes
 
 
@@ -291,6 +318,15 @@ def test_a_decorated_class_compiles_its_public_methods_but_not_skipped_ones():
             meter.add(f32(x))
     assert compiled.save() == plain.save()
     assert type(compiled).add.cache_info().hits > 0
+
+
+@same_as_python(compiles=2)
+def test_a_class_used_as_settings_is_read_through_vars(jit):
+    class Settings:
+        rate = 1.0
+
+    scale = jit(lambda x: x * vars(Settings)["rate"])
+    return [scale(f32(2)) for Settings.rate in (1.0, 2.0, 3.0)]
 
 
 # Identity
