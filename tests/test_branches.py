@@ -254,8 +254,12 @@ def test_sorted_is_stable_and_next_finds_the_first(jit):
 
 @same_as_python()
 def test_sorting_by_a_traced_key_gives_the_callers_own_objects(jit):
-    rank = jit(lambda members: sorted(members, key=lambda member: member["fitness"]))
-    members = [{"fitness": fitness} for fitness in noise(3)]
+    class Member:
+        def __init__(self, fitness):
+            self.fitness = fitness
+
+    rank = jit(lambda members: sorted(members, key=lambda member: member.fitness))
+    members = [Member(fitness) for fitness in noise(3)]
     return [[ranked is member for member in members] for ranked in rank(members)]
 
 

@@ -4,8 +4,10 @@ import dataclasses
 import functools
 import io
 import logging
+import pathlib
 import pprint
 import random
+import tempfile
 import time
 import types
 import warnings
@@ -223,11 +225,16 @@ def test_hidden_host_state_is_refused_at_its_line(read):
     assert f"line {read.__code__.co_firstlineno}," in str(refusal.value)
 
 
-def test_writing_a_file_is_refused_before_it_happens(tmp_path):
-    path = tmp_path / "done"
-    with refused("hidden-state"):
-        autojit(lambda x: path.write_text("done") if x > 0 else 0)(f32(-1))
-    assert not path.exists()
+@same_as_python()
+def test_a_file_is_written_only_when_its_side_is_taken(jit):
+    @jit
+    def save(path, loss):
+        if loss < 1:
+            path.write_text(f"{loss:.1f}")
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = pathlib.Path(folder, "best")
+        return [(save(path, f32(x)), path.exists() and path.read_text()) for x in (2, 0.5, 0.2)]
 
 
 def test_a_shape_that_depends_on_the_data_is_refused():

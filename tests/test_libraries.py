@@ -227,7 +227,7 @@ def test_haiku_state_set_under_a_traced_condition_is_refused():
         return hk.get_state("level")
 
     with refused("conditional-host-state"):
-        autojit(reset.apply)({}, {"~": {"level": f32(1)}}, None, f32(0))
+        autojit(lambda x: reset.apply({}, {"~": {"level": f32(1)}}, None, x))(f32(0))
 
 
 # Others

@@ -170,12 +170,12 @@ def test_a_log_keyed_by_the_step_does_not_recompile(jit):
 
 
 @same_as_python(compiles=2)
-def test_numpy_state_stays_numpy(jit):
+def test_float64_numpy_state_stays_numpy(jit):
     @jit
     def drift(state):
         state["position"] = state["position"] + 1
 
-    state = {"position": np.zeros(2, np.float32)}
+    state = {"position": np.zeros(2)}
     drift(state)
     state["position"][0] = 5
     drift(state)
