@@ -6,6 +6,7 @@ import io
 import itertools
 import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -595,3 +596,13 @@ def test_a_global_is_set_on_one_of_two_sides(jit):
         return x
 
     return [(shoot(jnp.float32(x)), misses) for x in (1, -1, -2)]
+
+
+@is_refused("hidden-state")
+def test_work_handed_to_another_thread_is_refused(jit):
+    @jit
+    def doubled(x):
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(lambda: 2 * x).result()
+
+    return doubled(jnp.ones(2))

@@ -182,6 +182,7 @@ def capture(
             own = captured.trace.own_package
             if own and not ownership.is_users(own, ""):  # Run it as `jax.jit` would.
                 notes.library.add(own)
+                refused = None
                 continue
             notes.library.clear()
             raise refused.error.with_traceback(refused.__traceback__) from refused.error.__cause__

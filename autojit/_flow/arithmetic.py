@@ -41,7 +41,7 @@ def operate(name: str, *operands: Any) -> Any:
     types, run = {*map(type, operands)}, _function(name)
     if name in ("Add", "Sub", "Mult") and current().mixed:
         _refuse_narrow_mix(operands)
-    if all(type(x) in _PLAIN or is_array(x) for x in operands):
+    if types <= _PLAIN or all(type(x) in NUMBERS or is_array(x) for x in operands):
         return run(*operands)
     if Union in types:
         return unions.each_option(functools.partial(operate, name), *operands)

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from jax.extend import core
 
-from autojit._context.signals import Unreachable
+from autojit._context import ownership
+from autojit._context.decorated import tracing
+from autojit._context.signals import Refuse, Unreachable
 from autojit._flow import effects
+from autojit._report.errors import refusal
 from autojit._state import escape, numbers
 from autojit._state.trace import active, current, detached
 
@@ -20,6 +24,7 @@ class Frame:
     def __enter__(self) -> Frame:
         self.late = None
         if active() is None:  # JAX is calling a derivative rule after the trace has ended.
+            _refuse_another_thread(sys._getframe(1).f_globals)
             self.late = detached(escape.Passage(escape.DEVICE))
             self.late.__enter__()
         self.trace = trace = current()
@@ -56,6 +61,15 @@ class Frame:
                 trace.faults.payloads.update(payloads)
             if self.late:
                 self.late.__exit__(kind, error, frames)
+
+
+def _refuse_another_thread(scope: dict[str, Any]) -> None:
+    """Traced code has started a thread. That would wait for the trace, which waits for it."""
+    for trace in list(tracing.values()):
+        if id(scope) in trace.records:
+            what = "This function runs in a thread that the decorated call has started."
+            trace.signal = Refuse(error := refusal("hidden-state", what, ownership.here()))
+            raise error
 
 
 def _unfailed() -> list[Any]:

@@ -93,7 +93,7 @@ def _family(cls: type) -> kinds.Kind | None:
         )
     if issubclass(cls, BaseException):
         return kinds.Object(cls, BaseException if native[0] is object else native[0])
-    if native[0] not in (object, types.SimpleNamespace) or cls is object:
+    if native[0] not in (object, types.SimpleNamespace) or cls is object or "cython" in top:
         return None
     if not ownership.is_users(cls.__module__, "") and cls is not types.SimpleNamespace:
         closed = top in sys.stdlib_module_names and top not in _STDLIB_DATA
