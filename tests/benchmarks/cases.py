@@ -146,7 +146,7 @@ def remember(jit, small, **options):
         def add(self, row):
             self.rows = self.rows.at[self.count % len(self.rows)].set(row)
             self.count += 1
-            return self.rows[0].sum()
+            return self.rows[0, 0]
 
     return functools.partial(Memory().add, uniform(256))
 
@@ -155,7 +155,7 @@ def remember_by_hand(small):
     @jax.jit(donate_argnums=(0, 1))
     def add(rows, count, row):
         rows = rows.at[count % len(rows)].set(row)
-        return rows, count + 1, rows[0].sum()
+        return rows, count + 1, rows[0, 0]
 
     state, row = [jnp.zeros((4 if small else 2**16, 256)), jnp.int32(0)], uniform(256)
 
