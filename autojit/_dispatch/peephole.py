@@ -6,6 +6,7 @@ import types
 from collections.abc import Iterable
 from typing import Any
 
+from autojit import _private
 from autojit._state import host
 from autojit._state.exprs import Expr, Writer, fields, value_of
 
@@ -37,6 +38,16 @@ def _slot_name(getter: Any, obj: Any) -> str | None:
     return member.__name__ if plain and visible else None
 
 
+def _contents(value: Any) -> Any:
+    """A key for what guards and stores are given many equal copies of, or None."""
+    if type(value) is types.MethodWrapperType:
+        return value
+    if _private.nnx_flags(value):
+        return "flags", *value.items()
+    names = type(value) is list and value and {*map(type, value)} == {str}
+    return ("names", *value) if names else None
+
+
 class FastWriter(Writer):
     """`attributes` has the real name for each stand-in that it wrote after a dot.
 
@@ -46,10 +57,15 @@ class FastWriter(Writer):
     def __init__(self, roots: Iterable[Expr], state: Iterable[Expr]) -> None:
         super().__init__(roots)
         self._state = set(state)
+        self._alike: dict[Any, Any] = {}
         self.attributes: dict[str, str] = {}
 
     def constant(self, value: Any) -> str:
-        return repr(value) if value is None or type(value) is bool else super().constant(value)
+        if value is None or type(value) is bool:
+            return repr(value)
+        if (key := _contents(value)) is not None:  # Fewer objects are fewer cache misses.
+            value = self._alike.setdefault(key, value)
+        return super().constant(value)
 
     def text(self, template: str, args: Iterable[Any]) -> str:
         args = tuple(args)

@@ -348,9 +348,8 @@ class Mapping(Container, Mutable):
         listed = "[*{0}]" if type(node) is self.base else "[*{2}({0})]"
         checks: list[Step] = [(listed + " == {1}", (keys, self.base.keys))]
         if any(type(key) is not str for key in keys):  # 1, 1.0 and True are equal keys.
-            checks.append(
-                (f"[*map(type, {listed})] == {{1}}", ([*map(type, keys)], self.base.keys))
-            )
+            each = "{0}" if type(node) is self.base else "{2}({0})"
+            checks.append((f"[*map(type, {each})] == {{1}}", ([*map(type, keys)], self.base.keys)))
         return checks
 
 

@@ -178,7 +178,7 @@ def shadow(path: Expr, wish: str | None = None) -> Any:
         twin = trace.shadows[id(value)]
         trace.guard("{0} is {1}", path, trace.records[id(twin)].path)
         return twin
-    return copy(Record(path, kind), wish)
+    return copy(Record(path, kind, private=path.key.endswith(f"/.{_private.NNX_STATE}")), wish)
 
 
 def _number(path: Expr, wish: str | None) -> Any:
