@@ -247,13 +247,13 @@ def call_method(value: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         and name not in _LEAVE_JAX
     ):
         return library.call(getattr(device.to_device(value), name), args, kwargs)
-    return library.call(_method_of, (value, name, *args), kwargs, package="numpy")
+    return library.call(method_of, (value, name, *args), kwargs, package="numpy")
 
 
 _LEAVE_JAX = {"astype", "copy", "tolist", "item", "tobytes", "nonzero", "view"}
 
 
-def _method_of(value: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+def method_of(value: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     return getattr(value, name)(*args, **kwargs)
 
 

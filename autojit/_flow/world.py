@@ -18,7 +18,7 @@ import numpy as np
 
 from autojit import _private
 from autojit._context import ownership
-from autojit._flow import effects, library
+from autojit._flow import access, effects, library
 from autojit._state import constants, escape, families, forms, host, shadows, standins
 from autojit._state.exprs import Expr
 from autojit._state.host import Host
@@ -95,11 +95,7 @@ def tell(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
     if owner is None:
         effects.emit(fn, args, kwargs)
     else:
-        effects.emit(_call_method, [owner, library.name_of(fn), *args], kwargs)
-
-
-def _call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> None:
-    getattr(owner, name)(*args, **kwargs)
+        effects.emit(access.method_of, [owner, library.name_of(fn), *args], kwargs)
 
 
 def is_lookup(fn: Any, module: str, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
