@@ -1,15 +1,25 @@
 """Run many generated programs, or shrink one.
 
-python -m generator run 0 20000 out    programs by seed; run it again to resume
-python -m generator report out         what has run so far
-python -m generator shrink out/17.py   a short program that fails or is refused in the same way
+python -m generator run 0 20000 out --jobs 2   programs by seed; run it again to resume
+python -m generator report out                 what has run so far
+python -m generator shrink out/17.py           a short program that fails in the same way
+
+The test suite lets Hypothesis make the generator's choices. Here a seeded `random.Random` makes
+them, because a seed names one program for good: a run can be split among processes, resumed, and
+carried on past a failure, even one that kills its process.
 """
 
 import argparse
 import os
+from importlib.metadata import version
 from pathlib import Path
 
-os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # They take most of the time.
+# XLA's work after autojit has handed it a program takes most of the time. Its older code generator
+# is three times as quick. JAX 0.12 no longer has it, and aborts on a flag that it does not know.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
+if version("jaxlib").startswith("0.10."):
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 from generator.campaign import report, run
 from generator.compare import compare
@@ -25,6 +35,7 @@ def main():
     runner.add_argument("first", type=int)
     runner.add_argument("stop", type=int)
     runner.add_argument("folder", type=Path)
+    runner.add_argument("--jobs", type=int, default=1, help="processes to run at once")
     commands.add_parser("report").add_argument("folder", type=Path)
     commands.add_parser("shrink").add_argument("files", type=Path, nargs="+")
     args = parser.parse_args()
@@ -38,7 +49,7 @@ def main():
             print(f"# {file}:", *outcome, flush=True)
         return
     if args.command == "run":
-        run(args.folder, range(args.first, args.stop))
+        run(args.folder, range(args.first, args.stop), args.jobs)
     raise SystemExit(not report(args.folder))
 
 

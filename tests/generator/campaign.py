@@ -4,7 +4,8 @@ import collections
 import faulthandler
 import gc
 import json
-import multiprocessing
+import math
+import multiprocessing.connection
 import random
 import time
 
@@ -14,6 +15,7 @@ from generator.programs import program
 BATCH = 1000  # programs in one process, whose caches only grow
 PATIENCE = 600  # seconds for one program
 EXPLAINED = 10  # Rungs take another trace to find, so one program in this many is counted.
+SPAWN = multiprocessing.get_context("spawn")
 
 
 def records(folder):
@@ -41,19 +43,27 @@ def batch(folder, seeds):
         record(folder, seed, outcome, rungs=found, seconds=round(time.process_time() - start, 3))
 
 
-def run(folder, seeds):
+def run(folder, seeds, jobs=1):
     """A program that hangs or kills its process is a failure like any other."""
     folder.mkdir(parents=True, exist_ok=True)
 
-    def left():
+    def left(seeds):
         return sorted(set(seeds) - {entry["seed"] for entry in records(folder)})
 
-    while todo := left()[:BATCH]:
-        child = multiprocessing.get_context("spawn").Process(target=batch, args=(folder, todo))
-        child.start()
-        child.join()
-        if child.exitcode:
-            record(folder, left()[0], Outcome("crashed", f"exit code {child.exitcode}"))
+    todo, running = left(seeds), {}
+    size = min(BATCH, math.ceil(len(todo) / jobs))
+    while todo or running:
+        while todo and len(running) < jobs:
+            share, todo = todo[:size], todo[size:]
+            child = SPAWN.Process(target=batch, args=(folder, share), daemon=True)
+            child.start()
+            running[child.sentinel] = child, share
+        for sentinel in multiprocessing.connection.wait(running):
+            child, share = running.pop(sentinel)
+            child.join()
+            if unfinished := left(share):
+                record(folder, unfinished[0], Outcome("crashed", f"exit code {child.exitcode}"))
+                todo = unfinished[1:] + todo
 
 
 def report(folder):

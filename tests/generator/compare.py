@@ -3,18 +3,23 @@
 import ast
 import collections
 import contextlib
+import dataclasses
 import io
 import itertools
 import linecache
 import math
+import random
 import re
 import traceback
+import types
 import warnings
 from typing import NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import nnx
 from oracle import Plain
 
 from autojit import AutojitError, autojit
@@ -38,32 +43,44 @@ def array(values):
     return jax.device_put(np.asarray(values, np.float32))
 
 
-def inputs(seed):
-    """A vector, a matrix and a vector of ints."""
+def inputs(seed, length=6, unit=1):
+    """A vector and a matrix of multiples of `unit`, and a vector of ints."""
     draw = np.random.RandomState(seed).randint
-    return array(draw(-3, 4, 6)), array(draw(-2, 3, (6, 6))), jnp.asarray(draw(0, 6, 6), "int32")
+    x, w = unit * draw(-3, 4, length), unit * draw(-2, 3, (length, length))
+    return array(x), array(w), jax.device_put(draw(0, 6, length, np.int32))
 
 
 def row_by_row(fn):
     return lambda rows: jnp.stack([fn(row) for row in rows])
 
 
+def contents(value):
+    if isinstance(value, dict):
+        return value
+    if isinstance(value, list | tuple):
+        return dict(enumerate(value))
+    if isinstance(value, nnx.Variable):
+        return {"value": value[...]}
+    # These are in slots, or in the class, or in the object's dict.
+    items = {name: getattr(value, name, 0) for name in ("ticks", "total", "count")}
+    own = getattr(value, "__dict__", {}).items()
+    return items | dict(sorted((str(k), v) for k, v in own if not str(k).startswith("_pytree__")))
+
+
 def flatten(value, path, seen, found):
     """Map the path of everything reachable to its type and value, or to an alias's first path."""
     if isinstance(value, jax.Array):
-        found[path] = str(value.dtype), np.asarray(value).tolist()
+        is_key = jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+        data = jax.random.key_data(value) if is_key else value
+        found[path] = str(value.dtype), np.asarray(data).tolist()
+    elif isinstance(value, np.ndarray | np.generic):
+        found[path] = f"NumPy {value.dtype}", value.tolist()
     elif value is None or type(value) in (bool, int, float, str):
         found[path] = type(value).__name__, value
     elif type(value) is not tuple and seen.setdefault(id(value), path) != path:
         found[path] = "alias", seen[id(value)]
     else:
-        if isinstance(value, dict):
-            items = value
-        elif isinstance(value, list | tuple):
-            items = dict(enumerate(value))
-        else:
-            items = {"ticks": getattr(value, "ticks", 0)}  # It may be the class's or the object's.
-            items |= sorted(getattr(value, "__dict__", {}).items())
+        items = contents(value)
         found[path] = type(value).__name__, list(items)
         for key, item in items.items():
             flatten(item, f"{path}.{key}", seen, found)
@@ -75,7 +92,8 @@ class World:
 
     def __init__(self, jit):
         self.scope = {"__name__": "generated", "jit": jit, "autojit": autojit}
-        self.scope |= {"jax": jax, "jnp": jnp, "np": np, "math": math}
+        self.scope |= {"jax": jax, "jnp": jnp, "np": np, "math": math, "nnx": nnx, "eqx": eqx}
+        self.scope |= {"dataclasses": dataclasses, "random": random, "types": types}
         self.scope |= {"collections": collections, "itertools": itertools}
         self.earlier = []
         self.scope["vmap"] = row_by_row if isinstance(jit, Plain) else jax.vmap

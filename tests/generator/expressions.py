@@ -1,8 +1,9 @@
 """Write expressions whose value is exact, so that rounding can never flip a test.
 
-Every number is a whole number, floats too. A `leaf` is about ten at most, and only leaves are
-multiplied. A `value` is one variable plus something `small`, so variables grow by addition alone
-and stay far below 2**24.
+A `leaf` is about ten at most, and only leaves are multiplied. A `value` is one variable plus
+something `small`, so variables grow by addition alone and stay far below 2**24. Numbers are whole,
+floats too, except in a program with fractions. There a leaf is a multiple of a half, and a variable
+is rounded down to make one, so that denominators are small powers of two and cannot grow.
 """
 
 import dataclasses
@@ -12,7 +13,7 @@ import itertools
 SCALAR, VECTOR, MATRIX, INTEGER = "scalar", "vector", "matrix", "integer"
 INT, FLOAT, BOOL, WORD = "int", "float", "bool", "word"
 HOST = "host"  # a loop's own index, which no array decides
-INDEX, LIST = "index", "list"  # an int within range(6); a list of scalars that may grow
+INDEX, LIST = "index", "list"  # an int that can index a vector; a list of scalars that may grow
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +45,7 @@ def of(kind, entries):
 
 class Expressions:
     TRIPS = 40
+    derivative = False  # whether the program runs under a JAX transformation
 
     def __init__(self, random, features):
         self.random, self.features = random, features
@@ -83,7 +85,16 @@ class Expressions:
         """One of these kinds, more likely one that some variable has."""
         return self.pick(*kinds, *(kind for kind, _ in scope.places if kind in kinds))
 
+    def length(self):
+        """That of every vector."""
+        return "len(x)" if "shape" in self.features else "6"
+
     # Values
+
+    def cut(self, text, modulus, kind=SCALAR):
+        """A leaf made of something that may be large or finely divided."""
+        whole = " // 1" if "fraction" in self.features and kind not in (INT, INTEGER) else ""
+        return f"({text}{whole} % {modulus})"
 
     def index(self, scope):
         indices = of(INDEX, scope.leaves)
@@ -117,6 +128,8 @@ class Expressions:
             INT: ["1", "2", "3", "-1", "n", "n", "self.size", "STEP"],
             FLOAT: ["1.0", "2.0", "-3.0", "rate", "rate"],
         }
+        if "fraction" in self.features:
+            forms[FLOAT] += ["0.5", "-1.5", "2.5"]
         if kind in (BOOL, WORD):
             return self.pick("False", "True") if kind == BOOL else "'flat'"
         form = self.pick(*forms[kind])
@@ -124,7 +137,7 @@ class Expressions:
 
     def leaf(self, kind, scope):
         if of(kind, scope.places) and self.chance(20):
-            return f"({self.variable(kind, scope)} % {self.pick(3, 5)})"
+            return self.cut(self.variable(kind, scope), self.pick(3, 5), kind)
         return self.given(kind, scope)
 
     def narrower(self, kind):
@@ -160,6 +173,12 @@ class Expressions:
             arithmetic,
             arithmetic,
             lambda: self.converted(kind, scope),
+            self.may("fraction", scope)
+            and kind not in (INT, INTEGER)
+            and (lambda: f"({leaf()} {self.pick('/ 4', '* 0.25', '% 1.5', '// 0.5', '/ -2')})"),
+            *[self.may("numpy", scope) and (lambda: self.from_numpy(kind, scope))] * 3,
+            *[self.may("nnx", scope) and (lambda: self.from_nnx(kind, scope))] * 2,
+            self.may("equinox", scope) and kind == SCALAR and (lambda: f"self.cell({leaf()})"),
             self.may("choice", scope)
             and (lambda: f"({part()} if {self.test(scope, depth - 1)} else {part()})"),
             self.may("builtin", scope) and (lambda: f"abs({part()})"),
@@ -214,7 +233,7 @@ class Expressions:
                 ),
                 lambda: f"int({leaf(self.pick(FLOAT, SCALAR, INTEGER))})",
                 lambda: f"int({self.test(scope, 0)})",
-                lambda: f"(3, 1, 4, 1, 5, 2)[{self.index(scope)}]",
+                lambda: f"(3, 1, 4, 1, 5, 2, 0)[{self.index(scope)}]",
                 lambda: f"divmod({leaf(INT)}, 3)[{self.pick(0, 1)}]",
                 lambda: f"round({leaf(FLOAT)})",
                 lambda: self.pick("(7 ** ({} + 20) % 5)", "len(str({} * 4))", "min({}, 3)").format(
@@ -226,7 +245,8 @@ class Expressions:
                 fails and (lambda: f"(6 // ({leaf(INT)} - 4))"),
             ],
             FLOAT: [
-                lambda: f"float({leaf(self.pick(INT, SCALAR))})",
+                # Plain JAX refuses `float` of what it is differentiating.
+                lambda: f"float({leaf(self.pick(INT, INTEGER if self.derivative else SCALAR))})",
                 lambda: f"({leaf(INT)} / 2 * 2)",
                 lambda: f"({leaf(FLOAT)} // 2)",
                 lambda: f"(2 ** -({host()} % 3) * 4.0)",
@@ -235,6 +255,29 @@ class Expressions:
             ],
         }
         return self.one(*options[kind])
+
+    def from_numpy(self, kind, scope):
+        """`data` is a NumPy vector, of a dtype that may change between calls."""
+        forms = {
+            SCALAR: ["({leaf} * data[{at}])", "(data[{at}] - s)", "(x @ data)", "(s + data.max())"],
+            VECTOR: ["({leaf} + data)", "(data * x)", "(w @ data)", "(x * np.abs(data[::-1]))"],
+            MATRIX: ["({leaf} - data)", "(np.outer(data, data) + w)"],
+            INTEGER: ["({leaf} + np.argmax(data))", "(x > data).sum()"],
+            INT: ["int(data[{at}])", "int((data > 0).sum())", "len(data)", "int(np.argmin(data))"],
+            FLOAT: ["float(data[{at}])", "float(np.sum(data))", "({leaf} * data[{at}].item())"],
+        }
+        return self.pick(*forms[kind]).format(leaf=self.leaf(kind, scope), at=self.index(scope))
+
+    def from_nnx(self, kind, scope):
+        """A call that changes a variable or a random stream as it goes."""
+        if kind == SCALAR:
+            layer = self.pick("head", "head", "layers[1]", "layers[n % 6]")
+            return f"self.net.{layer}({self.leaf(kind, scope)})"
+        if kind == INTEGER:
+            return "(jax.random.key_data(self.net.rngs())[0] % 5).astype('int32')"
+        return (
+            f"({self.leaf(kind, scope)} * {'2' if kind in (INT, FLOAT) else 'self.net.head.gain'})"
+        )
 
     def applied(self, kind, scope):
         name = self.name("z")
@@ -285,6 +328,7 @@ class Expressions:
                 lambda: f"bool({self.variable(self.pick(INT, SCALAR), scope)})",
                 lambda: self.pick("self.mode == 'train'", "other is self.part"),
             ),
+            *[self.may("numpy", scope) and (lambda: f"data[{self.index(scope)}] > 0")] * 2,
             flags and (lambda: self.pick(*flags)),
             flags and (lambda: self.pick(*flags) + self.pick("", " is True", " == False")),
             words and (lambda: self.pick(*words) + self.pick(" == 'up'", " != 'down'", " in 'up'")),
@@ -297,12 +341,15 @@ class Expressions:
         """The target and iterable of a `for` that makes one trip at least, and its body's scope."""
         i, e = self.name("i"), self.name("e")
         index, scalar = [(INDEX, i), (HOST, i)], [(SCALAR, e)]
+        numpy = [(e, "data", [(SCALAR, f"({e} + s)")]), (e, "data.tolist()", [(INT, f"int({e})")])]
         target, items, leaves = self.pick(
             *[(i, "range(6)", index)] * 4,
             (i, self.pick("range(2)", "range(1, 6)", "range(5, -1, -1)", "range(0, 6, 2)"), index),
             (i, self.pick("range(len(x))", "reversed(range(5))", "[0, 2, 1, 5, 4]"), index),
             (i, self.pick("range(3, 12)", "range(-4, 9, 2)"), [(INT, i), (INDEX, f"({i} % 6)")]),
             (e, "x", scalar),
+            *numpy * self.may("numpy", scope),
+            *[(i, "range(x.shape[0])", index)] * 3 * self.may("shape", scope),
             (e, self.leaf(VECTOR, scope), scalar),
             (f"{i}, {e}", "enumerate(x)", index + scalar),
             (f"{e}, {i}", "zip(x, range(5))", index + scalar),
@@ -336,7 +383,7 @@ class Expressions:
         if kind == VECTOR and self.chance(60):
             i = self.name("i")
             item = self.small(SCALAR, self.looping(scope, leaves=[(INDEX, i)]), 1)
-            return f"jnp.{self.pick('stack', 'array')}([{item} for {i} in range(6)])"
+            return f"jnp.{self.pick('stack', 'array')}([{item} for {i} in range({self.length()})])"
         if kind not in (VECTOR, MATRIX) and self.chance(15):
             clause, inner = self.clauses(scope)
             return f"next(({self.leaf(kind, inner)} {clause}), {self.leaf(kind, scope)})"

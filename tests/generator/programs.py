@@ -5,6 +5,7 @@ Each program uses a few features and a few variables, so that those that it has 
 
 import re
 
+from generator.definitions import BOX, COMMON, PARTS, definitions_for
 from generator.expressions import (
     BOOL,
     FLOAT,
@@ -22,51 +23,24 @@ from generator.statements import Statements, indented
 FEATURES = (
     "break continue return while bound elementwise append history none alias temporary unpack "
     "choice builtin lambda comprehension match try print raise mixed marker helper closure "
-    "record table key"
+    "record table key fold fraction"
 ).split()
+# These cost more to run, so fewer programs have them.
+RARE_FEATURES = "numpy", "shape", "nnx", "equinox"
 # Under `jax.grad` plain Python prints tracers, and only the host could raise or trim a list.
 HOST_FEATURES = {"print", "raise", "append"}
 
-PRELUDE = """\
-STEP, COUNT, TOTAL = 2, 0, array(1.0)
-TABLE = np.array([2, 0, -1, 3, 1, 2], np.float32)
-Pair = collections.namedtuple("Pair", "total count")
-class Part:
-    def __init__(self, total, count=0):
-        self.total, self.count = total, count
-    @property
-    def level(self):
-        return self.total + 1
-    @level.setter
-    def level(self, value):
-        self.total = value - 1
-class Counting:
-    def __init__(self, part):
-        self.part = part
-    def __enter__(self):
-        self.part.count += 2
-    def __exit__(self, *error):
-        self.part.count -= 1
-def evens(items):
-    for i in range(0, len(items), 2):
-        yield items[i]
-class Box(Part):
-    size, mode, ticks = 5, "train", 0
-    def __init__(self):
-        super().__init__(array(0.0))
-        self.gain, self.vec = array(2.0), array([1.0, 0, 2, -1, 3, 0])
-        self.rates, self.heat, self.on, self.log = [1.0, 2.0, 0.0, -1.0, 3.0], 1.0, False, []
-        self.stats = {"sum": array(3.0), "hits": 1}
-        self.part = Part(array(-1.0))
-        self.parts = [Part(array(float(i))) for i in range(5)]
-""".splitlines()
-
-ARGUMENTS = "self, other, x, w, ids, s, n, rate"
+ARGUMENTS = "self, other, x, w, ids, s, n, rate, data"
 STATE = [
     (SCALAR, "self.total"), (INT, "self.count"), (VECTOR, "self.vec"), (FLOAT, "self.heat"),
     (BOOL, "self.on"), (INT, "self.ticks"), (SCALAR, "self.level"), (SCALAR, "self.stats['sum']"),
     (INT, "self.stats['hits']"), (SCALAR, "self.part.total"), (SCALAR, "other.total"),
     (INT, "other.count"), (SCALAR, "self.parts[1].total"),
+]  # fmt: skip
+NNX_STATE = [
+    (SCALAR, "self.net.head.seen[...]"), (SCALAR, "self.net.layers[1].seen[...]"),
+    (INTEGER, "self.net.steps[...]"), (INT, "self.net.calls"),
+    (BOOL, "self.net.head.deterministic"),
 ]  # fmt: skip
 GLOBALS = [(SCALAR, "TOTAL"), (INT, "COUNT")]
 CELLS = [(SCALAR, "kept"), (INT, "calls")]
@@ -80,6 +54,25 @@ CHANGES = [
     "TABLE[1:] += 1", "box.rates = [3.0, 1.0, 1.0, 0.0, 2.0]", "box.parts.append(Part(box.gain))",
     "box.ticks = 2", "box.vec = -box.vec", "other.count -= 2", "TOTAL = box.total",
 ]  # fmt: skip
+# What a feature adds to `Box.__init__`, and to the changes between calls
+ATTRIBUTES = {
+    "nnx": ["self.net = Net()"],
+    "equinox": [
+        "self.cell = Cell(array(1.0), 0)",
+        "self.tally, self.state = eqx.nn.make_with_state(Tally)()",
+    ],
+}
+FEATURE_CHANGES = {
+    "nnx": [
+        "box.net.eval()", "box.net.head.gain[...] = array(-1.0)", "box.net.head = Layer(3.0)",
+        "box.net.head = box.net.layers[1]", "box.net.layers[1].seen = box.net.head.seen",
+        "box.net.calls += 2", "box.net.rngs()", "box.net.layers.append(Layer(1.0))",
+    ],
+    "equinox": [
+        "box.cell = eqx.nn.inference_mode(box.cell)", "box.cell = Cell(box.gain, 4)",
+        "box.cell = Cell(box.cell.total, 0, sign=-1)", "box.state = box.tally(box.gain, box.state)",
+    ],
+}  # fmt: skip
 
 
 def declarations(word, places):
@@ -91,8 +84,12 @@ class Programs(Statements):
         super().__init__(random, set())
         self.derivative = self.chance(12)
         self.features = {feature for feature in FEATURES if self.chance(30)}
+        self.features |= {feature for feature in RARE_FEATURES if self.chance(6)}
         if self.derivative:
             self.features -= HOST_FEATURES
+
+    def added(self, table):
+        return [line for feature in table if feature in self.features for line in table[feature]]
 
     def some(self, options, most):
         return list(dict.fromkeys(self.pick(*options) for _ in range(self.pick(*range(most + 1)))))
@@ -138,7 +135,8 @@ class Programs(Statements):
             lines, scope = lines + more, scope.plus(helpers=(*scope.helpers, helper))
         returned = [name for name in names if not self.chance(15)]
         scope = scope.plus(result=lambda at: f"({', '.join([self.value(SCALAR, at), *returned])},)")
-        self.budget = self.pick(1, 1, 2, 2, 2, 3, 3, 7)
+        # Cost grows faster than length, so few programs are long.
+        self.budget = self.pick(4, 7) if self.chance(5) else self.pick(1, 1, 1, 2, 2, 2, 3)
         body = self.block(scope, 1)
         while self.budget > 0 and self.chance(80):
             body += self.block(scope, 1)
@@ -146,14 +144,16 @@ class Programs(Statements):
         return [f"def run({ARGUMENTS}):", *indented(declared + lines), *body, last]
 
     def definitions(self):
-        """The lines that define `run`, and the text that names it."""
+        """The lines after `Box.__init__` that define `run`, and the text that names it."""
         form = self.pick("function", "method", "closure")
         outer = [] if self.derivative or not self.chance(20) else [self.pick(*GLOBALS)]
         declared = declarations("global", outer)
         places = [*self.some(STATE, 2), *outer]
         if "append" in self.features and self.chance(40):
             places.append((LIST, "self.log"))
-        scope, lines = Scope(tuple(places)), list(PRELUDE)
+        if "nnx" in self.features:
+            places += [self.pick(*NNX_STATE), self.pick(*NNX_STATE)]
+        scope, lines = Scope(tuple(places)), []
         if "helper" in self.features:
             scope = scope.plus([self.pick(*STATE)])
             call = f"helper({ARGUMENTS}, {{}})"
@@ -174,26 +174,50 @@ class Programs(Statements):
         make = ["kept, calls = array(1.0), 0", "@jit", *run, "return run, lambda: (kept, calls)"]
         return [*lines, "def make():", *indented(make), "run, peek = make()"], "run(box, "
 
-    def arrays(self):
-        seed = self.random.randrange(1000)
-        return f"*inputs({seed}), array({self.pick(1.0, 0.0, -1.0, 2.0, -2.0, 4.0)})"
+    def arrays(self, length=6):
+        seed, unit = self.random.randrange(1000), 0.5 if "fraction" in self.features else 1
+        s = unit * self.pick(1.0, 0.0, -1.0, 2.0, -2.0, 4.0)
+        return f"*inputs({seed}, {length}, {unit}), array({s})"
+
+    def data(self, length, dtype):
+        if "numpy" not in self.features:
+            return "None"
+        return f"np.array({[self.random.randrange(-3, 4) for _ in range(length)]}, '{dtype}')"
+
+    def dtype(self):
+        return self.pick("float32", "float32", "float64", "int64", "int32")
 
     def program(self):
         lines, run = self.definitions()
-        lines.insert(0, f"MIXED = {'mixed' in self.features}")
         n, rate = self.pick(5, 6, 3, 0), self.pick(2.0, -1.0)
         if self.derivative:
-            return "\n".join([*lines, *self.derivatives(f"{run}other, x, w, ids, s, {n}, {rate})")])
-        lines += ["box, other = Box(), Part(array(1.0))"]
-        text = "\n".join(lines[len(PRELUDE) :])
+            data = self.data(6, self.dtype())
+            lines += self.derivatives(f"{run}other, x, w, ids, s, {n}, {rate}, {data})")
+        else:
+            lines += self.calls(run, n, rate, "\n".join(lines))
+        text = BOX + "\n".join([*indented(indented(self.added(ATTRIBUTES))), *lines])
+        mixed = f"MIXED = {'mixed' in self.features}\n"
+        return mixed + COMMON + self.pick(*PARTS) + definitions_for(text) + text
+
+    def calls(self, run, n, rate, text):
+        text += "box other"
         felt = [each for each in CHANGES if re.match(r"(\w+\.)?(\w+)", each)[2] in text]
+        felt += self.added(FEATURE_CHANGES) * 2
+        rates = (0.5, -2.5) if "fraction" in self.features else (0.0, 3.0)
+        lines, length, dtype = ["box, other = Box(), Part(array(1.0))"], 6, self.dtype()
         for call in range(self.pick(2, 3, 3, 4)):
             if call and self.chance(45):
                 lines.append(self.pick(*felt))
             if call and self.chance(25):
-                n, rate = self.pick((self.pick(0, 1, 2, 5, 6), rate), (n, self.pick(0.0, 3.0)))
-            lines.append(f"result = {run}other, {self.arrays()}, {n}, {rate})")
-        return "\n".join(lines)
+                n, rate = self.pick((self.pick(0, 1, 2, 5, 6), rate), (n, self.pick(*rates)))
+            if call and self.chance(20):
+                dtype = self.dtype()
+            if call and "shape" in self.features:
+                length = 13 - length if self.chance(70) else length
+                lines.append(f"box.vec = array(np.resize(box.vec, {length}))")
+            rest = f"{n}, {rate}, {self.data(length, dtype)}"
+            lines.append(f"result = {run}other, {self.arrays(length)}, {rest})")
+        return lines
 
     def derivatives(self, call):
         loss = [

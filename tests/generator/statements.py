@@ -54,6 +54,10 @@ class Statements(Expressions):
                 *offer(self.temporary, "temporary", 3),
                 *offer(self.aliased, "alias", 2),
                 *offer(self.record, "record", 3),
+                *offer(self.stepped, "equinox", 10),
+                *offer(self.over_layers, "nnx", 3, loops),
+                *offer(self.host_driven, "fold", 8, scope.trips * 8 <= self.TRIPS),
+                *offer(self.growing, "shape", 2, loops),
                 *offer(self.table, "table", 3),
                 *offer(self.by_name, "table", 2, loops),
                 *offer(self.keyed, "key", 2),
@@ -263,23 +267,45 @@ class Statements(Expressions):
 
     def record(self, scope):
         """A variable that is bound to one new tuple, dict or object after another."""
-        name = self.name("r")
+        name, fields = self.name("r"), ("{}.total", "{}.count")
         make, total, count = self.pick(
             ("({}, {})", "{}[0]", "{}[1]"),
             ("[{}, {}]", "{}[0]", "{}[1]"),
             ("dict(a={}, b={})", "{}['a']", "{}['b']"),
-            ("Pair({}, {})", "{}.total", "{}.count"),
-            ("Part({}, {})", "{}.total", "{}.count"),
+            ("types.SimpleNamespace(total={}, count={})", *fields),
+            *[(cls + "({}, {})", *fields) for cls in ("Pair", "Part", "Frozen", "Node")],
         )
+        remake = make
+        if make.startswith(("Pair", "Frozen", "Node")) and self.chance(50):
+            call = f"{name}._replace(" if "Pair" in make else f"dataclasses.replace({name}, "
+            remake = call + "total={}, count={})"
         total, count = total.format(name), count.format(name)
 
         def step(at):
             new = f"{total} + {self.small(SCALAR, at)}", f"{count} + {self.small(INT, at)}"
-            return [f"{name} = {make.format(*new)}"]
+            return [f"{name} = {remake.format(*new)}"]
 
-        inner = scope.plus(leaves=[(SCALAR, f"({total} % 5)"), (INT, f"({count} % 3)")])
+        inner = scope.plus(leaves=[(SCALAR, self.cut(total, 5)), (INT, f"({count} % 3)")])
         lines = [f"{name} = {make.format('s', 'n')}", *self.repeated(inner, step)]
+        lines += [f"self.kept = {name}"] if self.chance(25) else []
         return lines + self.using(SCALAR, total, scope) + self.using(INT, count, scope)
+
+    def stepped(self, scope):
+        """An Equinox module or `State`, which is replaced where others are changed."""
+
+        def step(at):
+            total = f"self.cell.total + {self.small(SCALAR, at)}"
+            count = f"self.cell.count + {self.small(INT, at)}"
+            return self.pick(
+                [f"self.cell = eqx.tree_at(lambda cell: cell.total, self.cell, {total})"],
+                [f"self.cell = dataclasses.replace(self.cell, total={total}, count={count})"],
+                ["self.cell = eqx.apply_updates(self.cell, Cell(s, None, None, self.cell.sign))"],
+                [f"self.state = self.tally({self.leaf(SCALAR, at)}, self.state)"],
+            )
+
+        inner = scope.plus(leaves=[(SCALAR, self.cut("self.cell.total", 5))])
+        result = self.pick("self.cell.total", "self.state.get(self.tally.index)")
+        return self.repeated(inner, step) + self.using(SCALAR, result, scope)
 
     def table(self, scope):
         """A Python list or dict that is read and written by a computed index."""
@@ -304,7 +330,7 @@ class Statements(Expressions):
         start, step, result = self.pick(
             ("{}", f"{name}[{key}] = {name}.get({key}, s) + {item}", f"{name}['k1']"),
             (
-                "Part(s)",
+                "types.SimpleNamespace()" if self.chance(50) else "Counting(s)",
                 f"setattr({name}, {key}, getattr({name}, {key}, s) + {item})",
                 f"{name}.k2",
             ),
@@ -401,7 +427,7 @@ class Statements(Expressions):
         if self.chance(25):
             body = [f"if {self.test(inner, 0)}:", *indented(body)]
         lines += indented(indented(body) if nested else body)
-        result = (VECTOR, f"(x @ ({name} % 7))") if kind == MATRIX else (kind, name)
+        result = (VECTOR, f"(x @ {self.cut(name, 7)})") if kind == MATRIX else (kind, name)
         return [f"{name} = {self.variable(kind, scope)}", *lines, *self.using(*result, scope)]
 
     def while_loop(self, scope):
@@ -423,9 +449,54 @@ class Statements(Expressions):
         places = [(INT, f"{name}.count"), (SCALAR, f"{name}.total")]
         return self.loop(f"for {name} in self.parts:", scope, self.looping(scope, places=places))
 
+    def over_layers(self, scope):
+        name, y = self.name("o"), self.name("t")
+        inner = self.looping(scope, places=[(SCALAR, f"{name}.seen[...]")], leaves=[(SCALAR, y)])
+        first = [f"{y} = {self.cut(f'{name}({y} + {self.leaf(SCALAR, scope)})', 5)}"]
+        loop = self.loop(f"for {name} in self.net.layers:", scope, inner, first)
+        return [f"{y} = s", *loop, *self.using(SCALAR, y, scope)]
+
+    def host_driven(self, scope):
+        """Like iterations that each need real Python, which is what folding is for."""
+        source, i, k, total = (self.name(stem) for stem in ("g", "i", "k", "t"))
+        seed, trips = self.random.randrange(100), self.pick(8, 8, 7, 10)
+        counted = f"for {i} in range({trips}):"
+        digits = f"[z * {seed} % 7 - 2 for z in range({trips})]"
+        start, header, draw = self.pick(
+            (f"random.Random({seed})", counted, "{}.randint(-2, 5)"),
+            (f"np.random.default_rng({seed})", counted, "int({}.integers(-2, 6))"),
+            (f"itertools.cycle({digits})", counted, "next({})"),
+            (f"collections.deque({digits})", counted, "{}.popleft()"),
+            (digits, f"while {source}:", "{}.pop()"),
+            (f"[lambda z=z: z for z in {digits}]", f"for {i} in {source}:", f"{i}()"),
+            (f"dict(zip('abcdefghij', {digits}))", f"for {i} in {source}:", f"{{}}[{i}]"),
+        )
+        kind, leaves = self.pick(SCALAR, SCALAR, VECTOR), [(INDEX, f"({k} % 6)"), (INT, k)]
+        # A draw cannot be undone, so one after an exit that an array decides is refused.
+        banned = ["break", "return"] if "random" in start or self.chance(60) else []
+        inner = self.looping(scope, trips, places=[(kind, total)], leaves=leaves, banned=banned)
+        term = f"{self.leaf(kind, inner)} * {k} + {self.small(kind, inner)}"
+        first = [f"{k} = {draw.format(source)}", f"{total} = {term} - {total}"]
+        loop = self.loop(header, scope, inner, first) if self.chance(60) else None
+        return [
+            f"{source}, {total} = {start}, {self.variable(kind, scope)}",
+            *(loop or [header, *indented(first)]),
+            *self.using(kind, total, scope),
+        ]
+
+    def growing(self, scope):
+        """An array whose shape changes from one iteration to the next."""
+        name, i = self.name("a"), self.name("i")
+        inner = self.looping(scope, leaves=[(INDEX, i), (HOST, i)], banned=EXITS)
+        item = self.small(SCALAR, inner)
+        step = self.pick(f"jnp.append({name}, {item})", f"{name}[1:] + {item}")
+        loop = [f"for {i} in range({self.pick('5', 'n % 6')}):", f"    {name} = {step}"]
+        result = f"{name}[-1] + len({name})"
+        return [f"{name} = x", *loop, *self.block(inner, 1), *self.using(SCALAR, result, scope)]
+
     def over_list(self, scope):
         name, items = self.name("e"), self.pick(*of(LIST, scope.places))
-        inner = self.looping(scope, 12, leaves=[(SCALAR, f"({name} % 5)")], banned=["append"])
+        inner = self.looping(scope, 12, leaves=[(SCALAR, self.cut(name, 5))], banned=["append"])
         return self.loop(f"for {name} in {items}:", scope, inner)
 
     def history(self, scope):
@@ -451,7 +522,7 @@ class Statements(Expressions):
                 )
                 step = "; ".join([step, edit.format(name)][:: self.pick(1, -1)])
         more = self.block(inner, 1) if self.chance(40) else []
-        loop = [f"for {i} in range(5):", f"    {step}", *more]
+        loop = [f"for {i} in range({self.length()} - 1):", f"    {step}", *more]
         return [f"{name} = {start}", *loop, *self.using(*result, scope)]
 
     def search(self, scope):
