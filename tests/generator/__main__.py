@@ -14,12 +14,13 @@ import os
 from importlib.metadata import version
 from pathlib import Path
 
-# XLA's work after autojit has handed it a program takes most of the time. Its older code generator
-# is three times as quick. JAX 0.12 no longer has it, and aborts on a flag that it does not know.
+# By default XLA's compiler takes most of the time. Its older code generator is three times as
+# quick. JAX 0.12 no longer has it, and aborts on a flag that it does not know.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 if version("jaxlib").startswith("0.10."):
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+    flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    os.environ.setdefault("XLA_FLAGS", flags)
 
 from generator.campaign import report, run
 from generator.compare import compare
