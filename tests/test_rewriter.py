@@ -66,6 +66,18 @@ def test_a_generator_may_branch_on_an_array_between_its_yields():
     check(lambda x: list(running(x)), *SIGNS)
 
 
+def test_the_test_of_a_while_that_yields_sees_what_its_body_assigned():
+    def counts():
+        n = top = 0
+        while n < 6 and top < 12:
+            yield n
+            n += 1
+            for i in range(10):
+                top = i * n
+
+    check(lambda: list(counts()), ())
+
+
 def test_a_yield_under_a_traced_test_is_refused():
     def positive(x):
         for item in x:
@@ -229,6 +241,28 @@ def test_reading_an_unbound_variable_in_a_block_raises_pythons_error():
             return str(error)
 
     check(f, (True, 0), (False, 0), (True, 1))
+
+
+def test_a_handler_inside_a_block_catches_the_read_of_an_unbound_variable():
+    def f(x):
+        for item in x:
+            try:
+                total = total + item  # noqa: F821
+            except UnboundLocalError:
+                total = item
+        return total
+
+    check(f, (X,))
+
+
+def test_a_loops_target_reads_what_the_last_iteration_assigned():
+    def f():
+        seen, key = {}, 0
+        for seen[key] in range(7):
+            key = len(seen)
+        return seen
+
+    check(f, ())
 
 
 def test_an_exceptions_name_ends_with_its_handler():
@@ -426,6 +460,28 @@ def test_finally_overrules_and_runs_on_every_way_out():
         return log
 
     check(f, ())
+
+
+def test_an_exit_is_called_off_when_a_manager_swallows_what_was_raised_on_the_way_out():
+    @contextlib.contextmanager
+    def failing(fails):
+        yield
+        if fails:
+            raise KeyError
+
+    def f(x, fails):
+        rounds = 0
+        for _ in range(3):
+            rounds += 1
+            with contextlib.suppress(KeyError), failing(fails):
+                break
+        with contextlib.suppress(KeyError):
+            with failing(fails):
+                if x[1] > 0:
+                    return rounds, x[1]
+        return rounds, x[2]
+
+    check(f, (X, True), (X, False), (-X, False))
 
 
 def test_finally_prints_when_a_traced_raise_passes_through_it():

@@ -89,6 +89,8 @@ class _Lowering:
         if isinstance(node, syntax.Scope):
             return [node]
         body_leaves = any(self._lowered(part) for part in getattr(node, "body", []))
+        if isinstance(node, ast.With) and body_leaves and node.items[1:]:
+            node.items, node.body = node.items[:1], [at(ast.With(node.items[1:], node.body), node)]
         outer, self.protected = self.protected, self.protected or not isinstance(node, ast.If)
         for holder, field in syntax.blocks(node):
             setattr(holder, field, self.block(getattr(holder, field)))
@@ -97,6 +99,10 @@ class _Lowering:
             node.orelse = _unless(self._skip(), node.orelse)
             for handler in node.handlers:  # A `finally` or an `__exit__` raised on the way out.
                 handler.body[:0] = [at(step, handler) for step in self._set(self.loops, False)]
+        if isinstance(node, ast.With) and body_leaves:  # Its manager may swallow such an exception.
+            node.body.append(at(assign(cut_short := fresh("cut_short"), False), header(node)))
+            stay = ast.If(load(cut_short), self._set(self.loops, False), [])
+            return [at(step, header(node)) for step in (assign(cut_short, True), node, stay)]
         return [node]
 
     def _set(self, loops: list[_Flags | None], leaving: bool) -> list[ast.stmt]:

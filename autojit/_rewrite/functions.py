@@ -51,12 +51,21 @@ def _keep_unbound_errors(function: syntax.Function, variables: set[str]) -> None
     """In a region a variable is a free one, whose `UnboundLocalError` would be a `NameError`."""
     for region in filter(syntax.is_region, list(syntax.own(*function.body))):
         _keep_unbound_errors(region, variables)
+        for node in [node for node in syntax.own(*region.body) if isinstance(node, ast.Try)]:
+            caught = syntax.own(*(handler.type for handler in node.handlers if handler.type))
+            if any(getattr(name, "id", "") == "UnboundLocalError" for name in caught):
+                node.body = _as_unbound(node.body, variables, node)
         start, body = _split(region)
-        names = variables & {node.id for node in syntax.own(*body) if isinstance(node, ast.Name)}
-        if names := {name for name in names if name[0] != "@"}:
-            steps = [ast.Expr(op("unbound", load("@error"), tuple(sorted(names)))), ast.Raise()]
-            handler = ast.ExceptHandler(load("@NameError"), "@error", steps)
-            region.body = [*start, at(ast.Try(body, [handler], [], []), header(region))]
+        region.body = [*start, *_as_unbound(body, variables, region)]
+
+
+def _as_unbound(block: list[ast.stmt], variables: set[str], place: ast.stmt) -> list[ast.stmt]:
+    mentioned = {node.id for node in syntax.own(*block) if isinstance(node, ast.Name)}
+    if not (names := sorted(name for name in variables & mentioned if name[0] != "@")):
+        return block
+    steps = [ast.Expr(op("unbound", load("@error"), tuple(names))), ast.Raise()]
+    handler = ast.ExceptHandler(load("@NameError"), "@error", steps)
+    return [at(ast.Try(block, [handler], [], []), header(place))]
 
 
 def _frame(function: syntax.Function, doc: str | None) -> None:

@@ -23,16 +23,6 @@ def free(scope: ast.AST) -> set[str]:
     return names
 
 
-def _reads(*nodes: ast.AST) -> set[str]:
-    names: set[str] = set()
-    for node in syntax.own(*nodes):
-        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store):
-            names.add(node.id)
-        elif syntax.is_inline(node):
-            names |= free(node)
-    return names
-
-
 def _assigns(*targets: ast.AST) -> set[str]:
     """The names that these targets are sure to bind."""
     names: set[str] = set()
@@ -52,7 +42,9 @@ class Liveness:
         self.kept = self._captured(function)
         for kind in ast.Global, ast.Nonlocal:
             self.kept |= syntax.declared(kind, *function.body)
-        self._everything = _reads(*function.body)
+        inlines = filter(syntax.is_inline, syntax.own(*function.body))
+        self._inlines = {node.name: free(node) for node in inlines}
+        self._everything = self._reads(*function.body)
         self._caught: set[str] = set()  # what a handler may read, if this statement raises
         self._block(function.body, set())
 
@@ -60,11 +52,17 @@ class Liveness:
         """Variables that a closure may read at any time."""
         names: set[str] = set()
         for node in syntax.own(*function.body):
-            if isinstance(node, ast.FunctionDef) and syntax.is_inline(node):
+            if syntax.is_inline(node):
                 names |= self._captured(node) & free(node)
             elif isinstance(node, syntax.Scope) or type(node).__name__ in _LAZY:
                 names |= free(node)
         return names
+
+    def _reads(self, *nodes: ast.AST) -> set[str]:
+        """An inline function reads where it is called: a `while` calls its test many times."""
+        found = (node for node in syntax.own(*nodes) if isinstance(node, ast.Name))
+        names = {node.id for node in found if not isinstance(node.ctx, ast.Store)}
+        return names.union(*(self._inlines.get(name, ()) for name in names))
 
     def _block(self, block: list[ast.stmt], live: set[str]) -> set[str]:
         for node in reversed(block):
@@ -74,27 +72,27 @@ class Liveness:
     def _statement(self, node: ast.stmt, live: set[str]) -> set[str]:
         match node:
             case ast.Assign():
-                return live - _assigns(*node.targets) | _reads(node)
+                return live - _assigns(*node.targets) | self._reads(node)
             case ast.FunctionDef():
-                return live - {node.name} | _reads(node)
+                return live - {node.name} | self._reads(node)
             case ast.Break() | ast.Continue():
                 return self._everything
             case ast.If():
                 inside = self._block(node.body, live) | self._block(node.orelse, live)
                 self.of[node] = Live(frozenset(inside), frozenset(live))
-                return inside | _reads(node.test)
+                return inside | self._reads(node.test)
             case ast.For() | ast.While() if not node.orelse:
                 return self._loop(node, live)
             case ast.With():  # Its manager may swallow an exception, as a handler does.
                 outer, self._caught = self._caught, self._caught | live
                 live, self._caught = self._block(node.body, live) | live, outer
-                return live | _reads(*node.items)
+                return live | self._reads(*node.items)
         inner = [getattr(holder, field) for holder, field in syntax.blocks(node)]
         if not inner or isinstance(node, syntax.Scope):
-            return live | _reads(node)
+            return live | self._reads(node)
         if isinstance(node, ast.Try | ast.TryStar):
             return self._try(node, live)
-        live = live | _reads(node)
+        live = live | self._reads(node)
         for block in inner:
             self._block(block, live)
         return live
@@ -103,21 +101,21 @@ class Liveness:
         flag = {vars(node).get("flag", "")}
         head = node.test if isinstance(node, ast.While) else node.target
         target = set() if isinstance(node, ast.While) else _assigns(head)
-        live = live | flag | _reads(head)
+        live = live | flag | self._reads(head)
         # What the body reads before assigning it does not depend on what follows: one pass.
-        inside = self._block(node.body, live) - target
+        inside = self._block(node.body, live) - target | self._reads(head)
         if not inside <= live:
             self._block(node.body, live | inside)
         self.of[node] = Live(frozenset(inside), frozenset(live | inside))
-        return live | inside | (_reads(node.iter) if isinstance(node, ast.For) else set())
+        return live | inside | (self._reads(node.iter) if isinstance(node, ast.For) else set())
 
     def _try(self, node: ast.Try | ast.TryStar, live: set[str]) -> set[str]:
         outer = self._caught
         live = self._block(node.finalbody, live)
-        self._caught = outer | _reads(*node.finalbody)
+        self._caught = outer | self._reads(*node.finalbody)
         handled: set[str] = set()
         for handler in node.handlers:
-            handled |= self._block(handler.body, live) | _reads(*filter(None, [handler.type]))
+            handled |= self._block(handler.body, live) | self._reads(*filter(None, [handler.type]))
         live = self._block(node.orelse, live)
         self._caught = self._caught | handled
         live = self._block(node.body, live) | self._caught

@@ -100,7 +100,7 @@ def is_region(node: ast.AST) -> TypeGuard[ast.FunctionDef]:
     return isinstance(node, ast.FunctionDef) and node.name.startswith(("@side", "@body", "@inline"))
 
 
-def is_inline(node: ast.AST) -> bool:
+def is_inline(node: ast.AST) -> TypeGuard[ast.FunctionDef]:
     """Whether this is a function of ours, called on the spot and not kept."""
     return isinstance(node, ast.FunctionDef) and node.name.startswith("@inline")
 
