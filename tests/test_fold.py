@@ -98,6 +98,46 @@ def test_each_folded_iteration_differentiates_its_inner_loop_with_its_own_consta
     assert_same(jax.jit(jax.grad(autojit(peaks)))(X), jax.grad(peaks)(X))
 
 
+def steeper_backward(slope):
+    return jax.custom_gradient(lambda x: (jnp.sin(x), lambda cotangent: slope * cotangent))
+
+
+def steeper_forward(slope):
+    sine = jax.custom_jvp(jnp.sin)
+    sine.defjvp(lambda primals, tangents: (jnp.sin(*primals), slope * tangents[0]))
+    return sine
+
+
+@pytest.mark.parametrize("steeper", [steeper_backward, steeper_forward])
+def test_iterations_that_differ_only_in_a_derivative_rule_keep_their_own(steeper):
+    def chain(x):
+        for i in counted(10):
+            x = steeper(1 + i / 10)(x) * 1.1 + 0.1
+        return x.sum()
+
+    assert_same(jax.grad(autojit(chain))(X), jax.grad(chain)(X))
+
+
+def test_a_loop_with_jaxs_own_derivative_rules_folds():
+    def rectified(x):
+        for i in counted(24):
+            x = jax.nn.relu(x - i / 99) * 1.1
+        return x
+
+    check(rectified, (X,))
+    assert [each.outcome for each in loops(rectified, X)] == ["fold"]
+
+
+def test_iterations_may_each_make_or_use_a_ref_of_their_own():
+    def cells(x):
+        refs = [jax.new_ref(jnp.sin(x * i)) for i in counted(14)]
+        for i in counted(14):
+            refs[i][...] = jnp.cos(refs[i][...]) + 1
+        return refs[3][...] + refs[13][...]
+
+    check(cells, (X,))
+
+
 def test_forward_mode_and_vmap_cross_a_folded_loop():
     def slopes(fn):
         return jax.vmap(lambda x: jax.jvp(lambda x: fn(x, 16), (x,), (X,)))(jnp.stack([X, -X]))

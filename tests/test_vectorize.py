@@ -185,6 +185,27 @@ def branch_on_a_large_array(x):
     return out, total
 
 
+@jax.jit
+def signs(value):
+    return value > 0, value < -1
+
+
+def second_flag_of_a_helper(x):
+    total, last = 0.0, x[0]
+    for value in x:
+        _, low = signs(value)
+        if low:
+            total, last = total + value, value
+    return total, last
+
+
+def broadcast_tests(x):
+    last, rows = jnp.zeros((3, 2)), jnp.asarray([[True], [False], [True]])
+    for value in x:
+        last = jnp.where(jnp.full((3, 2), value > 0) & rows, value, last)
+    return last
+
+
 def sine(_, state):
     return jnp.sin(state)
 
@@ -199,7 +220,7 @@ def inner_recurrence(x):
 INDEPENDENT = named(
     sums, products, extremes, python_extremes, best_and_where, best_of_each_element, any_and_all,
     last_values, first_match, mapped, periodic, disjoint_writes, reads_ahead_of_writes, histogram,
-    branch_on_a_large_array, inner_recurrence,
+    branch_on_a_large_array, second_flag_of_a_helper, broadcast_tests, inner_recurrence,
 )  # fmt: skip
 
 
@@ -221,6 +242,21 @@ def test_vmap_and_forward_mode_cross_a_vectorized_loop(fn):
     got = jax.jit(jax.vmap(lambda x: jax.jvp(compiled, (x,), (X,))))(GRID[:2])
     want = [jax.jvp(scalar(fn), (x,), (X,)) for x in GRID[:2]]
     assert_same(got, jax.tree.map(lambda *rows: jnp.stack(rows), *want))
+
+
+def test_a_flag_that_forty_tests_have_built_is_vectorized():
+    def total(x):
+        result = 0.0
+        for value in x:
+            allowed = value > -2
+            for banned in autojit.unroll(range(1, 41)):
+                allowed = allowed and value != 3 * banned
+            if allowed:
+                result += value
+        return result
+
+    check(total, (TIES,))
+    assert rungs(total, TIES) == VECTORIZED
 
 
 # Nests
@@ -461,6 +497,17 @@ def test_narrow_sums_round_and_wrap_as_they_do_in_order(dtype):
     check(total, (jnp.asarray([103] + [1] * 24, dtype),), tol=0)
 
 
+def test_what_a_sliding_sum_adds_and_takes_away_cancels():
+    def slide(x):
+        total = 0.0
+        for i in range(1, len(x)):
+            total += x[i]
+            total -= x[i - 1]
+        return total
+
+    check(slide, (1e5 + jnp.arange(2000.0) % 7,), tol=0)
+
+
 def test_a_product_overflows_only_if_it_does_in_order():
     def product(x):
         result = 1.0
@@ -474,6 +521,13 @@ def test_a_product_overflows_only_if_it_does_in_order():
 def test_a_maximum_keeps_a_nan_among_many_values():
     x = jnp.ones(100_000).at[777].set(jnp.nan)
     assert_same(autojit(extremes)(x), (x[777], x[777] * jnp.ones(2)))
+
+
+def test_each_side_of_a_branch_applies_its_own_function_to_an_element():
+    def either(table, sign):
+        return table.at[3].apply(jnp.sin) if sign > 0 else table.at[3].apply(jnp.cos)
+
+    check(either, *[(jnp.ones(1000), sign) for sign in (TIES[0], TIES[2])])
 
 
 def test_a_custom_reverse_rule_sees_each_iteration_alone():

@@ -152,8 +152,8 @@ class _Folder:
             like = iterations[at : at + count]
             if period > 1:
                 starts = range(at, at + period * count, period)
-                like = [_Iteration(sum(parts[s : s + period], []), kinds) for s in starts]
-                like = list(next(itertools.groupby(like, lambda each: each.kind))[1])
+                joined = (_Iteration(sum(parts[s : s + period], []), kinds) for s in starts)
+                like = list(next(itertools.groupby(joined, lambda each: each.kind))[1])
             if len(like) > 1:
                 if not (why := self._fold(like, depth, "!" in loop)):
                     self.tally[loop, "folded"] += len(like) * period
@@ -175,8 +175,11 @@ class _Folder:
         run = _Run(like)
         if not run.regular:
             return "its iterations use earlier results in no steady pattern"
-        columns = (run.columns[at] for at in run.stacked)
-        copied = sum(self.values.copied(each) for each in columns if type(each[0]) is not Offset)
+        columns = [run.columns[at] for at in run.stacked if type(run.columns[at][0]) is not Offset]
+        held = [*like[0].results, *(column[0] for column in columns)]
+        if not all(isinstance(atom.aval, jax.core.ShapedArray) for atom in held):
+            return "each iteration has a `jax.Ref` of its own"
+        copied = sum(map(self.values.copied, columns))
         if not (insist or costs.is_worth_stacking(copied, eqns, len(like))):
             return "stacking its arrays would cost more at each call than it saves"
         self._emit(run, depth)

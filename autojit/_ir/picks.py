@@ -10,9 +10,10 @@ from jax import lax
 from autojit._ir import jaxprs, reducers
 from autojit._ir.derivatives import is_inexact
 from autojit._ir.flat import Flat, bit, is_ordered
+from autojit._ir.guards import Guard, meaning
 from autojit._ir.jaxprs import Env
 from autojit._ir.reducers import Reducer, mask, stacked
-from autojit._ir.updates import Chain, Chains, Guard, Update
+from autojit._ir.updates import Chain, Chains, Update
 from autojit._ir.windows import Chunk
 
 
@@ -39,16 +40,13 @@ def _taken(chunk: Chunk, rows: Env, atom: Any, step: Any) -> Any:
     return jaxprs.element(rows[atom], [step])
 
 
-def _shape(guards: Sequence[Guard]) -> tuple[int, ...]:
-    return tuple(jnp.broadcast_shapes(*(guard.test.aval.shape for guard in guards)))
-
-
 def _latest(chunk: Chunk, rows: Env, chain: Chain, until: Any = None) -> tuple[Any, Any]:
     """Whether any of these updates is made, up to an iteration, and the value of the last."""
     latest: Any = None
     value: Any = None
     for update in chain:
-        shape = _shape(update.guards)
+        elementwise = any(guard.test.aval.shape for guard in update.guards)
+        shape = update.value.aval.shape if elementwise else ()
         made = mask(chunk, rows, update.guards, shape)
         if until is not None:
             early = _steps(chunk, shape) <= until
@@ -156,11 +154,10 @@ def _best(flat: Flat, carry: int, chains: dict[int, Chain]) -> Reducer | None:
     }:
         return None
     best = Best(flat, carry, update, reading[0])
-    tests = {(flat.value(test), outcome) for test, outcome in update.guards}
+    tests = meaning(flat, update.guards)
     for other, (first, *rest) in chains.items():
-        if other != carry and not rest:
-            if {(flat.value(test), outcome) for test, outcome in first.guards} == tests:
-                best.follow(other, first.value)
+        if other != carry and not rest and meaning(flat, first.guards) == tests:
+            best.follow(other, first.value)
     return best
 
 

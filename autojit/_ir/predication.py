@@ -66,7 +66,8 @@ class _Side:
 def _kind(eqn: Any) -> Any:
     operands = [(atom.aval.shape, atom.aval.dtype) for atom in eqn.invars]
     hints = map(eqn.params.get, ("dimension_numbers", "unique_indices", "indices_are_sorted"))
-    return eqn.primitive, operands, *hints, eqn.params.get("update_jaxpr") is None
+    applied = eqn.params["update_jaxpr"] if eqn.primitive.name == "scatter" else None
+    return eqn.primitive, operands, *hints, applied
 
 
 def _only_if(taken: Any, eqn: Any, array: Any, operands: list[Any]) -> list[Any]:

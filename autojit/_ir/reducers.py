@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -12,8 +11,9 @@ from jax import lax
 from autojit._ir import jaxprs
 from autojit._ir.derivatives import is_inexact
 from autojit._ir.flat import is_ordered
+from autojit._ir.guards import Guard
 from autojit._ir.jaxprs import Env
-from autojit._ir.updates import Chain, Guard, Update
+from autojit._ir.updates import Chain, Update
 from autojit._ir.windows import Chunk
 
 COMBINE: dict[str, Callable[[Any, Any], Any]] = {
@@ -102,6 +102,7 @@ class Total(Reducer):
         self.inputs = [atom for update in chain for atom in update.atoms]
         names = {update.operation for update in chain}
         self.scales = "mul" in names and is_inexact(aval.dtype)
+        self.cancels = names == {"add", "sub"} and is_inexact(aval.dtype)
         self.same_derivatives = not (is_inexact(aval.dtype) and names & {"max", "min", "mul"})
 
     def apply(self, chunk: Chunk, rows: Env, carry: Sequence[Any]) -> list[Any]:
@@ -109,7 +110,11 @@ class Total(Reducer):
         found = [terms(chunk, rows, update, self.shape) for update in self.chain]
         if self.scales:
             return [_product(total, lax.collapse(jnp.stack(found, 1), 0, 2))]
-        for update, values in zip(self.chain, found, strict=True):
+        pairs = list(zip(self.chain, found, strict=True))
+        if self.cancels:  # Summed apart, what comes and what goes would swamp their difference.
+            signed = [-values if update.operation == "sub" else values for update, values in pairs]
+            return [lax.add(total, reduce("add", functools.reduce(lax.add, signed)))]
+        for update, values in pairs:
             total = COMBINE[update.operation](total, reduce(update.operation, values))
         return [total]
 
@@ -121,5 +126,5 @@ def _product(start: Any, factors: Any) -> Any:
     return lax.cond(
         jnp.all(reach < -np.finfo(factors.dtype).minexp - 2),
         lambda: start * lax.reduce_prod(factors, (0,)),
-        lambda: jax.lax.scan(lambda product, factor: (product * factor, None), start, factors)[0],
+        lambda: lax.scan(lambda product, factor: (product * factor, None), start, factors)[0],
     )

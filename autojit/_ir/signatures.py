@@ -58,12 +58,12 @@ def _parameters(eqn: Any) -> Hashable:
     params = eqn.params
     if not params or is_movable_slice(eqn):
         return None
-    if "call_jaxpr" in params and "custom" in eqn.primitive.name:
+    if eqn.primitive.name == "custom_jvp_call":
         # A derivative rule is a closure that cannot be compared. JAX's and ours hold no state but
-        # the constants of the call.
+        # the constants of the call. A reverse rule may: `jax.custom_gradient` wraps the user's.
         called = params["call_jaxpr"]
-        source = getattr(called, "jaxpr", called).debug_info.func_filename
-        if source and source.startswith((_JAX, HOME)):
+        files = (part.debug_info.func_filename for part in (called.jaxpr, params["jvp_jaxpr_fun"]))
+        if all(file and file.startswith((_JAX, HOME)) for file in files):
             return _parameter(called), *map(identity, eqn.invars[: params["num_consts"]])
     if eqn.primitive.name == "jit":
         return params["jaxpr"], _parameter(params["out_shardings"])

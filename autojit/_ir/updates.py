@@ -7,6 +7,7 @@ from jax import lax
 
 from autojit._ir import costs, jaxprs
 from autojit._ir.flat import Flat, bit, is_ordered, is_relabelling
+from autojit._ir.guards import Guard, Guards
 from autojit._ir.windows import Lines, Window
 
 _SYMMETRIC = {"add", "mul", "max", "min", "and", "or", "xor"}
@@ -15,11 +16,6 @@ _SCATTERS = {
     "scatter-min": "min",
 }  # fmt: skip
 _RESHAPES = {"reshape", "squeeze", "broadcast_in_dim"}
-
-
-class Guard(NamedTuple):
-    test: Any
-    outcome: bool
 
 
 class Target(NamedTuple):
@@ -55,8 +51,8 @@ Chain = tuple[Update, ...]
 class Chains:
     """For one carry, the variables that are that carry after some updates."""
 
-    def __init__(self, flat: Flat, lines: Lines, carry: int) -> None:
-        self.flat, self.lines, self.carry = flat, lines, carry
+    def __init__(self, flat: Flat, lines: Lines, guards: Guards, carry: int) -> None:
+        self.flat, self.lines, self.guards, self.carry = flat, lines, guards, carry
         self.known: dict[Any, Chain] = {flat.carry_in[carry]: ()}
         self.stops_gradient = False
 
@@ -121,33 +117,6 @@ class Chains:
         )
         return (*without[:shared], *rest)
 
-    def guards(self, test: Any, outcome: bool) -> tuple[Guard, ...]:
-        """The simplest tests that together say that `test` has this outcome."""
-        eqn = self.flat.made_by(test)
-        name, atoms = (eqn.primitive.name, eqn.invars) if eqn else ("", [])
-        if name == "not":
-            return self.guards(atoms[0], not outcome)
-        if name == "gt" and jaxprs.is_literal(atoms[1]) and atoms[1].val == 0:
-            widened = self.flat.made_by(atoms[0])  # as the index of a `cond` is
-            if widened and widened.primitive.name == "convert_element_type":
-                if widened.invars[0].aval.dtype == bool:
-                    return self.guards(widened.invars[0], outcome)
-        if name == "broadcast_in_dim" and not atoms[0].aval.shape:
-            return self.guards(atoms[0], outcome)
-        if name == ("and" if outcome else "or"):
-            return (*self.guards(atoms[0], outcome), *self.guards(atoms[1], outcome))
-        if name == "select_n" and len(atoms) == 3 and atoms[0].aval.dtype == bool:
-            for side in (False, True):  # Python's `and` and `or` pick their first operand.
-                if self._says(atoms[0], side) == self._says(atoms[1 + side], not outcome):
-                    return (
-                        *self.guards(atoms[0], not side),
-                        *self.guards(atoms[2 - side], outcome),
-                    )
-        return (Guard(eqn.outvars[0] if eqn else test, outcome),)
-
-    def _says(self, test: Any, outcome: bool) -> set[Any]:
-        return {(self.flat.value(atom), value) for atom, value in self.guards(test, outcome)}
-
     def _written(self, eqn: Any) -> Update:
         array, value, *starts = eqn.invars
         window = self.lines.window(array.aval.shape, starts, value.aval.shape)
@@ -203,7 +172,8 @@ class Chains:
 
 
 def follow(flat: Flat, lines: Lines) -> list[Chains]:
-    found = [Chains(flat, lines, carry) for carry in range(len(flat.carry_in))]
+    guards = Guards(flat)
+    found = [Chains(flat, lines, guards, carry) for carry in range(len(flat.carry_in))]
     users: dict[Any, list[Chains]] = {var: [c] for var, c in zip(flat.carry_in, found, strict=True)}
     for eqn in flat.eqns:
         for chains in {c: None for var in jaxprs.variables(eqn.invars) for c in users.get(var, ())}:
