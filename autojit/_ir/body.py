@@ -4,14 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+from jax import lax
 
-from autojit._ir import fences, jaxprs
-
-
-def used_by(eqns: Sequence[Any], results: Sequence[Any]) -> list[Any]:
-    """The variables among these results and these equations' operands, each once."""
-    atoms = [*results, *(atom for eqn in eqns for atom in eqn.invars)]
-    return list(dict.fromkeys(jaxprs.variables(atoms)))
+from autojit._ir import derivatives, fences, jaxprs
 
 
 class Body:
@@ -23,7 +18,7 @@ class Body:
         self.index, *self.carry_in = jaxpr.invars
         self.carry_out, self.outputs = jaxpr.outvars[: len(carry)], jaxpr.outvars[len(carry) :]
         self.eqns = jaxprs.needed(jaxpr.eqns, jaxpr.outvars)
-        used = set(used_by(self.eqns, jaxpr.outvars))
+        used = set(jaxprs.used_by(self.eqns, jaxpr.outvars))
         pairs = [
             (var, value)
             for var, value in zip(jaxpr.constvars, closed.consts, strict=True)
@@ -40,7 +35,7 @@ class Body:
     @property
     def twins(self) -> dict[int, int]:
         """For each array that is carried, never read, and set as another is: that other."""
-        read = set(used_by(self.eqns, ()))
+        read = set(jaxprs.used_by(self.eqns, ()))
         pairs = enumerate(zip(self.carry_in, self.carry_out, strict=True))
         arrays = [
             (at, old in read, new)
@@ -50,13 +45,26 @@ class Body:
         live = {new: at for at, is_read, new in arrays if is_read}
         return {at: live[new] for at, is_read, new in arrays if not is_read and new in live}
 
-    def environment(self, consts: Sequence[Any]) -> jaxprs.Env:
-        return self.fixed | dict(zip(self.const_vars, consts, strict=True))
-
     def step(self, consts: Sequence[Any], state: Any) -> Any:
         """One iteration, in the form that `scan` takes."""
         index, carry = state
-        env = self.environment(consts) | dict(zip(self.jaxpr.invars, [index, *carry], strict=True))
+        env = self.fixed | dict(zip(self.const_vars, consts, strict=True))
+        env.update(zip(self.jaxpr.invars, [index, *carry], strict=True))
         fences.run(fences.plan(self.eqns, self.carry_in, self.jaxpr.outvars), env, index)
         results = [jaxprs.fetch(env, atom) for atom in self.jaxpr.outvars]
         return (index + 1, results[: len(carry)]), results[len(carry) :]
+
+
+def scan(
+    step: Callable[[Any], Any],
+    start: Sequence[Any],
+    length: int | None,
+    checkpoint: bool = False,
+    **options: Any,
+) -> list[Any]:
+    """The last carry and the stacked outputs of a step such as `Body.step`. Options are JAX's."""
+    each = derivatives.recomputed(step) if checkpoint else step
+    (_, carry), outputs = lax.scan(
+        lambda state, _: each(state), (0, list(start)), None, length, **options
+    )
+    return [*carry, *outputs]

@@ -6,17 +6,19 @@ from typing import Any
 from jax import lax
 
 from autojit._ir import costs, fold, jaxprs, predication, shields
-from autojit._ir.flat import is_relabelling
+from autojit._ir.traits import is_relabelling
 
 Finish = Callable[[Sequence[Any]], list[Any]]  # from a side's outputs to the branch's results
 
-_COSTLY = {"while", "scan", "cond", "custom_linear_solve", "sort", "pure_callback", "ffi_call"}
+_ONLY_IF_TAKEN = {
+    "while", "scan", "cond", "custom_linear_solve", "sort", "pure_callback", "ffi_call",
+}  # fmt: skip
 
 
 def _is_harmless(closed: Any) -> bool:
     names = {eqn.primitive.name for eqn in jaxprs.every_eqn(closed.jaxpr.eqns)}
     random = any(name.startswith(("random", "threefry")) for name in names)
-    return not (jaxprs.has_effects(closed) or names & _COSTLY or random)
+    return not (jaxprs.has_effects(closed) or names & _ONLY_IF_TAKEN or random)
 
 
 def _large_work(closed: Any) -> list[Any]:

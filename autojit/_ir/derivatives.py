@@ -10,19 +10,16 @@ from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
 from autojit import _private
+from autojit._ir.traits import is_inexact
 
-Flat = Callable[..., list[Any]]
-
-
-def is_inexact(dtype: Any) -> bool:
-    return bool(jnp.issubdtype(dtype, jnp.inexact))
+Function = Callable[..., list[Any]]  # with a flat list of results
 
 
 def _is_inexact(value: Any) -> bool:
     return is_inexact(jax.typeof(value).dtype)
 
 
-def _with_rule(fast: Flat, tangents_of: Callable[..., Any], args: Any) -> list[Any]:
+def _with_rule(fast: Function, tangents_of: Callable[..., Any], args: Any) -> list[Any]:
     """`tangents_of(slow, primals, tangents)` sees a function of the perturbed leaves alone."""
     flat, tree = jax.tree.flatten(args)
     if not any(map(_is_inexact, flat)):
@@ -43,7 +40,7 @@ def _with_rule(fast: Flat, tangents_of: Callable[..., Any], args: Any) -> list[A
     return loop(*flat)
 
 
-def _partial(fn: Flat, tree: Any, primals: list[Any], moving: Any) -> Flat:
+def _partial(fn: Function, tree: Any, primals: list[Any], moving: Any) -> Function:
     def of_moving(*values: Any) -> list[Any]:
         changed = dict(zip(moving, values, strict=True))
         return fn(*tree.unflatten([changed.get(i, value) for i, value in enumerate(primals)]))
@@ -56,7 +53,7 @@ def recomputed(step: Callable[..., Any]) -> Any:
     return jax.checkpoint(step, prevent_cse=False)
 
 
-def like(reference: Flat, fast: Flat, *args: Any) -> list[Any]:
+def like(reference: Function, fast: Function, *args: Any) -> list[Any]:
     """`fast(*args)`, differentiated as `reference(*args)` is."""
 
     def tangents_of(_: Any, tree: Any, primals: list[Any], tangents: dict[int, Any]) -> Any:
@@ -66,14 +63,14 @@ def like(reference: Flat, fast: Flat, *args: Any) -> list[Any]:
     return _with_rule(fast, tangents_of, args)
 
 
-def through_while(stopping: Flat, *args: Any) -> list[Any]:
+def through_while(stopping: Function, *args: Any) -> list[Any]:
     """`stopping(*args)`, a `while` with no bound, whose `loop` keyword picks the implementation.
 
     Forward mode runs `lax.while_loop`, and reverse mode Equinox's checkpointed loop. Neither
     serves both, so the tangent is one linear primitive that knows its own transpose.
     """
 
-    def tangents_of(loop: Flat, tree: Any, primals: list[Any], tangents: dict[int, Any]) -> Any:
+    def tangents_of(loop: Function, tree: Any, primals: list[Any], tangents: dict[int, Any]) -> Any:
         results, count, moving = loop(*primals), len(primals), list(tangents)
         floats = [i for i, result in enumerate(results) if _is_inexact(result)]
 
@@ -104,24 +101,26 @@ linear_p = core.Primitive("autojit_linear")
 linear_p.multiple_results = True
 
 
-def _run(*args: Any, forward: Flat, **_: Any) -> list[Any]:
+def _run(*args: Any, forward: Function, **_: Any) -> list[Any]:
     return forward(*args)
 
 
-def _transpose(cotangents: Any, *args: Any, forward: Flat, backward: Flat, count: int) -> Any:
+def _transpose(
+    cotangents: Any, *args: Any, forward: Function, backward: Function, count: int
+) -> Any:
     given = map(ad.instantiate_zeros, cotangents)
     found = linear_p.bind(*args[:count], *given, forward=backward, backward=forward, count=count)
     pairs = zip(args[count:], found, strict=True)
     return [None] * count + [value if ad.is_undefined_primal(arg) else None for arg, value in pairs]
 
 
-def _jvp(primals: Any, tangents: Any, *, forward: Flat, **_: Any) -> Any:
+def _jvp(primals: Any, tangents: Any, *, forward: Function, **_: Any) -> Any:
     moving = {i: t for i, t in enumerate(tangents) if type(t) is not ad.Zero}
     fn = _partial(forward, jax.tree.structure(list(primals)), list(primals), moving)
     return jax.jvp(fn, [primals[i] for i in moving], list(moving.values()))
 
 
-def _batch(args: Any, axes: Any, *, forward: Flat, backward: Flat, count: int) -> Any:
+def _batch(args: Any, axes: Any, *, forward: Function, backward: Function, count: int) -> Any:
     size = next(arg.shape[axis] for arg, axis in zip(args, axes, strict=True) if axis is not None)
     fixed = [axis if i < count else 0 for i, axis in enumerate(axes)]
     linear = [
@@ -129,7 +128,7 @@ def _batch(args: Any, axes: Any, *, forward: Flat, backward: Flat, count: int) -
         for a, axis in zip(args[count:], axes[count:], strict=True)
     ]
 
-    def mapped(fn: Flat) -> Flat:
+    def mapped(fn: Function) -> Function:
         return lambda *flat: jax.vmap(fn, (*fixed[:count], *[0] * (len(flat) - count)))(*flat)
 
     found = linear_p.bind(

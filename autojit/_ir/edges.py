@@ -9,7 +9,8 @@ import numpy as np
 from autojit._ir import costs, jaxprs
 from autojit._ir.flat import INDEX
 from autojit._ir.jaxprs import Env
-from autojit._ir.windows import Chunk, Line, Lines, Window, is_whole
+from autojit._ir.traits import is_whole
+from autojit._ir.windows import Chunk, Line, Lines, Window
 
 _NUMPY: dict[str, Any] = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "neg": np.negative, "max": np.maximum,

@@ -17,7 +17,7 @@ from autojit._ir.jaxprs import Env
 Steps = list[tuple[list[Any], Any]]  # the variables to fence, and then the equation to run
 
 
-def _is_write(eqn: Any) -> bool:
+def _is_small_write(eqn: Any) -> bool:
     name = eqn.primitive.name
     if name != "dynamic_update_slice" and not name.startswith("scatter"):
         return False
@@ -30,7 +30,7 @@ def _versions(eqns: Sequence[Any], carries: Sequence[Any]) -> tuple[Env, list[An
     same, writes = {var: var for var in carries}, []
     for eqn in eqns:
         if eqn.invars and not jaxprs.is_literal(array := eqn.invars[0]) and array in same:
-            if _is_write(eqn):
+            if _is_small_write(eqn):
                 same[eqn.outvars[0]] = eqn.outvars[0]
                 writes.append(eqn)
             elif eqn.primitive.name == "convert_element_type":
@@ -60,7 +60,7 @@ def plan(eqns: Sequence[Any], carries: Sequence[Any], results: Sequence[Any]) ->
         moved = set(map(id, early))
         before, after = [*before, *early], [eqn for eqn in after if id(eqn) not in moved]
         order = [*before, write, *after]
-        used = jaxprs.variables([*results, *(atom for eqn in after for atom in eqn.invars)])
+        used = jaxprs.used_by(after, results)
         read = _descendants(before, array, same) - array
         if live := [var for var in used if var in read and hasattr(var.aval, "shape")]:
             fenced[id(write)] = [*dict.fromkeys([*live, *jaxprs.variables(write.invars[1:])])]

@@ -5,13 +5,13 @@ import operator
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 from jax.extend import core
 
 from autojit._ir import jaxprs, signatures
 from autojit._ir.body import Body
 from autojit._ir.jaxprs import Env, is_literal
+from autojit._ir.traits import is_batchable, is_relabelling
 
 # What a value depends on, as bits. Each carry has one more.
 INDEX = 1
@@ -24,52 +24,6 @@ def bit(carry: int) -> int:
 
 def bits(carries: Iterable[int]) -> int:
     return sum(map(bit, set(carries)))
-
-
-# JAX's own primitives mean the same under `vmap`, but for these. A `while` would run every
-# iteration as long as the slowest, and a custom reverse rule would see cotangents already summed.
-_UNBATCHED = {
-    "while", "cond", "custom_vjp_call", "custom_lin", "rng_bit_generator", "rng_uniform",
-    "after_all", "create_token", "device_put", "sharding_constraint", "axis_index", "psum", "pmax",
-    "pmin", "ppermute", "all_gather", "all_to_all", "ragged_all_to_all", "dce_sink", "schur",
-    "cholesky_update", "symmetric_product", "select_and_scatter", "ormqr",
-}  # fmt: skip
-_BATCHED = {"random_wrap", "random_unwrap", "random_clone", "iota_2x32_shape", "geqrf", "empty"} | {
-    value.name
-    for module in (core.primitives, jax.lax, jax.lax.linalg)
-    for value in vars(module).values()
-    if isinstance(value, core.Primitive) and value.name not in _UNBATCHED
-}
-
-
-def _is_batchable(eqn: Any) -> bool:
-    # Keys of the `rbg` kinds give other numbers under `vmap`.
-    return eqn.primitive.name in _BATCHED and not any(
-        is_key(atom.aval) and "rbg" in atom.aval.dtype.name for atom in [*eqn.invars, *eqn.outvars]
-    )
-
-
-def is_batchable(eqns: Sequence[Any]) -> bool:
-    return not any(map(jaxprs.has_effects, eqns)) and all(
-        map(_is_batchable, jaxprs.every_eqn(eqns))
-    )
-
-
-def is_key(aval: Any) -> bool:
-    return hasattr(aval, "dtype") and jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key)
-
-
-def is_ordered(dtype: Any) -> bool:
-    """Whether it is a real number that has a least and a greatest value."""
-    floats = "float16", "bfloat16", "float32", "float64"
-    return getattr(dtype, "kind", "") in ("i", "u") or dtype.name in floats
-
-
-def is_relabelling(eqn: Any) -> bool:
-    """Whether it changes only how weak its operand's type is."""
-    if eqn.primitive.name != "convert_element_type":
-        return False
-    return bool(eqn.invars[0].aval.dtype == eqn.params["new_dtype"])
 
 
 class Flat:
@@ -143,10 +97,15 @@ class Flat:
         found = (self._needs.get(var, 0) for var in jaxprs.variables(atoms))
         return functools.reduce(operator.or_, found, 0)
 
-    def made_by(self, atom: Any) -> Any:
-        """The equation that makes it, past any change of weakness, or None."""
+    def source(self, atom: Any) -> Any:
+        """What it was before any change of weakness."""
         eqn = None if is_literal(atom) else self.maker.get(atom)
-        return self.made_by(eqn.invars[0]) if eqn and is_relabelling(eqn) else eqn
+        return self.source(eqn.invars[0]) if eqn and is_relabelling(eqn) else atom
+
+    def made_by(self, atom: Any) -> Any:
+        """The equation that makes its source, or None. It may make other results too."""
+        atom = self.source(atom)
+        return None if is_literal(atom) else self.maker.get(atom)
 
     def read_on_entry(self, reads: Env) -> None:
         """Have the equation that makes each of these read its carry as it was before the loop."""
@@ -162,17 +121,11 @@ class Flat:
 
     def between(self, known: Iterable[Any], wanted: Iterable[Any], effects: bool = False) -> Any:
         """The equations that lead from the `known` variables to the `wanted` atoms."""
-        known = set(known)
-        live, kept = set(jaxprs.variables(wanted)) - known, []
-        for eqn in reversed(self.eqns):
-            if not live.isdisjoint(eqn.outvars) or (effects and jaxprs.has_effects(eqn)):
-                live.update(var for var in jaxprs.variables(eqn.invars) if var not in known)
-                kept.append(eqn)
-        return kept[::-1]
+        return jaxprs.needed(self.eqns, wanted, known, effects)
 
-    def evaluate(self, env: Env, wanted: Sequence[Any], effects: bool = False) -> list[Any]:
+    def evaluate(self, env: Env, wanted: Sequence[Any]) -> list[Any]:
         """The values of `wanted`. What is worked out on the way is added to `env`."""
-        jaxprs.run(self.between(env, wanted, effects), env)
+        jaxprs.run(self.between(env, wanted), env)
         return [jaxprs.fetch(env, atom) for atom in wanted]
 
 

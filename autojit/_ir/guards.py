@@ -25,6 +25,7 @@ class Guards:
 
     def __call__(self, test: Any, outcome: bool) -> tuple[Guard, ...]:
         """Those that together say that `test` has this outcome."""
+        test = self._flat.source(test)
         if (key := (id(test), outcome)) not in self._known:
             self._known[key] = self._parts(test, outcome) or (Guard(test, outcome),)
         return self._known[key]

@@ -51,12 +51,21 @@ def own_outputs(closed: Any) -> list[bool]:
     return [is_literal(atom) or atom not in outer for atom in closed.jaxpr.outvars]
 
 
-def needed(eqns: Sequence[Any], outputs: Iterable[Any]) -> list[Any]:
-    """The equations that the outputs depend on, or that have an effect."""
-    live, kept = set(variables(outputs)), []
+def used_by(eqns: Sequence[Any], results: Sequence[Any]) -> list[Any]:
+    """The variables among these results and these equations' operands, each once."""
+    atoms = [*results, *(atom for eqn in eqns for atom in eqn.invars)]
+    return list(dict.fromkeys(variables(atoms)))
+
+
+def needed(
+    eqns: Sequence[Any], outputs: Iterable[Any], known: Iterable[Any] = (), effects: bool = True
+) -> list[Any]:
+    """The equations that lead from the `known` variables to the outputs, or to any effect."""
+    known = set(known)
+    live, kept = set(variables(outputs)) - known, []
     for eqn in reversed(eqns):
-        if has_effects(eqn) or not live.isdisjoint(eqn.outvars):
-            live.update(variables(eqn.invars))
+        if not live.isdisjoint(eqn.outvars) or (effects and has_effects(eqn)):
+            live.update(var for var in variables(eqn.invars) if var not in known)
             kept.append(eqn)
     return kept[::-1]
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from autojit._ir import costs, derivatives, jaxprs, thinning, vectorize
-from autojit._ir.body import Body
+from autojit._ir.body import Body, scan
 
 
 def counted(
@@ -28,15 +28,11 @@ def counted(
 def _whole(
     length: int, wishes: dict[str, Any], body: Body, start: Sequence[Any]
 ) -> tuple[list[Any], str, str]:
-    if not wishes.get("checkpoint") and wishes.get("unroll", 1) == 1:
+    checkpoint, unroll = wishes.get("checkpoint", False), wishes.get("unroll", 1)
+    if not checkpoint and unroll == 1:
         return vectorize.loop(body, start, length)
-    step = _saving(wishes, lambda state, _: body.step(body.consts, state))
-    (_, carry), outputs = lax.scan(step, (0, list(start)), length=length, unroll=wishes["unroll"])
-    return [*carry, *outputs], "roll", "it was asked for"
-
-
-def _saving(wishes: dict[str, Any], step: Callable[..., Any]) -> Any:
-    return derivatives.recomputed(step) if wishes.get("checkpoint") else step
+    step = functools.partial(body.step, body.consts)
+    return scan(step, start, length, checkpoint, unroll=unroll), "roll", "it was asked for"
 
 
 def interruptible(
@@ -52,7 +48,7 @@ def interruptible(
     The limit is an int, a tracer or None. The guards are the tests of the branches around the
     loop: under `vmap` those run for every row, and a row that they exclude must not keep it alive.
     """
-    length = limit if type(limit) is int else None
+    length, checkpoint = limit if type(limit) is int else None, wishes.get("checkpoint", False)
     blank = [jaxprs.with_shape(aval, (limit, *aval.shape)) for aval in body.output_avals]
 
     def test(outer: Any, index: Any, carry: Sequence[Any]) -> Any:
@@ -77,21 +73,18 @@ def interruptible(
         return [*carry, *stored]
 
     def masked(consts: Any, start: Any, outer: Any) -> list[Any]:
-        def step(state: Any, _: Any) -> Any:
+        def step(state: Any) -> Any:
             def idle() -> Any:
                 return state, [jaxprs.zeros(aval) for aval in body.output_avals]
 
             return lax.cond(test(outer, *state), lambda: body.step(consts, state), idle)
 
-        (_, carry), outputs = lax.scan(_saving(wishes, step), (0, list(start)), length=length)
-        return [*carry, *outputs]
+        return scan(step, start, length, checkpoint)
 
     args = body.consts, list(start), (list(guards), limit)
     if jaxprs.has_effects(body.jaxpr):  # A derivative rule would repeat them.
         return stopping(*args) if length is None else masked(*args)
     stored = (length or 0) * sum(costs.size(var.aval) for var in body.carry_in)
-    if length is None or (
-        stored > costs.MASKED_ELEMENTS and not (blank or wishes.get("checkpoint"))
-    ):
+    if length is None or (stored > costs.MASKED_ELEMENTS and not (blank or checkpoint)):
         return derivatives.through_while(stopping, *args)
     return derivatives.like(masked, stopping, *args)

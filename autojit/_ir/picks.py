@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jax import lax
 
 from autojit._ir import jaxprs, reducers
-from autojit._ir.derivatives import is_inexact
-from autojit._ir.flat import Flat, bit, is_ordered
+from autojit._ir.flat import Flat, bit
 from autojit._ir.guards import Guard, meaning
 from autojit._ir.jaxprs import Env
 from autojit._ir.reducers import Reducer, mask, stacked
+from autojit._ir.traits import is_inexact, is_ordered
 from autojit._ir.updates import Chain, Chains, Update
 from autojit._ir.windows import Chunk
 

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from autojit._ir import costs, jaxprs, shields
-from autojit._ir.flat import is_relabelling
 from autojit._ir.jaxprs import Env
+from autojit._ir.traits import is_relabelling
 
 
 def is_write(eqn: Any) -> bool:

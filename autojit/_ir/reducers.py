@@ -9,10 +9,9 @@ import numpy as np
 from jax import lax
 
 from autojit._ir import jaxprs
-from autojit._ir.derivatives import is_inexact
-from autojit._ir.flat import is_ordered
 from autojit._ir.guards import Guard
 from autojit._ir.jaxprs import Env
+from autojit._ir.traits import is_inexact, is_ordered
 from autojit._ir.updates import Chain, Update
 from autojit._ir.windows import Chunk
 

@@ -9,9 +9,9 @@ come last.
 from typing import Any
 
 from autojit._ir import costs, jaxprs, picks, reducers, updates, writes
-from autojit._ir.body import used_by
-from autojit._ir.flat import INDEX, ORDER, Flat, bit, bits, is_key
+from autojit._ir.flat import INDEX, ORDER, Flat, bit, bits
 from autojit._ir.reducers import Reducer
+from autojit._ir.traits import is_key
 from autojit._ir.windows import Lines, Window
 
 
@@ -144,7 +144,7 @@ class Schedule:
                 hoisted.update(var for var in eqn.outvars if costs.size(var.aval) <= max(sizes))
         ends = [*(flat.carry_out[at] for at in self.trailing), *flat.outputs]
         rest = flat.between(hoisted, ends, effects=True)
-        used = used_by(rest, ends)
+        used = jaxprs.used_by(rest, ends)
         return [*dict.fromkeys([*jaxprs.variables(wanted), *(v for v in used if v in hoisted)])]
 
     @property

@@ -5,7 +5,8 @@ from typing import Any
 
 from jax import lax
 
-from autojit._ir import derivatives, jaxprs
+from autojit._ir import jaxprs
+from autojit._ir.traits import is_inexact
 
 # Their derivatives are constants, so a side that is not taken cannot make a NaN of them.
 _LINEAR = {
@@ -17,7 +18,7 @@ _LINEAR = {
 
 
 def _is_inexact(atom: Any) -> bool:
-    return derivatives.is_inexact(atom.aval.dtype)
+    return is_inexact(atom.aval.dtype)
 
 
 def _is_risky(eqn: Any) -> bool:

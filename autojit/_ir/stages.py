@@ -6,7 +6,6 @@ import jax
 from jax import lax
 
 from autojit._ir import costs, derivatives, edges, fences, jaxprs, reducers
-from autojit._ir.body import used_by
 from autojit._ir.jaxprs import Env
 from autojit._ir.schedule import Schedule
 from autojit._ir.windows import Chunk
@@ -74,7 +73,7 @@ def _handed_on(plan: Schedule, rows: Env) -> list[Any]:
     known = {*made, *(flat.carry_in[at] for at in plan.leading)} - {*rows}
     wanted = [*plan.batched, *(flat.carry_out[at] for at in plan.trailing), *flat.outputs]
     later = flat.between({*known, *rows}, wanted, effects=True)
-    return [var for var in used_by(later, wanted) if var in known]
+    return [var for var in jaxprs.used_by(later, wanted) if var in known]
 
 
 def _at_once(plan: Schedule, chunk: Chunk, rows: Env) -> Env:
@@ -104,7 +103,7 @@ def _in_order(
     eqns = flat.between(rows, wanted, effects=not leading)
     if not eqns and not wanted:
         return {}
-    used = used_by(eqns, wanted)
+    used = jaxprs.used_by(eqns, wanted)
     streamed = [var for var in used if var in rows]
     steps = fences.plan(eqns, [flat.carry_in[at] for at in which], wanted)
     counts = flat.index in used or any(fenced for fenced, _ in steps)

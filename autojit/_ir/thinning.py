@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 
 from autojit._ir import costs, jaxprs
-from autojit._ir.body import Body, used_by
+from autojit._ir.body import Body
 
 Emitted = tuple[list[Any], str, str]
 
@@ -17,7 +17,7 @@ def _is_worth_it(body: Body, output: Any, rows: Sequence[int] | None, length: in
     """An output that no carry feeds is left to the vectorizer, which a buffer would hinder."""
     if rows is None or not 0 < len(rows) <= length // 2:
         return False
-    used = used_by(jaxprs.needed(body.eqns, [output]), [output])
+    used = jaxprs.used_by(jaxprs.needed(body.eqns, [output]), [output])
     large = costs.size(output.aval) * length > costs.THINNED_ELEMENTS
     return large and not set(body.carry_in).isdisjoint(used)
 

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 from jax import lax
 
 from autojit._ir import costs, jaxprs
-from autojit._ir.flat import Flat, bit, is_ordered, is_relabelling
+from autojit._ir.flat import Flat, bit
 from autojit._ir.guards import Guard, Guards
+from autojit._ir.traits import is_ordered, is_relabelling
 from autojit._ir.windows import Lines, Window
 
 _SYMMETRIC = {"add", "mul", "max", "min", "and", "or", "xor"}

@@ -13,9 +13,10 @@ from jax import lax
 
 from autojit._context.ownership import HOME
 from autojit._ir import costs, derivatives, jaxprs, shields, stages
-from autojit._ir.body import Body
-from autojit._ir.flat import INDEX, ORDER, Flat, is_batchable
+from autojit._ir.body import Body, scan
+from autojit._ir.flat import INDEX, ORDER, Flat
 from autojit._ir.schedule import Schedule
+from autojit._ir.traits import is_batchable
 
 _DEPENDS = "an iteration depends on those before it"
 
@@ -27,7 +28,10 @@ def loop(
 
     With `backward`, the outputs are stacked from the last iteration to the first.
     """
-    rolled = functools.partial(_rolled, body, length)
+
+    def rolled(consts: Any, start: Any, reverse: bool = False) -> list[Any]:
+        return scan(functools.partial(body.step, consts), start, length, reverse=reverse)
+
     plan, why = _plan(body, length)
     if plan is None:
         return rolled(body.consts, start, backward), "roll", why
@@ -46,14 +50,6 @@ def _is_sharded(atom: Any) -> bool:
     return isinstance(aval, jax.core.ShapedArray) and bool(
         any(aval.sharding.spec) or aval.manual_axis_type.varying
     )
-
-
-def _rolled(body: Body, length: int, consts: Any, start: Any, backward: bool = False) -> list[Any]:
-    def step(state: Any, _: None) -> Any:
-        return body.step(consts, state)
-
-    (_, carry), outputs = lax.scan(step, (0, list(start)), length=length, reverse=backward)
-    return [*carry, *outputs]
 
 
 def _selects(eqn: Any, on_carry: bool) -> Any:

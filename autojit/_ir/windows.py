@@ -10,6 +10,7 @@ from jax import lax
 from autojit._ir import jaxprs
 from autojit._ir.flat import Flat
 from autojit._ir.jaxprs import Env
+from autojit._ir.traits import is_whole
 
 _COMPARISONS = {"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal}
 
@@ -148,12 +149,6 @@ class Lines:
         starts, limits = eqn.params["start_indices"], eqn.params["limit_indices"]
         sizes = [limit - start for start, limit in zip(starts, limits, strict=True)]
         return Window([Line(0, int(start)) for start in starts], tuple(sizes))
-
-
-def is_whole(atom: Any) -> bool:
-    """Whether it is a signed integer or a flag, and a scalar."""
-    aval = atom.aval
-    return getattr(aval, "shape", None) == () and getattr(aval.dtype, "kind", "") in ("i", "b")
 
 
 def _fits(span: tuple[int, int], dtype: Any) -> bool:

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax import lax
 
 from autojit._ir import costs, jaxprs, reducers
-from autojit._ir.derivatives import is_inexact
 from autojit._ir.jaxprs import Env
 from autojit._ir.reducers import Reducer, mask, stacked, terms
+from autojit._ir.traits import is_inexact
 from autojit._ir.updates import Chain, Update
 from autojit._ir.windows import Chunk
 
