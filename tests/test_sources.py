@@ -105,9 +105,18 @@ def test_a_function_in_a_file_whose_asserts_pytest_has_rewritten():
         compiled(jnp.float32(0))
 
 
-def test_a_module_in_a_zip_file(load, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "content",
+    [
+        ACCENTED.replace("\n", "\r\n"),
+        f"# coding: latin-1\n{ACCENTED}".encode("latin-1"),
+        f"# one\ftwo\n{PLAIN}",
+    ],
+    ids=["crlf", "coding line", "form feed"],
+)
+def test_a_module_in_a_zip_file(load, tmp_path, monkeypatch, content):
     with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
-        archive.writestr("users_module.py", ACCENTED.replace("\n", "\r\n"))
+        archive.writestr("users_module.py", content)
     monkeypatch.syspath_prepend(tmp_path / "all.zip")
     check(load().f, *SIGNS)
 

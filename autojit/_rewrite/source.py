@@ -7,10 +7,12 @@ import contextlib
 import copy
 import dis
 import functools
+import importlib.util
 import inspect
 import linecache
 import sys
 import warnings
+import zipimport
 from collections.abc import Iterator
 from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
@@ -141,19 +143,27 @@ _file = functools.lru_cache(maxsize=64)(_File)
 _remembered: dict[str, list[str]] = {}
 
 
+def _lines(name: str, scope: dict[str, Any]) -> list[str]:
+    """From a zip file `linecache` would ignore a coding line, and end a line at a form feed."""
+    if isinstance(loader := scope.get("__loader__"), zipimport.zipimporter):
+        with contextlib.suppress(OSError):
+            return [importlib.util.decode_source(loader.get_data(name))]
+    return linecache.getlines(name, scope)
+
+
 def remember(function: FunctionType) -> None:
     """Read its file now, since it may be edited before the function's first call."""
     name = function.__code__.co_filename
     linecache.checkcache(name)
-    _remembered[name] = linecache.getlines(name, function.__globals__)
+    _remembered[name] = _lines(name, function.__globals__)
 
 
 def _texts(code: CodeType, scope: dict[str, Any]) -> Iterator[str]:
     """Each text that the code may have been compiled from."""
     yield "".join(_remembered.get(code.co_filename, ()))
-    yield "".join(linecache.getlines(code.co_filename, scope))
+    yield "".join(_lines(code.co_filename, scope))
     linecache.checkcache(code.co_filename)  # A reloaded module is newer than the cache.
-    yield "".join(linecache.getlines(code.co_filename, scope))
+    yield "".join(_lines(code.co_filename, scope))
     with contextlib.suppress(OSError):  # From Python 3.13 this has what was typed at the prompt.
         cells = tuple(CellType() for _ in code.co_freevars)
         yield "".join(inspect.findsource(FunctionType(code, scope, closure=cells))[0])
