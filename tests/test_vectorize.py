@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from jax import lax, random
 from oracle import assert_same, check
+from processes import ROOT, python
 
 from autojit import autojit
 from autojit._ir import costs
@@ -551,6 +552,37 @@ def test_a_gradient_that_is_stopped_on_the_carry_stays_stopped():
         return total
 
     check_with_gradient(truncated, X)
+
+
+def breaks(x):
+    for _ in range(9):
+        x = jnp.sqrt(x) - 1
+        if x < 0:
+            break
+    return x * x
+
+
+def ends_on_its_value(x):
+    while x > 0:
+        x = jnp.sqrt(x) - 1
+    return x * x
+
+
+def check_slopes_of_rows(fn):
+    rows = jnp.asarray([0.5, 9.0, 300.0])
+    slopes = jax.grad(lambda rows: jax.vmap(autojit(fn))(rows).sum())(rows)
+    assert_same(slopes, jnp.stack([jax.grad(fn)(row) for row in rows]))
+
+
+def test_a_row_that_has_left_a_while_keeps_a_finite_gradient():
+    check_slopes_of_rows(ends_on_its_value)
+
+
+def test_a_row_that_has_met_a_break_keeps_a_finite_gradient():
+    """In a fresh process, because importing Lineax changes how JAX differentiates this."""
+    command = "from test_vectorize import *; check_slopes_of_rows(breaks)"
+    done = python("-c", command, cwd=ROOT / "tests")
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize("impl", ["threefry2x32", "rbg"])

@@ -1,11 +1,13 @@
 """Give a fast loop the derivatives of a slower one that JAX can differentiate in both modes."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
@@ -63,6 +65,19 @@ def like(reference: Function, fast: Function, *args: Any) -> list[Any]:
     return _with_rule(fast, tangents_of, args)
 
 
+def _transpose_stop(cotangent: Any, _: Any) -> list[Any]:
+    """`vmap` of a `cond` inside a derivative rule stops the gradient of tangents too.
+
+    JAX has no transpose for that (its issue 22011), so `grad` of `vmap` would fail on `like`.
+    It is the identity, but for the NaNs that a side which is not taken makes of zeros.
+    """
+    zero = type(cotangent) is ad.Zero
+    return [cotangent if zero else jnp.where(jnp.isnan(cotangent), 0, cotangent)]
+
+
+ad.primitive_transposes.setdefault(lax.stop_gradient_p, _transpose_stop)
+
+
 def through_while(stopping: Function, *args: Any) -> list[Any]:
     """`stopping(*args)`, a `while` with no bound, whose `loop` keyword picks the implementation.
 
@@ -79,12 +94,13 @@ def through_while(stopping: Function, *args: Any) -> list[Any]:
             picked = lambda *values: [*map(fn(*values).__getitem__, floats)]  # noqa: E731
             return picked, [jnp.asarray(flat[i]) for i in moving]
 
-        def forward(*flat: Any) -> Any:
+        def forward(*flat: Any, batched: bool = False) -> Any:
             fn, values = of_moving(flat)
             return jax.jvp(fn, values, list(flat[count:]))[1]
 
-        def backward(*flat: Any) -> Any:
-            fn, values = of_moving(flat, loop=_private.checkpointed_while)
+        def backward(*flat: Any, batched: bool = False) -> Any:
+            loop = _while_of_a_row if batched else _private.checkpointed_while
+            fn, values = of_moving(flat, loop=loop)
             return list(jax.vjp(fn, *values)[1](list(flat[count:])))
 
         found = linear_p.bind(
@@ -94,6 +110,13 @@ def through_while(stopping: Function, *args: Any) -> list[Any]:
         return results, [*(dict(enumerate(zeros)) | dict(zip(floats, found, strict=True))).values()]
 
     return _with_rule(stopping, tangents_of, args)
+
+
+def _while_of_a_row(test: Callable[[Any], Any], body: Callable[[Any], Any], start: Any) -> Any:
+    """Under `vmap` a row that has ended runs on, and a NaN there must not reach its gradient."""
+    return _private.checkpointed_while(
+        test, lambda state: lax.cond(test(state), body, lambda same: same, state), start
+    )
 
 
 # `forward(*args)`, which is linear in all but the first `count`. `backward` is its transpose.
@@ -129,7 +152,8 @@ def _batch(args: Any, axes: Any, *, forward: Function, backward: Function, count
     ]
 
     def mapped(fn: Function) -> Function:
-        return lambda *flat: jax.vmap(fn, (*fixed[:count], *[0] * (len(flat) - count)))(*flat)
+        row = functools.partial(fn, batched=True)
+        return lambda *flat, **_: jax.vmap(row, (*fixed[:count], *[0] * (len(flat) - count)))(*flat)
 
     found = linear_p.bind(
         *args[:count], *linear, forward=mapped(forward), backward=mapped(backward), count=count
