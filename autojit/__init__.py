@@ -6,8 +6,8 @@ from typing import Any as _Any
 
 from autojit._api import autojit
 from autojit._context.markers import Static, Traced, on_host, progress, roll, skip, unroll
-from autojit._dispatch.explain import explain
-from autojit._dispatch.verify import verify
+from autojit._inspect.explain import explain
+from autojit._inspect.verify import verify
 from autojit._report.errors import AutojitError, AutojitWarning
 
 method = autojit.method

@@ -10,9 +10,9 @@ import jax
 
 from autojit._context import markers
 from autojit._context.decorated import Options
-from autojit._dispatch import explain, verify
 from autojit._dispatch.compiled import Compiled
 from autojit._dispatch.options import JIT_OPTIONS
+from autojit._inspect import explain, verify
 from autojit._report import errors
 
 P = ParamSpec("P")

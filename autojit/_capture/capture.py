@@ -7,17 +7,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import numpy as np
 
-from autojit._capture import review, writes
-from autojit._capture.arguments import ROOT, Arguments
+from autojit._capture import python_loops, writes
+from autojit._capture.arguments import Arguments
+from autojit._capture.fallbacks import Fallbacks
 from autojit._context import ownership
 from autojit._context.decorated import Options
 from autojit._context.signals import Refuse, Restart, Unreachable
 from autojit._flow import calls, effects, faults
 from autojit._ir import fold, jaxprs
 from autojit._report.errors import Place, refusal
-from autojit._state import export, families, numbers
+from autojit._state import export, families, numbers, shadows
 from autojit._state.exprs import Expr
 from autojit._state.forms import Form
 from autojit._state.trace import VOID, Notes, Trace, is_tracer, running
@@ -45,13 +45,9 @@ class Capture:
     warnings: list[str] = dataclasses.field(default_factory=list)
 
 
-def _run(captured: Capture, notes: Notes, options: Options, abstract: bool) -> list[Any]:
-    inner = families.innermost_function(captured.arguments.fn.value)
-    own = "" if notes.library else ownership.package(ownership.module_of(inner))
-    captured.trace = trace = Trace(notes, options, own)
-    if code := getattr(inner, "__code__", None):
-        trace.home = Place(code.co_filename, code.co_firstlineno, code.co_name)
-    trace.abstract = abstract
+def _run(captured: Capture) -> list[Any]:
+    trace, notes = captured.trace, captured.trace.notes
+    trace.begin()
     with running(trace):
         try:
             fn, args, kwargs = captured.arguments.shadows()
@@ -82,7 +78,7 @@ def _run(captured: Capture, notes: Notes, options: Options, abstract: bool) -> l
         except RecursionError:
             trace.refuse("limit", "An object is nested deeper than can be traced.")
         finally:
-            _disarm(trace)
+            shadows.disarm()
 
 
 def _export(captured: Capture) -> list[Any]:
@@ -107,24 +103,9 @@ def _export(captured: Capture) -> list[Any]:
     return captured.outputs
 
 
-class _Husk:
-    """What a shadow becomes if its class has a finalizer, which is for the real object alone."""
-
-
-def _disarm(trace: Trace) -> None:
-    for record in trace.records.values():
-        cls = type(record.shadow)
-        if hasattr(cls, "__del__"):
-            try:
-                object.__setattr__(record.shadow, "__class__", _Husk)
-            except TypeError:  # Its layout is not a plain object's.
-                quiet = type(cls.__name__, (cls,), {"__del__": lambda _: None, "__slots__": ()})
-                object.__setattr__(record.shadow, "__class__", quiet)
-
-
-def _attempt(captured: Capture, notes: Notes, options: Options, abstract: bool) -> None:
+def _attempt(captured: Capture) -> None:
     fold.tally.set(tally := collections.Counter[Any]())
-    closed = jaxprs.trace(lambda: _run(captured, notes, options, abstract))
+    closed = jaxprs.trace(lambda: _run(captured))
     trace, outputs = captured.trace, closed.jaxpr.outvars
     eqns = jaxprs.needed(closed.jaxpr.eqns, outputs)
     found = sorted((e.params["index"], e.outvars[0]) for e in eqns if e.primitive is jaxprs.input_p)
@@ -138,20 +119,7 @@ def _attempt(captured: Capture, notes: Notes, options: Options, abstract: bool) 
         return fold.run(eqns, env, outputs)
 
     captured.jaxpr = jaxprs.trace(program, [var.aval for _, var in found])
-    captured.warnings = review.python_loops(trace, tally)
-
-
-def _more_constants(trace: Trace) -> set[str]:
-    """Captured arrays that the code may need the values of, as `jax.jit` would let it have."""
-    spare = [path for path in trace.arrays if not is_tracer(path.value)]
-    small = {path.key for path in spare if _may_be_sizes(path)}
-    return small or {path.key for path in spare if not path.key.startswith(ROOT)}
-
-
-def _may_be_sizes(path: Expr) -> bool:
-    """A few integers or flags that are captured, or are an attribute of an argument."""
-    dtype, held = path.value.dtype, not path.key.startswith(ROOT) or "/." in path.key
-    return held and path.value.size <= 1024 and isinstance(dtype, np.dtype) and dtype.kind in "biu"
+    captured.warnings = python_loops.review(trace, tally)
 
 
 def capture(
@@ -162,29 +130,25 @@ def capture(
     jit: dict[str, Any],
     abstract: bool = False,
 ) -> Capture:
-    refused: Refuse | None = None
-    constants = set(notes.constant)
+    inner, fallbacks = families.innermost_function(fn), Fallbacks(notes)
+    own, code = ownership.package(ownership.module_of(inner)), getattr(inner, "__code__", None)
+    home = code and Place(code.co_filename, code.co_firstlineno, code.co_name)
+    refusals: dict[bool, Refuse] = {}  # the first, with the package rewritten and without
     for _ in range(RESTARTS):
-        captured = Capture(None, Arguments(fn, values, jit))  # type: ignore[arg-type]
+        trace = Trace(notes, options, "" if fallbacks.as_library else own)
+        trace.home, trace.abstract, trace.by_value = home, abstract, fallbacks.constants
+        captured = Capture(trace, Arguments(fn, values, jit))
         try:
-            contextvars.copy_context().run(_attempt, captured, notes, options, abstract)
+            contextvars.copy_context().run(_attempt, captured)
         except jax.errors.UnexpectedTracerError as error:
             what = "A traced value was kept where autojit cannot see it, such as inside a library."
-            raise refusal("cannot-leave", what, captured.trace.home) from error
+            raise refusal("cannot-leave", what, home) from error
         except Restart:
             continue
         except Refuse as signal:
-            refused = refused or signal
-            if more := _more_constants(captured.trace) - notes.constant:
-                notes.constant |= more
+            first = refusals.setdefault(fallbacks.as_library, signal)
+            if fallbacks.relax(trace):
                 continue
-            notes.constant = set(constants)
-            own = captured.trace.own_package
-            if own and not ownership.is_users(own, ""):  # Run it as `jax.jit` would.
-                notes.library.add(own)
-                refused = None
-                continue
-            notes.library.clear()
-            raise refused.error.with_traceback(refused.__traceback__) from refused.error.__cause__
+            raise first.error.with_traceback(first.__traceback__) from first.error.__cause__
         return captured
-    raise refusal("limit", f"Tracing started again {RESTARTS} times.", None)
+    raise refusal("limit", f"Tracing started again {RESTARTS} times.", home)

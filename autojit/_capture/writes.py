@@ -4,8 +4,9 @@ import collections
 from typing import Any, NamedTuple
 
 from autojit import _private
-from autojit._state import constants, families, heap, kinds, numbers, runs
-from autojit._state.exprs import fields
+from autojit._capture import aliases
+from autojit._flow import containers
+from autojit._state import constants, families, heap, kinds, numbers, runs, templates
 from autojit._state.host import Host
 from autojit._state.shadows import Record
 from autojit._state.standins import Unread, is_maybe_unset
@@ -49,10 +50,14 @@ def _store(record: Record, key: Any, value: Any) -> Write:
     return Write(template, (holder, record.keys.get(id(key), key)), value, label, old)
 
 
+def _append(record: Record, items: list[Any]) -> Write:
+    return Write(templates.APPEND, (record.path,), items, f"{record.path.label} (appended to)")
+
+
 def _unseen(record: Record) -> list[Write]:
     path = record.path
     if record.added:
-        return [Write("{0} += {1}", (path,), record.added, f"{path.label} (appended to)")]
+        return [_append(record, record.added)]
     return [Write("{0}[{1}] = {2}", (path, k), v, f"{path.label}[...]") for k, v in record.unseen]
 
 
@@ -84,14 +89,7 @@ def _of(record: Record) -> list[Write]:
     )
     if kind is kinds.LIST and exact:
         if len(after) > len(before) and min(changed) == len(before):
-            return [
-                Write(
-                    "{0} += {1}",
-                    (path,),
-                    _entries(record, changed.values()),
-                    f"{path.label} (appended to)",
-                )
-            ]
+            return [_append(record, _entries(record, changed.values()))]
         record.count()
         if len(after) != len(before) or runs.has_runs(record.shadow):
             return [Write("{0}[:] = {1}", (path,), _entries(record, after.values()), path.label)]
@@ -125,10 +123,7 @@ def _is_restamped(old: Any, new: Any) -> bool:
 
 
 def _entries(record: Record, entries: Any) -> list[Any]:
-    items = list(entries)
-    if runs.has_runs(record.shadow):
-        current().lists.with_runs[id(items)] = items
-    return items
+    return containers.tracked(list(entries)) if runs.has_runs(record.shadow) else list(entries)
 
 
 def _note_changing_numbers(record: Record, changed: dict[Any, Any]) -> None:
@@ -151,39 +146,5 @@ def collect() -> list[Write]:
                     "cannot-leave",
                     f"`{write.label}` is changed, and code that is not rewritten reads it.",
                 )
-    _refuse_shared_attributes(found)
-    _guard_distinct(
-        records,
-        {type(record.real) for record, writes in found.items() if writes and not record.private},
-    )
+    aliases.guard(records, {record for record, writes in found.items() if writes})
     return [write for writes in found.values() for write in writes]
-
-
-def _refuse_shared_attributes(found: dict[Record, list[Write]]) -> None:
-    """Two objects with one `__dict__` have a shadow each, and would miss each other's writes."""
-    seen: dict[int, Record] = {}
-    for record, writes in found.items():
-        has_dict = isinstance(record.kind, kinds.Object) and record.kind.has_dict
-        other = seen.setdefault(
-            id(kinds.attributes(record.real) if has_dict else record.real), record
-        )
-        if other is not record and (writes or found[other]):
-            names = f"`{other.path.label}` and `{record.path.label}`"
-            current().refuse("cannot-leave", f"{names} share their attributes, which are changed.")
-
-
-def _guard_distinct(records: list[Record], written: set[type]) -> None:
-    """Objects that were different must stay so, if a write or a library could tell."""
-    groups = collections.defaultdict(list)
-    for record in records:
-        if not record.private and (
-            type(record.real) in written or isinstance(record.kind, kinds.Object)
-        ):
-            groups[type(record.real)].append(record.path)
-    for paths in groups.values():
-        if len(paths) == 2:
-            current().guard("{0} is not {1}", *paths)
-        elif len(paths) > 2:
-            current().guard(
-                f"len({{{{*map(id, ({fields(len(paths))}))}}}}) == {len(paths)}", *paths
-            )

@@ -1,10 +1,10 @@
 """The opt-outs and requests that users write. None changes a result in undecorated code."""
 
+import functools
+import inspect
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from typing import Annotated, Any, Generic, TypeAlias, TypeVar
-
-from typing_extensions import ParamSpec
+from typing import Annotated, Any, Generic, ParamSpec, TypeAlias, TypeVar
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -30,7 +30,11 @@ def is_skipped(fn: Any) -> bool:
 
 
 def _unwrapped(fn: Any) -> Any:
-    return fn.fget if isinstance(fn, property) else getattr(fn, "__func__", fn)
+    """The function whose code runs, under a property, a binding, a partial or an instance."""
+    if isinstance(fn, property | functools.partial):
+        return _unwrapped(fn.fget if isinstance(fn, property) else fn.func)
+    call = None if isinstance(fn, type) else getattr(type(fn), "__call__", None)  # noqa: B004
+    return call if inspect.isfunction(call) else getattr(fn, "__func__", fn)
 
 
 class Marked(Generic[T]):
@@ -45,6 +49,9 @@ class Marked(Generic[T]):
 
             return iter(tqdm(self.iterable))
         return iter(self.iterable)
+
+    def __reversed__(self) -> Iterator[T]:
+        return iter(Marked(reversed(self.iterable), **self.wishes))  # type: ignore[call-overload]
 
     def __len__(self) -> int:
         return len(self.iterable)  # type: ignore[arg-type]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from autojit._state import host
+from autojit._state import host, templates
 from autojit._state.exprs import Expr, Guard, upstream
 from autojit._state.trace import is_array
 
@@ -116,10 +116,10 @@ def clue(step: Expr | Guard, names: Mapping[Expr, str]) -> Clue:
         listed = ", ".join(f"`{shown(path.label)}`" for path in others[:3])
         listed += ", ..." * (len(others) > 3)
         return Clue(Cause(label, f"which of {listed} are the same object changed"))
-    if " not in " in step.template:
+    if step.template == templates.LACKS:
         key = step.args[1] if type(step.args[1]) is str else describe(step.args[1])
         return Clue(Cause(label, f"`{key}` was added to {name if label else 'its module'}"))
-    if step.template.startswith("[*") and paths and paths[0].value is None:
+    if step.template == templates.HAS_KEYS and paths and paths[0].value is None:
         return Clue(Cause(label, f"the attributes of {name} changed"))
     sources = tuple((names[path], shown(path.label), describe(path.value)) for path in paths)
     cure = _cure(*((sources[0][2], paths[0].value) if paths else ("", None)))

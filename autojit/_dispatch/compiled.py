@@ -16,10 +16,11 @@ from autojit._capture.arguments import ROOT, Signature
 from autojit._capture.capture import Capture, capture
 from autojit._context import tickets
 from autojit._context.decorated import Decorated, Options, tracing
-from autojit._dispatch import cache, causes, parameters, session, stages
+from autojit._dispatch import cache, causes, session, stages
 from autojit._dispatch.bound import Bound
-from autojit._dispatch.generate import MISS
 from autojit._dispatch.program import Program, is_disabled
+from autojit._dispatch.warm import parameters
+from autojit._dispatch.warm.generate import MISS
 from autojit._flow import calls
 from autojit._report import tracebacks
 from autojit._report.errors import refusal
@@ -159,7 +160,7 @@ class Compiled(Decorated, Generic[P, R]):
         """
         if is_disabled():
             return self._original(*args, **kwargs)
-        stale, self._latest = None, _no_route
+        stale, self._latest, self._programs, self._routes = None, _no_route, (), {}
         for _ in range(ATTEMPTS):
             with contextlib.ExitStack() as held:
                 held.enter_context(one_at_a_time)
@@ -246,16 +247,3 @@ class Compiled(Decorated, Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<autojit of {self._original!r}>"
-
-
-def resolve(fn: Any, args: tuple[Any, ...]) -> tuple[Compiled[..., Any], tuple[Any, ...]]:
-    """The decorated function that a call of `fn` is, or would be, and all its arguments."""
-    if isinstance(fn, Compiled):
-        return fn, args
-    if isinstance(fn, Bound | types.MethodType):
-        return resolve(fn.__func__, (fn.__self__, *args))
-    if not callable(fn):
-        raise TypeError(f"autojit needs a callable, not {type(fn).__name__}")
-    if isinstance(call := type(fn).__call__, Compiled):
-        return call, (fn, *args)
-    return Compiled(fn, Options()), args

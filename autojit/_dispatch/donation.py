@@ -1,21 +1,15 @@
 """Which of a program's inputs may give their memory to its outputs."""
 
 import collections
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 
 from autojit._capture.capture import Capture
-from autojit._state.exprs import Expr, Guard
+from autojit._state import templates
+from autojit._state.exprs import Expr, Guard, ancestry
 from autojit._state.trace import is_array
-
-
-def ancestry(path: Any) -> Iterator[Expr]:
-    """`path`, then each object on the way back to its argument."""
-    while type(path) is Expr:
-        yield path
-        path = next((arg for arg in path.args if type(arg) is Expr), None)
 
 
 def _is_on_device(value: Any) -> bool:
@@ -26,7 +20,7 @@ def _still_held(captured: Capture) -> set[Expr]:
     """Paths to what the call returns or stores as it is, or knows under a second name."""
     held = {source.value for source in captured.sources if type(source.value) is Expr}
     for step in captured.trace.steps:
-        if isinstance(step, Guard) and step.template == "{0} is {1}":
+        if isinstance(step, Guard) and step.template == templates.SAME:
             held.update(arg for arg in step.args[1:] if type(arg) is Expr)
     return held
 

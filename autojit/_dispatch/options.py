@@ -8,7 +8,7 @@ from typing import Any
 import jax
 
 from autojit._capture.capture import Capture
-from autojit._dispatch.donation import ancestry
+from autojit._state.exprs import ancestry
 from autojit._state.trace import is_array, is_tracer
 
 JIT_OPTIONS = frozenset(inspect.signature(jax.jit).parameters) - {"fun"}

@@ -8,10 +8,11 @@ from jax.extend import core
 
 from autojit import _private
 from autojit._capture.capture import Capture
-from autojit._dispatch import causes, donation, options, parameters
-from autojit._dispatch.generate import Stale, WarmPath
-from autojit._dispatch.objections import Objection
-from autojit._dispatch.peephole import JIT_CHECKS
+from autojit._dispatch import causes, donation, options
+from autojit._dispatch.warm import parameters
+from autojit._dispatch.warm.generate import Stale, WarmPath
+from autojit._dispatch.warm.objections import Objection
+from autojit._dispatch.warm.peephole import JIT_CHECKS
 from autojit._state.trace import is_tracer
 
 
@@ -19,14 +20,14 @@ def is_disabled() -> bool:
     return bool(jax.config.jax_disable_jit)
 
 
-def _flat(jaxpr: Any, name: str, scope: dict[str, Any]) -> Callable[..., Any]:
+def _flat(jaxpr: Any, name: str, settings: Any, scope: dict[str, Any]) -> Callable[..., Any]:
     """`jax.jit` traces this again whenever a setting changes, so the warm path need check none."""
     first: list[Any] = []
 
     def flat(*args: Any) -> Any:
-        if is_disabled():
+        if is_disabled() or _private.settings() != settings:
             raise Stale
-        now = _private.settings(), [*map(jax.typeof, args)]
+        now = [*map(jax.typeof, args)]
         if not first:
             first.append(now)
             scope[JIT_CHECKS] = True
@@ -44,7 +45,8 @@ class Program:
 
     def __init__(self, captured: Capture, name: str, jit: dict[str, Any]) -> None:
         self._scope: dict[str, Any] = {}  # the globals of the generated function
-        flat = _flat(captured.jaxpr, name, self._scope)
+        self._settings = _private.settings()
+        flat = _flat(captured.jaxpr, name, self._settings, self._scope)
         flat_options = options.flattened(captured, jit)
         self.jitted = undonated = jax.jit(flat, **flat_options)
         if donated := donation.donated(captured):
@@ -54,7 +56,6 @@ class Program:
         path = WarmPath(captured, donated, undonated, options.placements(captured, jit))
         self._code, self._checker = path.code, path.checker
         self._scope.update(path.scope)
-        self._settings = _private.settings()
         self.lasts = not any(map(is_tracer, captured.jaxpr.consts))  # No outer trace leaks in.
         self.used = 0  # when, by the cache's clock
 
@@ -63,7 +64,8 @@ class Program:
 
         `ready` is called once the guards have passed, and `run` replaces the jitted function.
         """
-        free = {"fn": fn, "run": self.jitted, "ready": None} | replaced
+        free = {"fn": fn, "run": self.jitted, "ready": None, "defaults": parameters.defaults(fn)}
+        free |= replaced
         return parameters.function(self._code, self._scope, fn, free)
 
     def trace(self, inputs: list[Any]) -> Any:

@@ -7,8 +7,8 @@ import jax
 
 from autojit._capture.capture import Capture
 from autojit._dispatch import causes
-from autojit._dispatch.generate import MISS
 from autojit._dispatch.program import Program
+from autojit._dispatch.warm.generate import MISS
 from autojit._state.arrival import Rows
 from autojit._state.exprs import value_of
 from autojit._state.trace import is_array, one_at_a_time

@@ -56,7 +56,7 @@ def clean(error: BaseException) -> None:
     link: BaseException | None = error
     while link is not None and id(link) not in seen:
         seen.add(id(link))
-        link.__traceback__ = _cleaned(link.__traceback__)
+        BaseException.with_traceback(link, _cleaned(link.__traceback__))  # It may be frozen.
         link = link.__cause__
 
 

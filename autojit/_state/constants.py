@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from autojit._context import ownership
-from autojit._state import hooks, host, kinds, rules
+from autojit._state import hooks, host, kinds, rules, templates
 from autojit._state.exprs import Expr
-from autojit._state.families import kind_of
+from autojit._state.families import is_exported, kind_of
 from autojit._state.trace import Marker, current, is_array
 
 _NO_SLOTS = (type(None), bool, types.EllipsisType, types.ModuleType, type, enum.Enum, Marker)
@@ -57,11 +57,18 @@ def is_singleton(value: Any) -> bool:
     return home is not None and any(other is value for other in vars(home).values())
 
 
+def _lasts(value: Any) -> bool:
+    """Whether holding it keeps nothing alive that would otherwise be freed."""
+    if isinstance(value, type | types.ModuleType | enum.Enum):
+        return True
+    of_jax = ownership.package(type(value).__module__) in ("jax", "jaxlib")
+    return (of_jax or type(value) is types.FunctionType) and is_exported(value)
+
+
 def guard_identity(path: Expr) -> None:
     value = path.value
     try:
-        lasting = isinstance(value, (type, types.ModuleType, enum.Enum))
-        reference = None if lasting else weakref.ref(value)
+        reference = None if _lasts(value) else weakref.ref(value)
     except TypeError:
         reference = None
     if reference is None:
@@ -81,7 +88,7 @@ def constant(path: Expr) -> Any:
     elif cls in (str, bool, type(None)):
         host.fix(path)
     elif compares_by_value(cls) and not issubclass(cls, (*_NO_SLOTS, *weakref.ProxyTypes)):
-        trace.guard("{0} is {1} or {2}({0}, {1})", path, value, host.same_value)
+        trace.guard(templates.EQUAL, path, value, host.same_value)
     else:
         guard_identity(path)
     hooks.install(value if issubclass(cls, type) else cls)

@@ -8,7 +8,7 @@ reference, never as text, so an attribute name or a dict key is only ever data.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 Bounds = tuple[Any, Any]
@@ -79,6 +79,13 @@ def upstream(roots: Iterable[Any], enter: Callable[[Expr], bool]) -> list[Expr]:
             seen.add(expr)
             pending += [(expr, True), *((arg, False) for arg in reversed(expr.args))]
     return order
+
+
+def ancestry(path: Any) -> Iterator[Expr]:
+    """`path`, then each object on the way back to its argument."""
+    while type(path) is Expr:
+        yield path
+        path = next((arg for arg in path.args if type(arg) is Expr), None)
 
 
 class Writer:

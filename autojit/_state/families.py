@@ -15,7 +15,7 @@ from autojit import _private
 from autojit._context import ownership
 from autojit._context.decorated import Decorated
 from autojit._state import kinds
-from autojit._state.trace import active
+from autojit._state.trace import active, current
 
 _STDLIB_DATA = {"argparse", "collections", "functools", "contextlib"}
 _by_class: weakref.WeakKeyDictionary[type, kinds.Kind | None] = weakref.WeakKeyDictionary()
@@ -64,11 +64,15 @@ def _is_library_constant(fn: Any) -> bool:
     trace = active()
     if ownership.is_traced(fn.__builtins__) or trace is None or trace.is_users(fn):
         return False
-    if not fn.__closure__:
-        return True
-    home = sys.modules.get(fn.__module__ or "")
-    exported = home is not None and vars(home).get(fn.__name__) is fn
-    return exported and not ownership.is_users(fn.__module__, trace.own_package)
+    return not fn.__closure__ or is_exported(fn)
+
+
+def is_exported(fn: Any) -> bool:
+    """Whether a library's module has it under its own name."""
+    module = getattr(fn, "__module__", None) or ""
+    home, name = sys.modules.get(module), getattr(fn, "__name__", "")
+    there = home is not None and vars(home).get(name) is fn
+    return there and not ownership.is_users(module, current().own_package)
 
 
 def _family(cls: type) -> kinds.Kind | None:

@@ -16,7 +16,7 @@ import numpy as np
 
 from autojit import _private, _rewrite
 from autojit._context import markers
-from autojit._state import constants, escape, hooks, host, kinds, namespaces, wishes
+from autojit._state import constants, escape, hooks, host, kinds, namespaces, templates, wishes
 from autojit._state.exprs import Expr
 from autojit._state.families import kind_of
 from autojit._state.host import Host
@@ -72,9 +72,9 @@ class Record:
         if not isinstance(kind, kinds.Object):
             template, args = kind.step(self.real, self.keys.get(id(key), key))
         elif key in kind.members:
-            template, args = "{1}({0})", (kind.members[key].__get__,)
+            template, args = templates.MEMBER, (kind.members[key].__get__,)
         else:
-            base, template, args = self.holder(), "{0}[{1}]", (key,)
+            base, template, args = self.holder(), templates.ITEM, (key,)
         label = kind.label(self.path.label, key)
         label = f"{self.owner.__name__}.{key}" if self.owner else label
         step, above = label.removeprefix(self.path.label), self.path.key
@@ -106,7 +106,7 @@ class Record:
         for name in kind.members.keys() - self.initial.keys():
             self.lacks(name, even_if_counted=True)
         if kind.has_dict:
-            trace.guard("[*{0}] == {1}", self.holder(), list(kinds.attributes(self.real)))
+            trace.guard(templates.HAS_KEYS, self.holder(), list(kinds.attributes(self.real)))
 
     def lacks(self, key: Any, even_if_counted: bool = False) -> None:
         """The code looked for `key` and did not find it."""
@@ -118,11 +118,11 @@ class Record:
         if not isinstance(kind, kinds.Object):
             if not constants.is_constant(key):
                 return self.count()
-            trace.guard("{1} not in {0}", self.path, key)
+            trace.guard(templates.LACKS, self.path, key)
         elif key in kind.members:
             trace.guard("{1}({0}, {2}) is {3}", self.path, kind.get, key, UNBOUND)
         elif kind.has_dict:
-            trace.guard("{1} not in {0}", self.holder(), key)
+            trace.guard(templates.LACKS, self.holder(), key)
 
 
 def record_of(value: Any) -> Record | None:
@@ -176,7 +176,7 @@ def shadow(path: Expr, wish: str | None = None) -> Any:
         return constants.constant(path)
     if id(value) in trace.shadows and (kind.mutable or type(value) is not tuple):
         twin = trace.shadows[id(value)]
-        trace.guard("{0} is {1}", path, trace.records[id(twin)].path)
+        trace.guard(templates.SAME, path, trace.records[id(twin)].path)
         return twin
     return copy(Record(path, kind, private=path.key.endswith(f"/.{_private.NNX_STATE}")), wish)
 
@@ -196,7 +196,7 @@ def _number(path: Expr, wish: str | None) -> Any:
 
 def _array(path: Expr, wish: str | None) -> Any:
     trace, value = current(), path.value
-    if wish == markers.STATIC or path.key in trace.notes.constant or trace.detached:
+    if wish == markers.STATIC or path.key in trace.by_value or trace.detached:
         trace.reads[path.label] = "static", "annotated Static" if wish else "its value is needed"
         if host.is_numpy(value):
             return host.fix(path)
@@ -210,15 +210,8 @@ def _array(path: Expr, wish: str | None) -> Any:
         host.guard_signature(path)
         return Host(path)
     trace.reads[path.label] = "traced", "an array"
-    is_one = "(type({0}) is {2} or isinstance({0}, {3}))"
     aval = jax.typeof(value)
-    trace.guard(
-        is_one + " and {0}.aval == {1}",
-        path,
-        getattr(value, "aval", aval),
-        _private.ARRAY,
-        jax.Array,
-    )
+    trace.guard(templates.IS_ARRAY, path, getattr(value, "aval", aval), _private.ARRAY, jax.Array)
     return trace.input(path, aval)
 
 
@@ -321,7 +314,9 @@ def _function(record: Record) -> Any:
         path = record.path_to(key, value)
         if key == "__dict__":
             continue
-        if type(value) is types.CellType and id(value) not in trace.shadows:
+        if key == "__kwdefaults__" and not code.co_kwonlyargcount:  # No call could use them.
+            record.initial[key] = None
+        elif type(value) is types.CellType and id(value) not in trace.shadows:
             record.initial[key] = copy(Record(path, CELL, foreign=not users))
         else:
             record.initial[key] = shadow(path)
@@ -334,7 +329,7 @@ def _function(record: Record) -> Any:
     for snapshot in trace.snapshots:
         snapshot.keep(record.shadow, FUNCTION, record.path.label, {})
     record.shadow.__dict__ = _part(record.path_to("__dict__", real.__dict__))
-    if real.__kwdefaults__:
+    if record.shadow.__kwdefaults__:
         open_slots(record.shadow.__kwdefaults__)
     if users:
         scope_record = trace.records[id(record.shadow.__globals__)]
@@ -343,3 +338,18 @@ def _function(record: Record) -> Any:
     if not new:
         escape.ready(record.shadow, _rewrite.names(code) if users else set())
     return record.shadow
+
+
+class _Husk:
+    """What a shadow becomes if its class has a finalizer, which is for the real object alone."""
+
+
+def disarm() -> None:
+    for record in current().records.values():
+        cls = type(record.shadow)
+        if hasattr(cls, "__del__"):
+            try:
+                object.__setattr__(record.shadow, "__class__", _Husk)
+            except TypeError:  # Its layout is not a plain object's.
+                quiet = type(cls.__name__, (cls,), {"__del__": lambda _: None, "__slots__": ()})
+                object.__setattr__(record.shadow, "__class__", quiet)

@@ -42,7 +42,7 @@ class Notes:
         # By path
         self.numbers: dict[str, Any] = {}  # the first value of each
         self.changing: set[str] = set()  # numbers that change
-        self.constant: set[str] = set()  # arrays that are needed by value
+        self.arrays: dict[str, int] = {}  # the id of each that a refused trace may have needed
         self.keyed: set[str] = set()  # containers that are read after a blind store
         # By site
         self.calls: dict[Any, int] = {}  # the mode that each library call needs
@@ -50,7 +50,6 @@ class Notes:
         self.unrolled: dict[Any, str] = {}  # loops, with the reason
         self.shared: set[Any] = set()  # loops whose iterator is used again
         self.by_identity = False  # a merged copy would not do for a container that an array chose
-        self.library: set[str] = set()  # the function's own package, if it cannot be rewritten
 
     def __copy__(self) -> Notes:
         twin = Notes()
@@ -109,8 +108,8 @@ class Trace:
         self._is_users: dict[str, bool] = {}
         self.detached = False
         self.abstract = False  # a `ShapeDtypeStruct` stands for an array
-        with core.take_current_trace() as self.jax_trace:
-            pass
+        self.by_value: set[str] = set()  # the paths of the arrays that are constants
+        self.jax_trace: Any = None  # the one that takes the program's inputs
 
         # What was read
         self.steps: list[Expr | Guard] = []
@@ -162,7 +161,13 @@ class Trace:
         self.sealed = 0  # how many of the loops a library call hides its own state from
         self.plain = False  # inside code that JAX may cache, which must not see shadows
         self.signal: Signal | None = None
-        self.stamps: list[Any] = [core.get_opaque_trace_state()]
+        self.stamps: list[Any] = []  # the state of JAX's trace in the call and in each region
+
+    def begin(self) -> None:
+        """JAX is now tracing the program."""
+        with core.take_current_trace() as self.jax_trace:
+            pass
+        self.stamps = [core.get_opaque_trace_state()]
 
     def guard(self, template: str, subject: Expr, *args: Any) -> None:
         """Require `template`, whose first field is `subject`, of every call of this program."""
@@ -243,6 +248,7 @@ def _unhook(hooks: list[tuple[type, str, Any]]) -> None:
 def detached(caller: Any) -> Iterator[Trace]:
     """A trace for a derivative rule, which JAX may call at any time. It takes no inputs."""
     trace = Trace(Notes(), Options(), "")
+    trace.begin()
     trace.detached, trace.caller, trace.stamps = True, caller, [None]
     try:
         with running(trace):

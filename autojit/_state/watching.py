@@ -6,7 +6,7 @@ import types
 from typing import Any
 
 from autojit import _rewrite
-from autojit._state import constants, host, kinds, namespaces, shadows
+from autojit._state import constants, host, kinds, namespaces, shadows, templates
 from autojit._state.exprs import Expr
 from autojit._state.families import kind_of
 from autojit._state.kinds import DICT, FUNCTION
@@ -18,7 +18,7 @@ def watch(path: Expr, names: set[str]) -> None:
     trace, value = current(), path.value
     kind = kind_of(value)
     if (id(value), None) in trace.watched and (kind or isinstance(value, type | types.ModuleType)):
-        return trace.guard("{0} is {1}", path, trace.watched[id(value), None])
+        return trace.guard(templates.SAME, path, trace.watched[id(value), None])
     trace.watched[id(value), None] = path
     if type(value) in host.NUMBERS or host.is_numpy(value):
         host.fix(path)

@@ -12,9 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autojit._dispatch import snapshot
 from autojit._dispatch.causes import describe, has_shape, shown
-from autojit._dispatch.snapshot import State
+from autojit._inspect import snapshot
+from autojit._inspect.snapshot import State
 from autojit._state import families, host, kinds
 from autojit._state.kinds import Items
 from autojit._state.trace import UNBOUND, is_array

@@ -16,6 +16,7 @@ For `self.w = self.w + x`, and before it is compacted, that is roughly:
 """
 
 import itertools
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -24,12 +25,14 @@ import jax
 from autojit._capture.arguments import Signature
 from autojit._capture.capture import Capture
 from autojit._context import tickets
-from autojit._dispatch import causes, compact, donation, parameters
-from autojit._dispatch.objections import Checker
-from autojit._dispatch.peephole import JIT_CHECKS, FastWriter
+from autojit._dispatch import causes, donation
 from autojit._dispatch.raising import Raiser
-from autojit._dispatch.rebuild import Rebuilder
+from autojit._dispatch.warm import compact, parameters, settled
+from autojit._dispatch.warm.objections import Checker
+from autojit._dispatch.warm.peephole import JIT_CHECKS, FastWriter
+from autojit._dispatch.warm.rebuild import Rebuilder
 from autojit._ir import jaxprs
+from autojit._state import templates
 from autojit._state.exprs import Expr, Guard
 from autojit._state.trace import is_array, is_tracer
 
@@ -67,18 +70,27 @@ class WarmPath:
         self._captured, self._converters = captured, converters
         self._writer = writer = FastWriter(captured.arguments.roots, donation.replaced(captured))
         self._outputs = {id(tracer): i for i, tracer in enumerate(captured.outputs)}
-        clues, signature = self._gather(), Signature.of(captured.arguments.fn.value)
-        guards, rest = compact.compacted(writer.lines, self._run(donated, undonated))
+        steps, signature = self._gather(), Signature.of(captured.arguments.fn.value)
+        always, once = self._guards(steps)
         # A path that is not there, or arithmetic that raises, is one more failed guard.
-        body = ["try:", *_indented(guards), "except Exception: return MISS", "if ready: ready()"]
-        free = ["fn", "run", "ready"]
-        self.code = parameters.code(signature, [*body, *rest], free, writer.attributes)
+        rest = [*_indented(once), "except Exception: return MISS", "if ready: ready()"]
+        guards, rest = compact.compacted(always, [*rest, *self._run(donated, undonated)])
+        body, free = ["try:", *_indented(guards), *rest], ["fn", "run", "ready", "defaults"]
+        self.code = parameters.code(signature, body, free, writer.attributes)
+        clues = [causes.clue(step, writer.names) for step in steps]
         writer.scope[JIT_CHECKS] = False
         self.scope = writer.scope | {"MISS": MISS, "Stale": Stale, "Tracer": jax.core.Tracer}
         self.checker = Checker(signature, writer.lines, clues, writer.attributes, writer.scope)
 
-    def _gather(self) -> list[causes.Clue]:
-        """Write the guards, and every path and host value that the rest will use."""
+    def _used(self) -> list[Expr]:
+        """The paths and host values that are needed once the guards have passed."""
+        captured, effects = self._captured, self._captured.trace.for_effects
+        used = [*captured.inputs, *effects, *(source.value for source in captured.sources)]
+        every = itertools.chain(used, *(write.args for write in captured.writes))
+        return [arg for arg in every if type(arg) is Expr]
+
+    def _gather(self) -> list[Expr | Guard]:
+        """Write the guards and all that is used, and return the step that each line stands for."""
         captured, trace, writer = self._captured, self._captured.trace, self._writer
         writer.names[captured.arguments.fn] = "fn"
         if trace.ticket is not None:
@@ -91,13 +103,28 @@ class WarmPath:
                 writer.lines.append(compact.TEST + test)
             else:
                 writer.name(step)
-        used = [*captured.inputs, *trace.for_effects, *(s.value for s in captured.sources)]
-        for arg in itertools.chain(used, *(write.args for write in captured.writes)):
-            if type(arg) is Expr:
-                writer.name(arg)
+        for arg in self._used():
+            writer.name(arg)
         exprs = {name: expr for expr, name in writer.names.items()}
-        steps = (guards.get(i) or exprs[line.split()[0]] for i, line in enumerate(writer.lines))
-        return [causes.clue(step, writer.names) for step in steps]
+        return [guards.get(i) or exprs[line.split()[0]] for i, line in enumerate(writer.lines)]
+
+    def _guards(self, steps: Sequence[Expr | Guard]) -> tuple[list[str], list[str]]:
+        """The lines that every call runs, and then a block of those that few calls need."""
+        writer, fn = self._writer, self._captured.arguments.fn.value
+        closures, rare = settled.split(steps, set(self._used()))
+        always = [line for i, line in enumerate(writer.lines) if i not in rare]
+        if parameters.defaults(fn):  # The function that binds the call was made with these.
+            same = "fn.__defaults__ is defaults[0] and fn.__kwdefaults__ is defaults[1]"
+            always.insert(0, compact.TEST + same)
+        if not rare:
+            return always, []
+        ref, seen = writer.constant(weakref.ref), writer.constant([None])
+        now = "".join(f"{ref}({writer.name(closure)}), " for closure in closures)
+        lines = compact.merged([writer.lines[i] for i in sorted(rare)])
+        return always, [
+            f"if (now := ({now})) != {seen}[0]:",
+            *_indented([*lines, f"{seen}[0] = now"]),
+        ]
 
     def _listed(self, args: Iterable[Any]) -> str:
         return "".join(f"{self._writer.name(arg)}, " for arg in args)
@@ -156,7 +183,7 @@ class WarmPath:
         flags, stores = [], []
         for i, (write, value) in enumerate(zip(self._captured.writes, values, strict=True)):
             store = write.template.format(*map(self._writer.name, write.args), value)
-            if "+=" in write.template:  # the one kind that must not happen twice
+            if write.template == templates.APPEND:  # the one kind that must not happen twice
                 flags.append(f"due{i} = True")
                 store = f"if due{i}: {store}; due{i} = False"
             stores.append(store)

@@ -11,7 +11,7 @@ from autojit._report.errors import refusal
 from autojit._state.trace import Trace
 
 
-def python_loops(trace: Trace, tally: collections.Counter[Any]) -> list[str]:
+def review(trace: Trace, tally: collections.Counter[Any]) -> list[str]:
     """Record a decision for each, and return the warnings."""
     sizes, reasons = collections.Counter[Any](), dict[Any, Any]()
     for number, loop in enumerate(trace.python_loops):

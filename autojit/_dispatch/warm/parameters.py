@@ -44,6 +44,13 @@ def code(
     )
 
 
+def defaults(fn: Any) -> tuple[Any, Any] | None:
+    """Those by position and those by name, if `fn` is a function that has any."""
+    if type(fn) is types.FunctionType and (fn.__defaults__ or fn.__kwdefaults__):
+        return fn.__defaults__, fn.__kwdefaults__
+    return None
+
+
 def function(
     body: types.CodeType, scope: dict[str, Any], like: Any, free: Mapping[str, Any]
 ) -> Callable[..., Any]:

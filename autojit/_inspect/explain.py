@@ -7,13 +7,12 @@ from typing import Any
 
 from autojit._capture.capture import Capture
 from autojit._dispatch import causes, session
-from autojit._dispatch.compiled import resolve
-from autojit._dispatch.donation import ancestry
 from autojit._dispatch.program import Program
+from autojit._inspect.target import resolve
 from autojit._ir import costs
 from autojit._report.decisions import Read
 from autojit._report.explanation import Explanation
-from autojit._state.exprs import Guard
+from autojit._state.exprs import Guard, ancestry
 
 # Slots that Python and Flax keep for themselves.
 _BOOKKEEPING = re.compile(r"\.(__(kw)?defaults__|_pytree__\w+|_var_metadata)\b")

@@ -7,11 +7,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from autojit import _private
-from autojit._state import host
+from autojit._state import host, templates
 from autojit._state.exprs import Expr, Writer, fields, value_of
 
 _EQUALS = 256  # objects that one guard remembers as equal to its own
-_AVAL = "{0}.aval == {1}"
 # A global of generated code. `jax.jit` checks every input's shape and dtype too, and traces again
 # if one differs. That is slow, so it is relied on only for state, and only until it first happens.
 JIT_CHECKS = "jit_checks"
@@ -69,17 +68,19 @@ class FastWriter(Writer):
 
     def text(self, template: str, args: Iterable[Any]) -> str:
         args = tuple(args)
-        if template == "{1}({0})" and (slot := _slot_name(args[1], value_of(args[0]))):
+        if template == templates.MEMBER and (slot := _slot_name(args[1], value_of(args[0]))):
             self.attributes[stand_in := f"a{self.constant(slot)}"] = slot
             template = f"{{0}}.{stand_in}"
-        elif template == "{0} is {1} or {2}({0}, {1})" and args[2] is host.same_value:
+        elif template == templates.EQUAL:
             # Each NNX module has a table of its own, which is hashable and compares in Python.
             if type(type(args[1]).__eq__) is types.FunctionType:
                 template = "{0} is {1} or id({0}) in {3} or {2}({3}, {0}, {1})"
                 args = (*args[:2], _remember, {})
-        elif template.endswith(_AVAL) and args[0] in self._state:
-            template = f"{template.removesuffix(_AVAL)}({JIT_CHECKS} or {_AVAL})"
-        elif template == f"len({{{{*map(id, ({fields(len(args))}))}}}}) == {len(args)}":
+        elif template == templates.IS_ARRAY and args[0] in self._state:
+            template = template.replace(
+                templates.HAS_AVAL, f"({JIT_CHECKS} or {templates.HAS_AVAL})"
+            )
+        elif template == templates.distinct(len(args)):
             template = f"{self._unshared(len(args))} or {template}"
         return super().text(template, args)
 
@@ -89,4 +90,5 @@ class FastWriter(Writer):
         An object with one owner is held four times: by that owner, its variable, the tuple and
         `map`. One that is there twice has two variables and two places in the tuple, so five.
         """
-        return f"max(map({self.constant(sys.getrefcount)}, ({fields(count)}))) <= 4"
+        counts = f"[*map({self.constant(sys.getrefcount)}, ({fields(count)}))]"
+        return f"{counts} == {self.constant([4] * count)}"

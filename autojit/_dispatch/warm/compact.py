@@ -54,7 +54,7 @@ def _reused(lines: Sequence[str], rest: Sequence[str]) -> list[str]:
     return [_VARIABLE.sub(register, line) for line in [*lines, *rest]]
 
 
-def _merged(lines: Sequence[str]) -> list[str]:
+def merged(lines: Sequence[str]) -> list[str]:
     found: list[str] = []
     tests: list[str] = []
     for line in [*lines, "pass"]:
@@ -72,4 +72,4 @@ def compacted(lines: Sequence[str], rest: Sequence[str]) -> tuple[list[str], lis
     """`lines` are assignments and tests. `rest` is the code that goes on to use their variables."""
     lines = _inlined(lines, rest)
     renamed = _reused(lines, rest)
-    return _merged(renamed[: len(lines)]), renamed[len(lines) :]
+    return merged(renamed[: len(lines)]), renamed[len(lines) :]

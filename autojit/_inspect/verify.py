@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 
 from autojit._capture.arguments import advertised
 from autojit._context import ownership
-from autojit._dispatch import compare, options
-from autojit._dispatch.compiled import Compiled, plainly, resolve
-from autojit._dispatch.snapshot import Snapshot, State
+from autojit._dispatch import options
+from autojit._dispatch.compiled import Compiled, plainly
+from autojit._inspect import compare
+from autojit._inspect.snapshot import Snapshot, State
+from autojit._inspect.target import resolve
 from autojit._report.errors import AutojitError
 from autojit._state import families
 

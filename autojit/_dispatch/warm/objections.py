@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from autojit._capture.arguments import Signature
-from autojit._dispatch import causes, parameters
-from autojit._dispatch.compact import TEST
+from autojit._dispatch import causes
+from autojit._dispatch.warm import parameters
+from autojit._dispatch.warm.compact import TEST
 
 
 class Objection(NamedTuple):

@@ -1,0 +1,1 @@
+"""The Python function that is written for each program, and serves its calls."""

@@ -1,0 +1,1 @@
+"""Tools that look into one call for the user: `explain` and `verify`."""
