@@ -36,7 +36,7 @@ def mapping_of(view: Any) -> Any:
 
 
 def is_generated(method: Any) -> bool:
-    """Whether `dataclasses` wrote it, which shows only in the name of its file."""
+    """Whether `dataclasses` or `namedtuple` wrote it, which shows only in the name of its file."""
     inner = getattr(method, "__wrapped__", method)
     return getattr(getattr(inner, "__code__", None), "co_filename", "") == "<string>"
 
@@ -88,6 +88,16 @@ def _lenient_stamp(also_valid: Callable[[], bool]) -> type:
         return bool(base.is_valid(self)) or also_valid()
 
     return type("TraceState", (base,), {"__slots__": (), "is_valid": is_valid})
+
+
+def is_spent_state(cls: type) -> bool:
+    """Equinox leaves one in a `State` that was updated. It has no contents, so it is a constant."""
+    return cls.__module__ == "equinox.nn._stateful" and cls.__name__ == "_Sentinel"
+
+
+def is_partials_shim(cls: type) -> bool:
+    """Where a `jax.tree_util.Partial` of a partial keeps the inner one."""
+    return cls.__module__ == "jax._src.tree_util" and cls.__name__ == "_HashableCallableShim"
 
 
 def numpy_stream() -> Any:

@@ -30,6 +30,7 @@ class Fallbacks:
         self._earlier, self._latest = dict(notes.arrays), notes.arrays
         self.constants: set[str] = set()  # the arrays whose values the trace may have
         self.as_library = False  # the function's own package is not rewritten
+        self._moved_numpy = False  # leaving NumPy's arithmetic to the host has been tried
 
     def _more_constants(self, trace: Trace) -> set[str]:
         """Which array was needed is not known. The cheapest to fix are those that never change."""
@@ -44,6 +45,11 @@ class Fallbacks:
 
     def relax(self, trace: Trace) -> bool:
         """Prepare another try after `trace` was refused, if there is one."""
+        if trace.for_numpy and not self._moved_numpy:  # NumPy may have been handed one.
+            trace.notes.numpy_stays = self._moved_numpy = True
+            return True
+        if self._moved_numpy:
+            trace.notes.numpy_stays = False
         if more := self._more_constants(trace):
             self.constants |= more
             return True

@@ -79,6 +79,10 @@ def _of(record: Record) -> list[Write]:
     if _is_restamped(before.get(_private.NNX_STATE), changed.get(_private.NNX_STATE)):
         del changed[_private.NNX_STATE]
     _note_changing_numbers(record, changed)
+    trace = current()
+    if not trace.notes.numpy_stays and any(id(v) in trace.for_numpy for v in changed.values()):
+        trace.notes.numpy_stays = True  # What is stored has to be a NumPy array too.
+        trace.restart()
     if kind is kinds.CELL:
         template = "{0}.cell_contents = {1}" if after else "del {0}.cell_contents"
         return [
@@ -131,7 +135,7 @@ def _note_changing_numbers(record: Record, changed: dict[Any, Any]) -> None:
     for key, value in changed.items():
         old = record.initial.get(key)
         if type(old) is Unread and type(old.loaded) in (int, float) and numbers.is_number(value):
-            current().notes.changing.add(record.path_to(key, old.value).key)
+            current().notes.will_change(record.path_to(key, old.value).key)
 
 
 def collect() -> list[Write]:

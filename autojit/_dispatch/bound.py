@@ -4,6 +4,8 @@ import functools
 import types
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar
 
+import jax
+
 from autojit._dispatch.stages import Stage
 from autojit._state import kinds
 from autojit._state.trace import active
@@ -55,21 +57,33 @@ class Bound(functools.partial[R], Generic[P, R]):
         return self.func.__doc__
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is Bound and self.func is other.func and self.__self__ is other.__self__
+        alike = isinstance(other, Bound) and self.func is other.func
+        return alike and self.__self__ is other.__self__  # type: ignore[attr-defined]
 
     def __hash__(self) -> int:
         return hash((id(self.func), id(self.__self__)))
 
     def __reduce__(self) -> Any:
-        return Bound, (self.func, self.__self__)
+        return type(self), (self.func, self.__self__)
 
     def __repr__(self) -> str:
         return f"<bound method {self.func!r}>"
 
 
+class BoundTree(Bound[P, R]):
+    """The method of an Equinox module is a pytree, so that a transformation finds its arrays."""
+
+    __slots__ = ()
+
+
+jax.tree_util.register_pytree_node(
+    BoundTree, lambda method: (method.args, method.func), lambda fn, args: BoundTree(fn, *args)
+)
+
+
 class _BoundKind(kinds.Method):
     def create(self, meta: Any, items: kinds.Items) -> Any:
-        return (types.MethodType if active() else Bound)(*items.values())
+        return (types.MethodType if active() else meta)(*items.values())
 
 
-kinds.FAMILIES[Bound] = _BoundKind("__func__", "__self__")
+kinds.FAMILIES[Bound] = kinds.FAMILIES[BoundTree] = _BoundKind("__func__", "__self__")

@@ -16,8 +16,8 @@ from autojit._capture.arguments import ROOT, Signature
 from autojit._capture.capture import Capture, capture
 from autojit._context import tickets
 from autojit._context.decorated import Decorated, Options, tracing
-from autojit._dispatch import cache, causes, session, stages
-from autojit._dispatch.bound import Bound
+from autojit._dispatch import cache, causes, reloading, session, stages
+from autojit._dispatch.bound import Bound, BoundTree
 from autojit._dispatch.program import Program, is_disabled
 from autojit._dispatch.warm import parameters
 from autojit._dispatch.warm.generate import MISS
@@ -82,6 +82,7 @@ class Compiled(Decorated, Generic[P, R]):
         elif threading.get_ident() not in tracing:
             functools.update_wrapper(self, original, updated=())
         if threading.get_ident() not in tracing:
+            reloading.join()
             inner = families.innermost_function(original)
             if type(inner) is types.FunctionType:
                 _rewrite.remember(inner)
@@ -205,7 +206,8 @@ class Compiled(Decorated, Generic[P, R]):
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         if instance is not None and self._binds:
-            return Bound(self, instance)
+            is_tree = type(type(instance)).__module__.startswith("equinox")
+            return (BoundTree if is_tree else Bound)(self, instance)
         return self
 
     @session.traces

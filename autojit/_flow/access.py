@@ -9,6 +9,7 @@ import sys
 import types
 from typing import Any
 
+import jax
 import numpy as np
 
 from autojit._context.decorated import Decorated
@@ -25,6 +26,7 @@ from autojit._flow import (
     unions,
 )
 from autojit._state import (
+    constants,
     device,
     escape,
     families,
@@ -46,6 +48,7 @@ _target = object.__getattribute__
 _TEXT_TO_TEXT = {"upper", "lower", "strip", "ljust", "rjust", "center", "replace", "zfill", "join"}
 # What Python itself keeps on every class or module.
 _PYTHONS = {*dir(type), "__annotations__", "__dataclass_fields__", "__slots__"}
+_NAMES = {"__name__", "__qualname__", "__doc__", "__module__"}  # of a function
 _LAYOUT = {"shape", "ndim", "size", "dtype", "itemsize", "nbytes"}  # guarded with the array
 
 
@@ -112,6 +115,11 @@ def attribute(obj: Any, name: str, default: Any = UNBOUND) -> Any:
     hooks.install(cls)
     if kind is None:
         return _opaque_attribute(obj, name)
+    if name in _NAMES and (record := shadows.record_of(obj)) and kind is kinds.FUNCTION:
+        if getattr(obj, name) == getattr(record.real, name):  # The call has not renamed it.
+            return _read(record.path, name)
+    if (own := _decorateds_attributes(obj)) and (value := shadows.entry(own, name)) is not UNBOUND:
+        return value
     if kind is kinds.FUNCTION and not hasattr(cls, name):
         value = hooks.instance_attribute(obj, name)
         return getattr(obj, name) if value is UNBOUND else value
@@ -134,6 +142,17 @@ def attribute(obj: Any, name: str, default: Any = UNBOUND) -> Any:
     ):
         return getattr(obj, name)
     return library.call(getattr, (obj, name), {})
+
+
+def _read(path: Expr, name: str) -> Any:
+    value = getattr(path.value, name)
+    return shadows.shadow(Expr("getattr({0}, {1})", (path, name), value, f"{path.label}.{name}"))
+
+
+def _decorateds_attributes(obj: Any) -> Any:
+    """The shadow of what the user has set on a decorated function, if it is one."""
+    record = issubclass(type(obj), Decorated) and shadows.record_of(obj)
+    return record and _read(record.path, "__dict__")
 
 
 def _users_attribute(obj: Any, name: str, find: Any, default: Any) -> Any:
@@ -170,6 +189,8 @@ _OF_ARRAYS = {"item": _python_number, "tolist": _python_numbers, "block_until_re
 
 
 def _namespace_attribute(owner: Any, name: str) -> Any:
+    if owner is sys and name == "argv":
+        return _read(Expr("{0}", (sys,), sys, "sys"), name)
     if name == "__dict__" and namespaces.is_users_namespace(owner):
         return namespaces.namespace(owner)
     if not namespaces.is_users_namespace(owner) or (
@@ -178,14 +199,17 @@ def _namespace_attribute(owner: Any, name: str) -> Any:
         return getattr(owner, name)
     if not isinstance(owner, type):
         value = shadows.entry(namespaces.namespace(owner), name)
-        return getattr(owner, name) if value is UNBOUND else value
+        if value is not UNBOUND or hasattr(types.ModuleType, name):
+            return getattr(owner, name) if value is UNBOUND else value
+        missing = shadows.entry(namespaces.namespace(owner), "__getattr__")
+        return getattr(owner, name) if missing is UNBOUND else calls.callee(missing)(name)
     hooks.install(owner)
     found = hooks.class_attribute(owner, name)
     if found is not UNBOUND:
         return hooks.bind(found, None, owner, name)
-    return (
-        hooks.from_class(owner, name) if current().is_users(type(owner)) else getattr(owner, name)
-    )
+    if current().is_users(type(owner)):
+        return _users_attribute(owner, name, hooks.from_class, UNBOUND)
+    return getattr(owner, name)
 
 
 def _is_method(owner: Any, name: str) -> bool:
@@ -201,15 +225,18 @@ def _opaque_attribute(obj: Any, name: str) -> Any:
         return hooks.bind(found, obj, cls, name)
     if (path := trace.outside.get(id(obj))) and not hasattr(obj, name):
         trace.guard("not hasattr({0}, {1})", path, name)
+    if name == "value" and isinstance(obj, enum.Enum) and not constants.is_constant(obj.value):
+        name = "_value_"
     value = getattr(obj, name)
-    if trace.is_users(cls) and name in getattr(obj, "__dict__", ()):  # an enum's member, say
+    if obj is jax.config:
+        path = Expr("{0}", (obj,), obj, "jax.config")
+    elif trace.is_users(cls) and (name in getattr(obj, "__dict__", ()) or host.is_host(value)):
         member = Expr("{0}", (obj,), obj, str(obj)) if isinstance(obj, enum.Enum) else None
         path = member or trace.constants.get(id(obj))
     borrowed = type(value) is types.MethodType and value.__self__ is not obj  # from a proxy
     if path is None or (callable(value) and not borrowed):
         return value
-    read = Expr("getattr({0}, {1})", (path, name), value, f"{path.label}.{name}")
-    return shadows.shadow(read)
+    return _read(path, name)
 
 
 def _super_attribute(parent: Any, name: str) -> Any:
@@ -226,6 +253,8 @@ def _host_attribute(value: Host, name: str) -> Any:
     sample = value.expr.value
     if name in _LAYOUT or name == "__class__":
         return getattr(sample, name)
+    if name in ("flags", "ctypes", "data"):
+        current().refuse("needs-a-value", f"This line reads `{name}` of a NumPy input.")
     if type(sample) is np.ndarray and not hasattr(sample, name):
         return attribute(device.to_device(value), name)  # As under `jax.jit`: `x.at`, for one.
     if callable(getattr(sample, name)):
@@ -246,7 +275,8 @@ def call_method(value: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         and hasattr(device.to_device(value), name)
         and name not in _LEAVE_JAX
     ):
-        return library.call(getattr(device.to_device(value), name), args, kwargs)
+        result = library.call(getattr(device.to_device(value), name), args, kwargs)
+        return arithmetic.for_numpy(result, [value, *args])
     return library.call(method_of, (value, name, *args), kwargs, package="numpy")
 
 
@@ -289,6 +319,10 @@ def set_attribute(obj: Any, name: str, value: Any) -> None:
         return unions.each_option(set_attribute, obj, name, value)  # type: ignore[no-any-return]
     if namespaces.is_users_namespace(obj):
         return subscripts.set_item(namespaces.namespace(obj), name, value)
+    if own := _decorateds_attributes(obj):
+        return subscripts.set_item(own, name, value)
+    if name == "__class__" and (shadows.record_of(obj) or current().snapshots):
+        current().refuse("cannot-leave", "This line changes the class of an object.")
     hooks.install(cls)
     library.will_change(obj)
     method, args = ("__delattr__", (name,)) if deleting else ("__setattr__", (name, value))
@@ -334,4 +368,7 @@ def plain_set_attribute(obj: Any, name: str, value: Any = UNBOUND) -> None:
 
 
 def imported(module: str, package: str | None, name: str) -> Any:
-    return attribute(importlib.import_module(module, package), name)
+    found = importlib.import_module(module, package)
+    if namespaces.is_users_namespace(found) and sys.modules.get(found.__name__) is found:
+        constants.guard_identity(Expr("{0}[{1}]", (sys.modules, found.__name__), found, module))
+    return attribute(found, name)

@@ -13,7 +13,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from autojit import _private
-from autojit._flow import access, branches, calls, containers, indexing, library, text, unions
+from autojit._flow import (
+    access,
+    branches,
+    calls,
+    containers,
+    indexing,
+    library,
+    mutation,
+    text,
+    unions,
+)
 from autojit._ir import jaxprs
 from autojit._state import heap, hooks, host, numbers, shadows
 from autojit._state.host import DUNDERS, NUMBERS, Host
@@ -23,6 +33,7 @@ from autojit._state.tables import COMPARISONS, TEMPLATES
 from autojit._state.trace import UNBOUND, current, is_array
 
 _PLAIN = {*NUMBERS, str, type(None)}
+_HELD = np.float32, np.float16, np.complex64
 _MIRRORS = {"Eq": "eq", "NotEq": "ne", "Lt": "gt", "LtE": "ge", "Gt": "lt", "GtE": "le"}
 
 
@@ -34,18 +45,35 @@ def _function(name: str) -> Callable[..., Any]:
 def is_held_exactly(value: Any) -> bool:
     """A NumPy array of the caller's that JAX can compute with as NumPy would."""
     array = value.expr.value if type(value) is Host else None
-    return type(array) is np.ndarray and array.dtype in (np.float32, np.float16, np.complex64)
+    return type(array) is np.ndarray and array.dtype in _HELD and not current().notes.numpy_stays
+
+
+def for_numpy(result: Any, operands: Any) -> Any:
+    """Note a result that the device has worked out, if plain Python's would be NumPy's."""
+    made = current().for_numpy
+    if is_array(result) and all(id(x) in made or not is_array(x) for x in operands):
+        if any(id(x) in made or is_held_exactly(x) for x in operands):
+            made[id(result)] = result
+    return result
+
+
+def _stays_narrow(operands: tuple[Any, ...]) -> bool:
+    """Whether such an array is among them, and no other NumPy value would widen the result."""
+    dtypes = {x.dtype for x in map(host.sample, operands) if host.is_numpy(x)}
+    return any(map(is_held_exactly, operands)) and np.result_type(*dtypes) in _HELD
 
 
 def operate(name: str, *operands: Any) -> Any:
-    types, run = {*map(type, operands)}, _function(name)
-    if name in ("Add", "Sub", "Mult") and current().mixed:
+    trace, types, run = current(), {*map(type, operands)}, _function(name)
+    if name in ("Add", "Sub", "Mult") and trace.mixed:
         _refuse_narrow_mix(operands)
     if types <= _PLAIN or all(type(x) in NUMBERS or is_array(x) for x in operands):
-        return run(*operands)
+        return for_numpy(run(*operands), operands) if trace.for_numpy else run(*operands)
     if Union in types:
         return unions.each_option(functools.partial(operate, name), *operands)
-    if Later in types or (name == "Mod" and type(host.sample(operands[0])) is str):
+    formats = name == "Mod" and type(host.sample(operands[0])) is str
+    repeats = name == "Mult" and types == {str, Number}
+    if Later in types or formats or repeats:
         if not any(type(x) is Later and not x.is_text for x in operands):
             if name in ("Add", "Mod", "Mult"):
                 return text.render(run, *operands)
@@ -54,10 +82,10 @@ def operate(name: str, *operands: Any) -> Any:
     if all(map(numbers.is_number, operands)) and Number in types:
         return numbers.arithmetic(name, *operands)
     numeric = all(is_array(x) or host.is_host(x) or type(x) is Number for x in operands)
-    if numeric and (Number in types or any(is_array(x) or is_held_exactly(x) for x in operands)):
+    if numeric and (Number in types or any(map(is_array, operands)) or _stays_narrow(operands)):
         if name == "Pow" and _is_integer_power(*operands):
             run = jaxprs.integer_power
-        return run(*map(numbers.to_device, operands))
+        return for_numpy(run(*map(numbers.to_device, operands)), operands)
     if numeric:
         return host.compute(TEMPLATES[name], *operands) if Host in types else run(*operands)
     if Host in types and all(x is None or host.is_host(x) for x in operands):
@@ -151,7 +179,7 @@ def in_place(name: str, target: Any, value: Any) -> Any:
     if Union in (type(target), type(value)):
         return unions.each_option(functools.partial(in_place, name), target, value)
     if type(target) is Host and type(target.expr.value) is np.ndarray:
-        return _numpy_in_place(name, target, value)
+        return mutation.operate(name, target, value)
     if type(target) is list and name == "Add":
         containers.extend(target, value)
         return target
@@ -166,21 +194,6 @@ def in_place(name: str, target: Any, value: Any) -> Any:
         return getattr(operator, method)(target, host.pin(value))
     result = calls.special(target, method, value)
     return operate(name, target, value) if result is NotImplemented else result
-
-
-def _numpy_in_place(name: str, target: Host, value: Any) -> Any:
-    """The target is bound to a new array, so no other name may see the old one again."""
-    trace, array = current(), target.expr.value
-    given = (path for path in trace.arrays if type(path.value) is np.ndarray)
-    for path in (path for path in given if np.may_share_memory(path.value, array)):
-        trace.refuse("numpy-in-place", f"`{path.label}` is the caller's, and is changed in place.")
-    if trace.snapshots or array.base is not None:
-        trace.refuse(
-            "numpy-in-place", "A view, or an array outside this block, is changed in place."
-        )
-    result = operate(name, target, value)
-    trace.stale[id(array)] = array
-    return access.call_method(result, "astype", array.dtype) if type(result) is Host else result
 
 
 def _is(left: Any, right: Any) -> Any:

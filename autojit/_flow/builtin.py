@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import abc
 import functools
 import itertools
+import json
 import logging
 import math
 import operator
 import statistics
 import sys
 import warnings
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import jax.experimental
@@ -37,7 +39,17 @@ from autojit._flow import (
 )
 from autojit._flow.known import KNOWN, known
 from autojit._report.errors import refusal
-from autojit._state import export, failures, heap, host, leaves, namespaces, runs, shadows
+from autojit._state import (
+    constants,
+    export,
+    failures,
+    heap,
+    host,
+    leaves,
+    namespaces,
+    runs,
+    shadows,
+)
 from autojit._state.host import Host
 from autojit._state.numbers import Number
 from autojit._state.standins import Column, Later, Union
@@ -212,11 +224,18 @@ def _type(fn: Any, *args: Any, **kwargs: Any) -> Any:
     return _type_of(args[0])
 
 
+def _is_open(cls: Any) -> bool:
+    """A class of the user's that an object can join later, by an attribute or by `register`."""
+    return type(cls) in (abc.ABCMeta, type(Protocol)) and current().is_users(cls)
+
+
 @known(isinstance)
 def _isinstance(_: Any, value: Any, kinds: Any, /) -> bool:
     if is_tracer(value) and not any(isinstance(sample, kinds) for sample in (value, 0, 0.0, False)):
         return False
-    cls = _type_of(value)
+    cls, record = _type_of(value), shadows.record_of(value)
+    if record and any(map(_is_open, kinds if type(kinds) is tuple else [kinds])):
+        host.pin(host.compute("isinstance({0}, {1})", Host(record.path), kinds))
     return isinstance(value, kinds) if cls is type(value) else issubclass(cls, kinds)
 
 
@@ -224,6 +243,14 @@ def _isinstance(_: Any, value: Any, kinds: Any, /) -> bool:
 def _vars(fn: Any, obj: Any, /) -> Any:
     if namespaces.is_users_namespace(obj):
         return namespaces.namespace(obj)
+    return library.call(fn, (obj,), {})
+
+
+@known(dir)
+def _dir(fn: Any, obj: Any, /) -> Any:
+    owners = obj.__mro__ if issubclass(type(obj), type) else (obj, *type(obj).__mro__)
+    for owner in filter(namespaces.is_users_namespace, owners):
+        current().records[id(namespaces.namespace(owner))].count()
     return library.call(fn, (obj,), {})
 
 
@@ -235,6 +262,12 @@ def _identity(fn: Any, value: Any, /) -> Any:
     if type(value) is Host or path:
         return host.compute("id({0})", Host(path) if path else value)
     return fn(value)
+
+
+@known(np.isscalar)
+def _isscalar(fn: Any, value: Any, /) -> Any:
+    arithmetic.require_one_type(value)
+    return type(value) is Number or fn(host.sample(value))
 
 
 @known(callable)
@@ -254,6 +287,19 @@ def _summary(fn: Any, *args: Any, **kwargs: Any) -> Any:
 @known(str, repr, format, ascii)
 def _text(fn: Any, *args: Any, **kwargs: Any) -> Any:
     return library.call(fn, args, kwargs) if kwargs else text.render(fn, *args)
+
+
+@known(json.dumps)
+def _json(fn: Any, value: Any, /, **options: Any) -> Any:
+    if not constants.is_constant(tuple(options.values())):
+        return library.call(fn, (value,), options)
+    return text.render(functools.partial(fn, **options), value)
+
+
+@known(jnp.load)
+def _load(_: Any, *args: Any, **kwargs: Any) -> Any:
+    loaded = library.call(np.load, args, kwargs)
+    return library.call(jnp.asarray, (loaded,), {}) if type(loaded) is Host else loaded
 
 
 @known(jax.pure_callback, jax.experimental.io_callback, jax.debug.callback)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import builtins
+import dataclasses
 import enum
 import functools
 import inspect
 import logging
 import math
+import operator
 import types
 from collections.abc import Callable
 from typing import Any
@@ -15,13 +17,13 @@ from typing import Any
 from autojit import _private, _rewrite
 from autojit._context import markers, ownership
 from autojit._context.decorated import Decorated
-from autojit._flow import access, containers, effects, frames, known, library, unions
+from autojit._flow import access, containers, effects, frames, known, library, unions, world
 from autojit._flow import prelude as written
-from autojit._state import hooks, host, shadows, wishes
+from autojit._state import constants, hidden, hooks, host, shadows, wishes
 from autojit._state.exprs import Expr
 from autojit._state.numbers import Number
 from autojit._state.standins import Union
-from autojit._state.trace import UNBOUND, current, is_array
+from autojit._state.trace import UNBOUND, current
 
 
 def is_rewritten(fn: Any) -> bool:
@@ -77,13 +79,16 @@ def _of_method(fn: Any) -> Any:
     if logs and (name == "log" or name in effects.LOG_LEVELS):
         return functools.partial(effects.log, owner, name)
     inner = callee(fn.__func__)
-    return getattr(inner, "func", None) is not foreign and functools.partial(inner, owner)
+    is_ours = getattr(inner, "func", None) is not foreign or type(fn.__func__) is constants.CACHED
+    return is_ours and functools.partial(inner, owner)
 
 
 def _of_builtin(fn: Any) -> Any:
     owner, name = fn.__self__, fn.__name__
     if type(owner) is str and name in ("format", "join"):
         return access.Method(access.call_method, owner, name)
+    if name == "__subclasses__":
+        return functools.partial(world.look_up, fn, (), {})
     method = containers.METHODS.get((type(owner), name))
     return method and functools.partial(method, owner)
 
@@ -116,7 +121,9 @@ def _of_class(cls: Any) -> Any:
         return functools.partial(call, cls)
     plain = meta.__call__ is type.__call__ and cls.__new__ is object.__new__
     has_source = is_rewritten(hooks.class_attribute(cls, "__init__"))
-    return plain and has_source and functools.partial(_construct, cls)
+    if plain and has_source:
+        return functools.partial(_construct, cls)
+    return dataclasses.is_dataclass(cls) and functools.partial(_construct_record, cls)
 
 
 def _of_instance(fn: Any) -> Any:
@@ -138,6 +145,8 @@ _BY_TYPE: dict[type, Callable[[Any], Any]] = {
     types.MethodWrapperType: _of_slot,
     types.WrapperDescriptorType: _of_slot,
     functools.partial: _of_partial,
+    operator.attrgetter: lambda fn: functools.partial(_get, fn),
+    operator.methodcaller: lambda fn: functools.partial(_call_by_name, fn),
     Union: _of_union,
     type: _of_class,
     enum.EnumType: lambda fn: functools.partial(_member, fn),
@@ -152,11 +161,35 @@ def _construct(cls: type, /, *args: Any, **kwargs: Any) -> Any:
     return obj
 
 
+def _construct_record(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Its fields may hold factories, and functions that a library applies to them."""
+    fields = dataclasses.fields(cls)
+    given = {*kwargs, *[f.name for f in fields if f.init and not f.kw_only][: len(args)]}
+    for field in fields:
+        hidden.watch_inside(field.metadata, f"{cls.__name__}.{field.name}")
+        if field.name not in given and callable(factory := field.default_factory):
+            world.refuse_hidden_state(factory, library.module_of(factory), ())
+    return library.call(cls, args, kwargs)
+
+
 def _dispatch(fn: Any, first: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """The real function chooses, because it keeps what it chose in a cache."""
     record = shadows.record_of(fn)
-    cls = _private.ARRAY if is_array(first) else first.__class__
-    return callee((record.real if record else fn).dispatch(cls))(first, *args, **kwargs)
+    return callee(hooks.implementation(record.real if record else fn, first))(
+        first, *args, **kwargs
+    )
+
+
+def _get(getter: Any, obj: Any, /) -> Any:
+    """`operator.attrgetter`, with its names as it would pickle them."""
+    found = [functools.reduce(access.attribute, n.split("."), obj) for n in getter.__reduce__()[1]]
+    return tuple(found) if found[1:] else found[0]
+
+
+def _call_by_name(caller: Any, obj: Any, /) -> Any:
+    """`operator.methodcaller`, which pickles as a partial if it has keywords."""
+    make, args = caller.__reduce__()
+    args = [*getattr(make, "args", []), *args]
+    return callee(access.attribute(obj, args[0]))(*args[1:], **getattr(make, "keywords", {}))
 
 
 def _member(cls: Any, /, *args: Any, **kwargs: Any) -> Any:

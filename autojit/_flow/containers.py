@@ -188,14 +188,19 @@ def item_of(items: Any, index: Any) -> Any:
     return shadows.read(items[index])
 
 
-def _by_changing_key(items: Any, key: Any) -> Any:
-    """An item of the caller's own container, fetched at each call by that call's key."""
+def _untouched(items: Any, key: Any) -> shadows.Record | None:
+    """The record of the caller's own container, if a call can look its own `key` up in that."""
     record = shadows.record_of(items) if type(key) is Host and not key.expr.axes else None
     if record is None or record.owner or record.keys or type(items) not in (list, tuple, dict):
-        return UNBOUND
+        return None
     record.will_read()
     current().lists.look(items)
-    if not heap.same_items(record.initial, record.kind.items(items)):
+    return record if heap.same_items(record.initial, record.kind.items(items)) else None
+
+
+def _by_changing_key(items: Any, key: Any) -> Any:
+    """An item of such a container, fetched at each call by that call's key."""
+    if (record := _untouched(items, key)) is None:
         return UNBOUND
     try:
         value = record.real[key.expr.value]
@@ -203,7 +208,7 @@ def _by_changing_key(items: Any, key: Any) -> Any:
         return UNBOUND
     path = Expr("{0}[{1}]", (record.path, host.argument(key)), value, f"{record.path.label}[...]")
     path.key = f"{record.path.key}/[...]"
-    current().notes.changing.add(path.key)
+    current().notes.will_change(path.key)
     return shadows.shadow(path)
 
 
@@ -383,6 +388,9 @@ def get(mapping: Any, key: Any, default: Any = None) -> Any:
         return host.compute("{0}.get({1}, {2})", mapping, key, default)
     if is_chosen_key(key):
         return calls.prelude("look_up")(mapping, key, default)
+    if record := _untouched(mapping, key):
+        there = host.pin(host.compute("{0} in {1}", key, Host(record.path)))
+        return _by_changing_key(mapping, key) if there else default
     value = shadows.entry(mapping, values.hashable(key))
     return default if value is UNBOUND else value
 

@@ -74,7 +74,12 @@ def _deliver(known: Sequence[Any], builders: Any, plan: Any, arrays: Any) -> Non
 
 
 def printer(*args: Any, **kwargs: Any) -> None:
-    emit(print, args, kwargs) if active() else print(*args, **kwargs)
+    emit(_print, args, kwargs) if active() else print(*args, **kwargs)
+
+
+def _print(*args: Any, **kwargs: Any) -> None:
+    """Whichever `print` is the builtin by then."""
+    print(*args, **kwargs)
 
 
 def on_host(fn: Any, /, *args: Any, **kwargs: Any) -> None:

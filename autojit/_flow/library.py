@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import re
 import sys
 import types
 from collections.abc import Callable, Sequence
@@ -45,7 +45,8 @@ _CARRIERS = {
     "builtins", "operator", "_operator", "functools", "_functools", "itertools", "collections",
     "_collections", "dataclasses", "typing", "types", "copy", "contextlib", "abc", "autojit",
 }  # fmt: skip
-_REPLAYED = {"math", "cmath", "numpy"}  # Their functions depend on their arguments alone.
+# Their functions depend on their arguments alone.
+_REPLAYED = {"math", "cmath", "numpy", "_bisect", "statistics"}
 _ARITHMETIC = {"jax.numpy", "math"}
 _MODELS = {
     "flax",
@@ -55,11 +56,10 @@ _MODELS = {
     "optimistix",
     "lineax",
 }  # hand numbers on to JAX
+_SHOWS_A_TRACER = re.compile(r"Tracer\(~?\w+\[|Traced<")
 _FLOATS = Mode("keep", "device", "device")
 _ARRAYS = Mode("pin", "pin", "device")
 _TRANSPARENT = Mode("keep", "keep", "device")
-_JITTED = type(jax.jit(lambda: None))
-_CACHED = type(functools.cache(len))
 
 
 def owner_of(fn: Any) -> Any:
@@ -79,17 +79,17 @@ def _library_of(cls: type) -> str:
     return next(parent.__module__ for parent in cls.__mro__ if not current().is_users(parent))
 
 
-def _module(fn: Any) -> str:
+def module_of(fn: Any) -> str:
     owner = owner_of(fn)
     if type(fn) is types.MethodType:
-        return "jax" if is_array(owner) else _module(fn.__func__)
+        return "jax" if is_array(owner) else module_of(fn.__func__)
     if owner is not None:
         return _library_of(owner if isinstance(owner, type) else type(owner))
     if type(fn).__module__ == "numpy":
         return getattr(fn, "__module__", None) or "numpy"
     if _is_users_class(fn):
         return _library_of(fn)
-    return "jax" if type(fn) is _JITTED else ownership.module_of(fn)
+    return "jax" if type(fn) is constants.JITTED else ownership.module_of(fn)
 
 
 def will_change(obj: Any) -> None:
@@ -130,7 +130,7 @@ def has_index(value: Any) -> bool:
 
 def _modes(fn: Any, module: str, package: str) -> Sequence[Mode]:
     """What to try giving it, in order. The last gives it what plain Python would."""
-    if type(fn) is _CACHED:
+    if type(fn) is constants.CACHED:
         return [PIN]
     if package in _CARRIERS:
         return KEEP, PIN
@@ -152,7 +152,7 @@ def call(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], package: str = ""
     trace = current()
     if _is_plain(fn, args, kwargs):
         return fn(*args, **kwargs)
-    module = package or _module(fn)
+    module = package or module_of(fn)
     package = ownership.package(module)
     if Union in map(type, values := [*args, *kwargs.values()]) and not _is_users_class(fn):
 
@@ -165,6 +165,8 @@ def call(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], package: str = ""
         world.refuse_hidden_state(fn, module, values)
         if world.is_output(fn, module):
             return world.tell(fn, args, kwargs)
+        if world.is_cached(fn, values):
+            return world.look_up(fn, args, kwargs)
         if world.is_lookup(fn, module, args, kwargs):
             return world.look_up(fn, args, kwargs)
         world.refuse_leak(fn, values)
@@ -174,6 +176,8 @@ def call(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], package: str = ""
         return _replay(fn, tuple(args), kwargs)
     if package == "flax" and name_of(fn) == "Rngs":  # It would take the value of a changing seed.
         args, kwargs = [*map(_as_key, args)], {name: _as_key(v) for name, v in kwargs.items()}
+    if package == "jax" and Host in map(type, args):
+        args = _truncated(fn, args, kwargs)
     if package == "tqdm" and (bar := bars.made_by(fn, args, kwargs)):
         return bar
     defines = type(owner_of(fn)) in rules.CUSTOM and name_of(fn).startswith("def")
@@ -197,7 +201,7 @@ def call(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], package: str = ""
 
 def _is_plain(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     """Most calls are of arithmetic on arrays and constants, and need nothing done for them."""
-    home = vars(fn).get("__module__") if type(fn) is _JITTED else None
+    home = vars(fn).get("__module__") if type(fn) is constants.JITTED else None
     if type(fn) in (types.FunctionType, types.BuiltinFunctionType, jnp.ufunc):
         home = fn.__module__
     if home not in _ARITHMETIC or getattr(sys.modules[home], fn.__name__, None) is not fn:
@@ -208,6 +212,18 @@ def _is_plain(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
 def _as_key(seed: Any) -> Any:
     moving = type(seed) in (Host, Number) and numbers.kind_of_number(seed) is int
     return jax.random.key(numbers.to_device(seed)) if moving else seed
+
+
+def _truncated(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
+    """A Python float that is cast to an integer type must not be rounded to float32 first."""
+    at = 1 if fn is jnp.full else 0
+    casts = any(fn is each for each in (jnp.array, jnp.asarray, jnp.full))
+    dtype = kwargs.get("dtype", [*args, None, None][at + 1]) if casts else fn
+    if not (casts or type(fn) is type(jnp.int32)) or dtype is None or len(args) <= at:
+        return args
+    if type(host.sample(args[at])) is float and jnp.issubdtype(dtype, jnp.integer):
+        return [*args[:at], host.compute("int({0})", args[at]), *args[at + 1 :]]
+    return args
 
 
 def site() -> Any:
@@ -227,7 +243,7 @@ def _note_numpy_changes(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
 
 
 def _is_replayable(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
-    if name_of(fn).startswith(("save", "load", "fromfile", "tofile", "genfromtxt")):
+    if name_of(fn).startswith(("save", "load", "fromfile", "tofile", "genfromtxt", "insort")):
         return False
     passage = Passage(KEEP)
     walk = forms.Outline(standins.is_traced)
@@ -260,6 +276,13 @@ def _may_keep_state(module: str) -> bool:
     return not ownership.is_users(module, current().own_package)
 
 
+def _screen_result(result: Any, given: set[int]) -> None:
+    if issubclass(type(result), type) and id(result.__base__) in given:
+        current().classes.setdefault(result, False)  # It has just been derived, as by `nn.remat`.
+    elif type(result) is str and _SHOWS_A_TRACER.search(result):
+        current().refuse("needs-a-value", "A library makes text from a traced value on this line.")
+
+
 def enter(
     passage: Passage, fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
 ) -> Any:
@@ -275,7 +298,8 @@ def enter(
     unknown = [] if seals else sorted(filter(_may_keep_state, passage.packages))
     for thing in passage.opaque:
         if id(thing) in direct or (unknown and isinstance(thing, escape.STREAMS)):
-            if type(thing) is not iterables.Range:
+            reads = type(thing) is np.ndarray and name_of(fn)[:2] != "__"  # or it is a mutator
+            if not reads and type(thing) is not iterables.Range:
                 will_use(thing)
     stateful = [name for name in unknown if ownership.package(name) in ownership.STATEFUL]
     if stateful and trace.snapshots and not trace.snapshots[-1].loop:
@@ -293,20 +317,19 @@ def enter(
     streams = world.global_streams() if unseen else None
     saved = trace.caller, trace.plain, trace.sealed
     trace.caller, trace.sealed = passage, len(trace.loops) if seals else trace.sealed
-    trace.plain = type(fn) in (_JITTED, _CACHED) or _private.is_nnx_jit(type(fn))
+    trace.plain = type(fn) in constants.CACHING or _private.is_nnx_jit(type(fn))
     try:
-        if type(fn) is _CACHED:  # What it caches outlives the trace, so it must be concrete.
+        if (
+            type(fn) is constants.CACHED
+        ):  # What it caches outlives the trace, so it must be concrete.
             with jax.ensure_compile_time_eval():
                 result = fn(*given, **named)
-            if isinstance(families.kind_of(result), kinds.Mutable) and constants.is_constant(
-                (*given, *named.values())
-            ):
-                result = world.look_up(fn, given, named)  # The caller may have this object too.
         else:
             result = fn(*given, **named)
     finally:
         trace.caller, trace.plain, trace.sealed = saved
     trace.check()
+    _screen_result(result, direct)
     if unseen:
         trace.frozen.clear()
         if streams != world.global_streams():

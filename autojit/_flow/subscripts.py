@@ -19,11 +19,12 @@ from autojit._flow import (
     indexing,
     iterables,
     library,
+    mutation,
     unions,
     values,
 )
 from autojit._report.errors import refusal
-from autojit._state import device, forms, hooks, host, numbers, shadows, standins
+from autojit._state import device, forms, hooks, host, leaves, numbers, shadows, standins
 from autojit._state.host import Host
 from autojit._state.numbers import Number
 from autojit._state.standins import Union
@@ -49,8 +50,8 @@ def item(obj: Any, key: Any) -> Any:
     if host.is_host(obj) or cls is range:
         parts = key if type(key) is tuple else (key,)
         on_device = any(is_array(part) or type(part) is Number for part in parts)
-        if cls is range and on_device:
-            return containers.item_of(tuple(obj), key)
+        if on_device and not leaves.is_leaf(obj):  # a range, or text
+            return containers.item_of(tuple(host.pin(obj)), key)
         if on_device or (arithmetic.is_held_exactly(obj) and library.has_index(key)):
             array = device.array_input(obj) if cls is np.ndarray else numbers.to_device(obj)
             _check_as_numpy_does(parts, array.shape)
@@ -91,6 +92,8 @@ def set_item(obj: Any, key: Any, value: Any) -> None:
         return None
     if is_array(obj):
         current().refuse("item-assignment", "This line assigns to an item of a JAX array.")
+    if cls is Host and type(obj.expr.value) is np.ndarray and not deleting:
+        return mutation.set_item(obj, key, value)
     library.will_change(obj)
     if (
         cls is list

@@ -2,11 +2,26 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from autojit._flow import library
-from autojit._state import escape, families, forms, host, kinds, runs, shadows, standins
+from autojit._state import (
+    escape,
+    families,
+    forms,
+    host,
+    kinds,
+    namespaces,
+    runs,
+    shadows,
+    standins,
+    watching,
+)
+from autojit._state.exprs import Expr
 from autojit._state.host import Host
 from autojit._state.standins import Later, Run, Union
 from autojit._state.trace import current
@@ -21,12 +36,27 @@ def render(fn: Callable[..., Any], *args: Any, is_text: bool = True) -> Any:
     walk = forms.Outline(_is_unknown, _opened)
     form = walk(args)
     if not walk.leaves:
+        _guard_constants(args)
         return library.enter(escape.Passage(escape.PIN), fn, args, {})
     if all(type(leaf) is Host for leaf in walk.leaves) and all(
         type(n) in (tuple, list) for n in walk.nodes
     ):
         return host.compute("{0}(*{1})", fn, args)
-    return Later(fn, forms.build(form, walk.leaves, {}), is_text)  # Its lists may yet change.
+    now = [Host(leaf.expr) if type(leaf) is Host else leaf for leaf in walk.leaves]
+    return Later(fn, forms.build(form, now, {}), is_text)  # Its lists and arrays may yet change.
+
+
+def _guard_constants(args: tuple[Any, ...]) -> None:
+    """Text that is made once, now, may still depend on the host."""
+    for value in forms.outline(args, lambda value: families.kind_of(value) is None)[1]:
+        if type(value) is np.ndarray:
+            options = Expr(
+                "{0}()", (np.get_printoptions,), current().numpy_printing, "printoptions"
+            )
+            current().guard("{0} == {1}", options, options.value)
+        elif namespaces.is_users_namespace(value) and type(args[0]) is str:
+            names = set(re.findall(r"\.(\w+)", args[0]))  # as in "{0.rate}".format(config)
+            watching.watch(Expr("{0}", (value,), value, value.__name__), names)
 
 
 def _is_unknown(value: Any) -> bool:

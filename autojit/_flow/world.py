@@ -14,15 +14,27 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any
 
+import jax
 import numpy as np
 
-from autojit import _private
+from autojit import _private, _rewrite
 from autojit._context import ownership
 from autojit._flow import access, effects, library
-from autojit._state import constants, escape, families, forms, host, shadows, standins
-from autojit._state.exprs import Expr
+from autojit._state import (
+    constants,
+    escape,
+    export,
+    families,
+    forms,
+    heap,
+    host,
+    kinds,
+    shadows,
+    standins,
+)
+from autojit._state.exprs import Expr, fields, value_of
 from autojit._state.host import Host
-from autojit._state.trace import UNBOUND, current
+from autojit._state.trace import UNBOUND, current, unshadowed
 
 _CLOCKS = {"time", "time_ns", "now", "today", "utcnow", "localtime", "gmtime", "ctime", "asctime"}
 _HIDDEN = {
@@ -30,8 +42,10 @@ _HIDDEN = {
     "posix": {"urandom", "times", "getrandom"}, "nt": {"urandom", "times"},
     "uuid": {"uuid1", "uuid4"}, "datetime": _CLOCKS,
 }  # fmt: skip
-_OUTPUT = {"pprint", "pathlib", "shutil", "posix", "nt", "os", "absl", "tqdm", "wandb", "loguru"}
-_PRINTERS = {"pprint", "pp", "write", "update", "log", "debug", "info", "warning", "error"}
+_OUTPUT = {"pprint", "pathlib", "shutil", "posix", "nt", "os", "absl", "tqdm", "wandb", "loguru",
+           "subprocess", "unittest"}  # fmt: skip
+_PRINTERS = {"pprint", "pp", "write", "update", "log", "debug", "info", "warning", "error", "flush"}
+_SEEDED = random.Random, np.random.RandomState, np.random.BitGenerator, np.random.SeedSequence
 _FILE_READERS = {"load", "loadtxt", "genfromtxt", "fromfile"}
 _QUESTIONS = ("get", "is", "has", "contains", "exists", "read_")
 
@@ -40,10 +54,12 @@ def refuse_hidden_state(fn: Any, module: str, args: Sequence[Any]) -> None:
     name, owner = library.name_of(fn), library.owner_of(fn)
     shared = library.owner_of(random.random), _private.numpy_stream()
     drawn = any(owner is stream for stream in shared) or isinstance(owner, random.SystemRandom)
-    makes = name == "default_rng" or fn is random.Random or fn is np.random.RandomState
+    makes = name == "default_rng"
+    makes |= issubclass(type(fn), type) and issubclass(fn, _SEEDED)
     unseeded = makes and (not args or args[0] is None)
     reseeds = module.startswith("numpy.random") and not owner and name in ("seed", "ranf", "sample")
     known = module in ("time", "secrets") or name in _HIDDEN.get(module, ())
+    known |= module == "subprocess" and not _is_statement()
     if drawn or unseeded or reseeds or known:
         current().refuse("hidden-state", f"`{name}` depends on hidden state of the host.")
 
@@ -86,14 +102,29 @@ def is_output(fn: Any, module: str) -> bool:
     writes = package in _OUTPUT or (package == "numpy" and name.startswith("save"))
     if package in ("pprint", "absl", "tqdm", "loguru") and name in _PRINTERS:
         return True
-    return (writes or _is_callers(library.owner_of(fn))) and _is_statement()
+    owner = library.owner_of(fn)
+    if owner is os.environ and name in ("__setitem__", "__delitem__"):
+        return True
+    return (writes or _is_callers(owner) or _stream_name(owner) != "") and _is_statement()
+
+
+def _stream_name(thing: Any) -> str:
+    return next((name for name in ("stdout", "stderr") if getattr(sys, name) is thing), "")
+
+
+def _on_stream(stream: str, method: str, /, *args: Any) -> None:
+    getattr(getattr(sys, stream), method)(*args)
 
 
 def tell(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
     owner = library.owner_of(fn)
+    if kinds.BUILTIN_METHOD in map(families.kind_of, args):  # It would get a copy of the container.
+        current().refuse("hidden-state", "The method of a list or a dict is handed to the host.")
     current().told |= library.name_of(fn) not in _PRINTERS
     if owner is None:
         effects.emit(fn, args, kwargs)
+    elif stream := _stream_name(owner):
+        effects.emit(_on_stream, [stream, library.name_of(fn), *args], kwargs)
     else:
         effects.emit(access.method_of, [owner, library.name_of(fn), *args], kwargs)
 
@@ -103,7 +134,9 @@ def is_lookup(fn: Any, module: str, args: Sequence[Any], kwargs: dict[str, Any])
     package, name, subject = ownership.package(module), library.name_of(fn), library.owner_of(fn)
     if package == "_operator" and args:
         subject, *args = args
-    if package in ("pathlib", "genericpath") or fn is os.getenv:
+    if fn is os.listdir or (package == "glob" and name == "glob"):
+        reads = True
+    elif package in ("pathlib", "genericpath") or fn is os.getenv:
         reads = name.startswith(_QUESTIONS)
     elif subject is os.environ or type(subject) is ContextVar or _is_callers(subject):
         standard = ownership.package(type(subject).__module__) in sys.stdlib_module_names
@@ -113,7 +146,24 @@ def is_lookup(fn: Any, module: str, args: Sequence[Any], kwargs: dict[str, Any])
     return reads and all(constants.is_constant(host.pin(x)) for x in (*args, *kwargs.values()))
 
 
-def _outcome(fn: Any, args: Any, kwargs: Any) -> Any:
+def is_cached(fn: Any, args: Sequence[Any]) -> bool:
+    """Whether it is under `functools.lru_cache`, and given only what the caller could give it."""
+    if type(fn) is not constants.CACHED or current().detached:
+        return False
+    records = [*filter(None, map(shadows.record_of, args))]
+    if not all(shadows.record_of(x) or constants.is_constant(host.pin(x)) for x in args):
+        return False
+    names = _rewrite.names(fn.__wrapped__.__code__) if hasattr(fn.__wrapped__, "__code__") else ()
+    for record in records:
+        now = record.kind.items(record.shadow)
+        for name in now.keys() & {*names}:
+            if not heap.same(now[name], record.initial.get(name)):
+                what = f"A cached function reads `{record.path.label}.{name}`, which has changed."
+                current().refuse("hidden-state", what)
+    return True
+
+
+def _outcome(fn: Any, kwargs: Any, *args: Any) -> Any:
     try:
         return fn(*args, **kwargs)
     except Exception:
@@ -122,12 +172,16 @@ def _outcome(fn: Any, args: Any, kwargs: Any) -> Any:
 
 def look_up(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     name, texts = library.name_of(fn), [repr(arg) for arg in args if type(arg) is str]
-    if current().told:
+    if current().told and type(fn) is not constants.CACHED:
         what = f"`{name}` reads state of the host that this call may have changed."
         current().refuse("hidden-state", what)
-    call = fn, [*map(host.pin, args)], {key: host.pin(value) for key, value in kwargs.items()}
-    path = Expr(
-        "{0}({1}, {2}, {3})", (_outcome, *call), _outcome(*call), f"{name}({', '.join(texts)})"
+    named = {key: export.real(value) for key, value in kwargs.items()}
+    given = [record.path if (record := shadows.record_of(x)) else host.pin(x) for x in args]
+    with jax.ensure_compile_time_eval(), unshadowed():
+        found = _outcome(fn, named, *map(value_of, given))
+        if found is UNBOUND:
+            fn(*map(value_of, given), **named)
+    template = f"{{0}}({{1}}, {{2}}, {fields(len(given), 3)})"
+    return shadows.shadow(
+        Expr(template, (_outcome, fn, named, *given), found, f"{name}({', '.join(texts)})")
     )
-    value = shadows.shadow(path)
-    return fn(*call[1], **call[2]) if value is UNBOUND else value

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from autojit._report.errors import refusal
+from autojit._report.errors import Place, refusal
 from autojit._state import host
 from autojit._state.forms import Const, Form, Leaf, Node
 from autojit._state.kinds import LIST
@@ -68,13 +68,14 @@ class _Row:
         return leaf[self.index] if type(leaf) is Rows else leaf
 
 
-def _known(value: Any, what: str) -> Any:
-    if is_tracer(value):
-        raise refusal("host-result", f"The call gives {what} that depends on an array.", None)
-    return value
+def finish_root(
+    form: Form, shared: Any, place: Place | None, leaves: Sequence[Any], memo: dict[Node, Any]
+) -> Any:
+    def known(value: Any, what: str) -> Any:
+        if is_tracer(value):
+            raise refusal("host-result", f"The call gives {what} that depends on an array.", place)
+        return value
 
-
-def finish_root(form: Form, shared: Any, leaves: Sequence[Any], memo: dict[Node, Any]) -> Any:
     def finish(form: Any, leaves: Any, own: dict[Node, Any]) -> Any:
         if type(form) is Leaf:
             return leaves[form.index]
@@ -96,7 +97,7 @@ def finish_root(form: Form, shared: Any, leaves: Sequence[Any], memo: dict[Node,
                 enumerate(x for v in items.values() for x in (v if type(v) is _Several else [v]))
             )
         if form.meta is Later:
-            return items["fn"](*(_known(arg, "text") for arg in items["args"]))
+            return items["fn"](*(known(arg, "text") for arg in items["args"]))
         if kind.mutable:
             kind.fill(made[form], {key: v for key, v in items.items() if v is not UNBOUND})
         elif form not in made:
@@ -105,17 +106,18 @@ def finish_root(form: Form, shared: Any, leaves: Sequence[Any], memo: dict[Node,
 
     def choose(form: Node, parts: dict[Any, Form], leaves: Any, made: dict[Node, Any]) -> Any:
         if form.kind is UNION:
-            tag = _known(finish(parts["tag"], leaves, made), "a kind of value")
+            name = f"`{form.meta}` " if form.meta and form.meta[0] != "@" else ""
+            tag = known(finish(parts["tag"], leaves, made), f"{name}a kind of value")
             return finish(parts.get(int(tag), parts.get(DATA)), leaves, made)
         if form.kind is MAYBE:
-            if not _known(finish(parts["flag"], leaves, made), "a list of a length"):
+            if not known(finish(parts["flag"], leaves, made), "a list of a length"):
                 return _Several()
             entry = finish(parts["entry"], leaves, made)
             return entry if type(entry) is _Several else _Several([entry])
         mask = finish(parts["mask"], leaves, made)
         there: Sequence[int] = range(form.meta)
         if mask is not None:
-            there = np.flatnonzero(_known(mask.data, "a list of a length")).tolist()
+            there = np.flatnonzero(known(mask.data, "a list of a length")).tolist()
         return _Several(finish(parts["item"], _Row(leaves, index), {}) for index in there)
 
     return finish(form, leaves, memo)

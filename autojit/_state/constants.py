@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import enum
+import functools
 import sys
 import types
 import weakref
 from typing import Any
 
+import jax
 import numpy as np
 
+from autojit import _private
 from autojit._context import ownership
-from autojit._state import hooks, host, kinds, rules, templates
+from autojit._state import hidden, hooks, host, kinds, rules, templates, watching
 from autojit._state.exprs import Expr
 from autojit._state.families import is_exported, kind_of
 from autojit._state.trace import Marker, current, is_array
 
+JITTED, CACHED = CACHING = type(jax.jit(lambda: None)), type(functools.cache(len))
 _NO_SLOTS = (type(None), bool, types.EllipsisType, types.ModuleType, type, enum.Enum, Marker)
 
 
@@ -30,6 +34,8 @@ def is_value(value: Any) -> bool:
     """Whether a constant has no state that using it could change."""
     cls = type(value)
     if issubclass(cls, (str, bytes, int, float, complex, range, frozenset, np.generic, *_NO_SLOTS)):
+        return True
+    if _private.is_spent_state(cls):
         return True
     if is_array(value) or (ownership.package(cls.__module__) == "autojit" and not callable(value)):
         return False
@@ -55,6 +61,11 @@ def is_singleton(value: Any) -> bool:
         return False
     home = sys.modules.get(cls.__module__)
     return home is not None and any(other is value for other in vars(home).values())
+
+
+def _polynomials() -> Any:
+    """NumPy's own objects whose arrays may be changed in place."""
+    return np.poly1d, np.polynomial.Polynomial.__base__
 
 
 def _lasts(value: Any) -> bool:
@@ -94,7 +105,22 @@ def constant(path: Expr) -> Any:
     hooks.install(value if issubclass(cls, type) else cls)
     if issubclass(cls, np.ndarray):
         trace.guard("{0}.tobytes() == {1}", path, value.tobytes())
+    elif ownership.package(cls.__module__) == "numpy" and isinstance(value, _polynomials()):
+        watching.watch(Expr("{0}.__dict__", (path,), vars(value), path.label), set())
     trace.constants[id(value)] = path
     if not is_value(value):
         trace.outside[id(value)] = path
-    return rules.with_rewritten_rules(path) if cls in rules.CUSTOM else value
+    if rules.has_users_rules(value):
+        return rules.with_rewritten_rules(path)
+    if _is_wrapper(value):
+        hidden.watch_inside(value, path.label)
+    return value
+
+
+def _is_wrapper(value: Any) -> bool:
+    """Whether it may run the user's code, or hand out their objects, anew each time it is used."""
+    cls = type(value)
+    if cls in CACHING or issubclass(cls, type | types.FunctionType) or _private.is_nnx_jit(cls):
+        return False
+    wraps = ownership.package(cls.__module__) in ownership.STATELESS and callable(value)
+    return wraps or cls is jax.tree_util.PyTreeDef

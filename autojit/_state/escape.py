@@ -7,6 +7,7 @@ import collections.abc
 import io
 import queue
 import random
+import threading
 import types
 import weakref
 from typing import Any, NamedTuple
@@ -49,7 +50,17 @@ DEVICE = Mode("device", "device", "device", pure=True)
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 STREAMS = (*GENERATORS, np.random.SeedSequence, collections.abc.Iterator)
 _WEAK = (weakref.WeakKeyDictionary, weakref.WeakValueDictionary, weakref.WeakSet)
-STATEFUL = (*STREAMS, *_WEAK, io.IOBase, bytearray, array.array, queue.Queue, queue.SimpleQueue)
+_LOCKS = type(threading.Lock()), type(threading.RLock()), threading.Condition, threading.Semaphore
+STATEFUL = (
+    *STREAMS,
+    *_WEAK,
+    io.IOBase,
+    bytearray,
+    array.array,
+    queue.Queue,
+    queue.SimpleQueue,
+    *_LOCKS,
+)
 INERT = {type(None), bool, int, float, complex, str, type, types.ModuleType}
 
 

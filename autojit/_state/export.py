@@ -14,7 +14,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autojit._state import arrival, constants, heap, host, kinds, runs, shadows, tables
+from autojit._context.ownership import here
+from autojit._state import arrival, constants, heap, hidden, host, kinds, runs, shadows, tables
 from autojit._state.exprs import Expr, value_of
 from autojit._state.families import kind_of
 from autojit._state.forms import Form, Node, Outline
@@ -62,6 +63,25 @@ class _ChoiceKind(kinds.Fields):
 kinds.FAMILIES[_Choice] = _ChoiceKind("test", "yes", "no", "merged")
 
 
+@dataclasses.dataclass
+class _View:
+    """The arguments of `np.ndarray` for a view of an array that the call made."""
+
+    shape: Any
+    dtype: Any
+    buffer: Any
+    offset: int
+    strides: Any
+
+
+class _ViewKind(kinds.Fields):
+    def meta(self, node: Any) -> Any:
+        return np.ndarray
+
+
+kinds.FAMILIES[_View] = _ViewKind("shape", "dtype", "buffer", "offset", "strides")
+
+
 def _exact(value: Any) -> Any:
     """An untouched 0.1 stays 0.1, and a float64 array stays one, whichever side ran."""
     trace = current()
@@ -85,13 +105,14 @@ class Export(Outline):
     def __init__(self) -> None:
         super().__init__(self._is_leaf, self._settle)
         self.by_value = False  # copy the caller's objects as they are now, and not refer to them
+        self._views: dict[int, tuple[Any, _View]] = {}
 
     def _settle(self, value: Any) -> Any:
         trace = current()
         if type(value) is Unread:
             value = value.load()
         value = postponed(heap.settled(value))
-        value = _exact(value)
+        value = self._view(_exact(value))
         if type(value) is Conflict:
             trace.refuse(value.kind, value.what, value.place)
         if self.by_value and id(value) in trace.records and self._copies(value):
@@ -103,6 +124,15 @@ class Export(Outline):
             name = getattr(value, "stands_for", type(value)).__name__
             trace.refuse("cannot-leave", f"A {name} made in this call is kept after it.")
         return value
+
+    def _view(self, value: Any) -> Any:
+        """Arrays that share memory in the trace are made to share it at each call."""
+        base = value.base if type(value) is np.ndarray else None
+        if type(base) is not np.ndarray or not (base.flags.writeable and base.flags.c_contiguous):
+            return value
+        offset = value.ctypes.data - base.ctypes.data
+        view = _View(value.shape, value.dtype, base, offset, value.strides)
+        return self._views.setdefault(id(value), (value, view))[1]
 
     def _copies(self, shadow: Any) -> bool:
         return not callable(shadow) or hasattr(shadow, "__dataclass_fields__")
@@ -121,7 +151,7 @@ class Export(Outline):
     def builder(self, form: Form) -> Callable[[Sequence[Any], dict[Node, Any]], Any]:
         kept = current().lists.kept
         shared = frozenset(form for key, (_, form) in self._forms.items() if key in kept)
-        return functools.partial(arrival.finish_root, form, shared)
+        return functools.partial(arrival.finish_root, form, shared, here() or current().home)
 
 
 def real(value: Any) -> Any:
@@ -148,7 +178,9 @@ def _is_of_local_class(value: Any) -> bool:
 
 def _can_stay(value: Any) -> bool:
     """Whether every call may hand out this very object."""
-    return value is UNBOUND or value is VOID or is_array(value) or constants.is_value(value)
+    if value is UNBOUND or value is VOID or is_array(value) or id(value) in current().constants:
+        return True
+    return constants.is_value(value) and not hidden.holds_trace(value)
 
 
 def _source(leaf: Any) -> Source:
@@ -166,6 +198,8 @@ def _source(leaf: Any) -> Source:
         return Source(host.argument(leaf))
     if type(leaf) is np.ndarray:
         original = trace.constants.get(id(leaf))
+        if not original and leaf.dtype == object and not all(map(constants.is_constant, leaf.flat)):
+            trace.refuse("cannot-leave", "A NumPy array of objects is kept after this call.")
         return Source(original) if original else Source(leaf.copy(), np.copy)
     path: Expr | None = trace.sources.get(id(leaf))
     return Source(path if path is not None and is_array(path.value) else leaf)

@@ -18,6 +18,7 @@ from autojit._state import kinds
 from autojit._state.trace import active, current
 
 _STDLIB_DATA = {"argparse", "collections", "functools", "contextlib"}
+_CANNOT_BE_MADE = 1 << 7  # the flag of a class in C that has no constructor
 _by_class: weakref.WeakKeyDictionary[type, kinds.Kind | None] = weakref.WeakKeyDictionary()
 
 
@@ -79,6 +80,8 @@ def _family(cls: type) -> kinds.Kind | None:
     top = ownership.package(cls.__module__)
     if issubclass(cls, type | enum.Enum | types.ModuleType) or _private.nnx_opaque(cls):
         return None
+    if _private.is_spent_state(cls):
+        return None
     if top == "autojit" and not issubclass(cls, Decorated | BaseException | tuple):
         return None
     family = next(
@@ -99,11 +102,13 @@ def _family(cls: type) -> kinds.Kind | None:
         return kinds.Object(cls, BaseException if native[0] is object else native[0])
     if native[0] not in (object, types.SimpleNamespace) or cls is object or "cython" in top:
         return None
+    if cls.__flags__ & _CANNOT_BE_MADE:
+        return None
     if not ownership.is_users(cls.__module__, "") and cls is not types.SimpleNamespace:
         closed = top in sys.stdlib_module_names and top not in _STDLIB_DATA
         if closed or hasattr(cls, "__del__") or top in ("numpy", "jaxlib"):
             return None
-        if top == "jax" and not jax.tree_util.is_tree_node(cls):
+        if top == "jax" and not (jax.tree_util.is_tree_node(cls) or _private.is_partials_shim(cls)):
             return None
     return kinds.Object(cls, native[0])
 

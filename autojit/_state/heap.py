@@ -129,6 +129,7 @@ class Snapshot:
                     self.keep(node, None, label, {})
                 continue
             items = kind.items(node)
+            label = records[id(node)].path.label if id(node) in records else label
             self.keep(node, kind, label, items)
             if isinstance(kind, kinds.Object) and id(node) not in records:
                 kind.admit(node)

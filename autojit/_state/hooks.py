@@ -7,19 +7,22 @@ from __future__ import annotations
 
 import enum
 import functools
+import threading
 import types
 from typing import Any
 
 from autojit import _private
 from autojit._context.decorated import Decorated
-from autojit._state import escape, families, kinds, namespaces, shadows
+from autojit._state import constants, escape, families, kinds, namespaces, shadows
+from autojit._state.exprs import Expr
 from autojit._state.standins import is_maybe_unset
-from autojit._state.trace import UNBOUND, active, current
+from autojit._state.trace import UNBOUND, active, current, is_array
 
 _WHOLE_OBJECT = {"__dict__", "__reduce_ex__", "__reduce__", "__getstate__", "__dir__"}
 _UNHOOKED = {"__getattribute__", "__del__", "__annotate__", "__annotate_func__"}
 # Python insists that these give a real bool, int, float or str.
 _EXACT = {f"__{name}__" for name in "bool hash len repr str format index int float".split()}
+_WRAPPERS = (staticmethod, classmethod)  # as `__new__` and `__class_getitem__` are
 _IMMUTABLE = 1 << 8  # the flag of a class that is written in C
 _C_DESCRIPTORS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 
@@ -63,12 +66,24 @@ def bind(found: Any, obj: Any, cls: type, name: str) -> Any:
         return value
     if type(found) is types.FunctionType or issubclass(type(found), Decorated):
         return found if obj is None else types.MethodType(found, obj)
+    if type(found) is functools.singledispatchmethod and (record := shadows.record_of(found)):
+        return functools.partial(_dispatch, record.real.dispatcher, obj, cls)
     getter = getattr(type(found), "__get__", None)
     if getter is None:
         return found
     if families.kind_of(found) and not is_hooked(type(found)):
         escape.Passage(escape.KEEP)(found)
     return getter(found, obj, cls)
+
+
+def implementation(dispatcher: Any, first: Any) -> Any:
+    """The real function of `singledispatch` chooses, because it keeps what it chose in a cache."""
+    chosen = dispatcher.dispatch(_private.ARRAY if is_array(first) else first.__class__)
+    return shadows.shadow(Expr("{0}", (chosen,), chosen, dispatcher.__name__))
+
+
+def _dispatch(dispatcher: Any, obj: Any, cls: type, /, *args: Any, **kwargs: Any) -> Any:
+    return bind(implementation(dispatcher, args[0]), obj, cls, "")(*args, **kwargs)
 
 
 def attribute(obj: Any, name: str) -> Any:
@@ -120,27 +135,60 @@ def install(cls: type) -> None:
     hooks = {
         name: _special_method(cls, name, value)
         for name, value in vars(cls).items()
-        if name[:2] == name[-2:] == "__" and name not in _UNHOOKED and _is_written(value)
+        if name[:2] == name[-2:] == "__" and name not in _UNHOOKED and _needs_shadow(value)
     }
-    hooks["__getattribute__"] = _getattribute(cls)
+    if not issubclass(cls, threading.local):  # Only its own lookup finds this thread's attributes.
+        hooks["__getattribute__"] = _getattribute(cls)
+    plain = all("__setattr__" not in namespaces.original_namespace(c) for c in cls.__mro__[:-1])
+    if plain and any(is_data_descriptor(cls, name) for name in vars(cls) if name[:2] != "__"):
+        hooks["__setattr__"] = _setattr(cls)
     for name, hook in hooks.items():
         trace.hooks.append((cls, name, vars(cls).get(name, UNBOUND)))
         type.__setattr__(cls, name, hook)
 
 
-def _is_written(value: Any) -> bool:
-    """A method from source. Those that `dataclasses` generates only read and set attributes."""
-    return type(value) is types.FunctionType and not _private.is_generated(value)
+def _needs_shadow(method: Any) -> bool:
+    """A generated method only moves values about, but its defaults may be the user's own."""
+    fn = method.__func__ if type(method) in _WRAPPERS else method
+    if type(fn) is not types.FunctionType or not _private.is_generated(fn):
+        return type(fn) is types.FunctionType and (fn is method or current().is_users(fn))
+    held = [*(fn.__defaults__ or ()), *(fn.__kwdefaults__ or {}).values()]
+    held += [value for cell in fn.__closure__ or () for value in kinds.CELL.items(cell).values()]
+    return fn.__name__ in ("__init__", "__new__") and any(map(_may_change, held))
 
 
-def _special_method(cls: type, name: str, original: Any) -> Any:
+def _may_change(value: Any) -> bool:
+    kind = families.kind_of(value)
+    if kind is kinds.FUNCTION or isinstance(kind, kinds.Object):
+        return current().is_users(value) or type(value) is types.SimpleNamespace
+    return kind is not None and not constants.is_constant(value)
+
+
+def _special_method(cls: type, name: str, method: Any) -> Any:
+    wrapper = type(method) if type(method) in _WRAPPERS else None
+    original = method.__func__ if wrapper else method
+
     @functools.wraps(original)
     def hook(*args: Any, **kwargs: Any) -> Any:
         trace = active()
         if trace is None or trace.plain:
             return original(*args, **kwargs)
-        result = shadows.entry(namespaces.namespace(cls), name)(*args, **kwargs)
+        if name == "__init_subclass__":
+            trace.classes[args[0]] = False  # The traced code is defining it.
+        found = shadows.entry(namespaces.namespace(cls), name)
+        result = (found.__func__ if wrapper else found)(*args, **kwargs)
         return escape.Passage(escape.PIN)(result) if name in _EXACT else result
+
+    return wrapper(hook) if wrapper else hook
+
+
+def _setattr(cls: type) -> Any:
+    def hook(obj: Any, name: str, value: Any) -> None:
+        trace = active()
+        if trace is None or trace.plain or not is_data_descriptor(type(obj), name):
+            super(cls, obj).__setattr__(name, value)  # type: ignore[arg-type]
+        else:
+            class_attribute(type(obj), name).__set__(obj, value)
 
     return hook
 

@@ -16,10 +16,14 @@ from autojit._state.trace import active, current, detached, is_array
 CUSTOM = jax.custom_jvp, jax.custom_vjp
 
 
+def has_users_rules(value: Any) -> bool:
+    if type(value) not in CUSTOM:
+        return False
+    return ownership.package(vars(value).get("__module__")) not in ownership.STATELESS
+
+
 def with_rewritten_rules(path: Expr) -> Any:
     """What traced code sees for a function that had its rules before the call."""
-    if ownership.package(vars(path.value).get("__module__")) in ownership.STATELESS:
-        return path.value
     twin, trace = object.__new__(type(path.value)), current()
     vars(twin).update(vars(path.value))
     for name in _private.RULES:

@@ -160,6 +160,8 @@ def shadow(path: Expr, wish: str | None = None) -> Any:
         trace.guard("type({0}) is {1}", path, np.memmap)
         key, path = path.key, Expr("{1}({0})", (path, np.asarray), np.asarray(value), path.label)
         path.key, value = key, path.value
+    if type(value) is np.ndarray and value.dtype == object and any(map(kind_of, value.flat)):
+        return _array_of_objects(path)
     if (
         is_array(value)
         or host.is_numpy(value)
@@ -184,8 +186,8 @@ def shadow(path: Expr, wish: str | None = None) -> Any:
 def _number(path: Expr, wish: str | None) -> Any:
     trace, notes = current(), current().notes
     if not host.same_value(notes.numbers.setdefault(path.key, path.value), path.value):
-        notes.changing.add(path.key)
-    if wish == markers.STATIC or (wish is None and path.key not in notes.changing):
+        notes.will_change(path.key)
+    if wish == markers.STATIC or (wish is None and not notes.changes(path.key)):
         trace.reads[path.label] = "static", "annotated Static" if wish else "it has not changed"
         return host.fix(path)
     trace.reads[path.label] = "input", "annotated Traced" if wish else "it has changed"
@@ -215,6 +217,18 @@ def _array(path: Expr, wish: str | None) -> Any:
     return trace.input(path, aval)
 
 
+def _array_of_objects(path: Expr) -> Any:
+    trace, value = current(), path.value
+    host.guard_signature(path)
+    twin = np.empty(value.shape, object)
+    for index, item in np.ndenumerate(value):
+        label = f"{path.label}{list(index)}"
+        twin[index] = host.pin(shadow(Expr(templates.ITEM, (path, index), item, label)))
+    twin.flags.writeable = False
+    trace.constants[id(twin)], trace.lists.kept[id(twin)] = path, twin
+    return twin
+
+
 def copy(record: Record, wish: str | None = None) -> Any:
     trace, path, kind, real = current(), record.path, record.kind, record.real
     if not (record.private or kind is CELL or _private.nnx_flags(real)):
@@ -232,7 +246,7 @@ def copy(record: Record, wish: str | None = None) -> Any:
     if _private.nnx_flags(real):  # Every variable has them, and one guard is quicker than seven.
         trace.guard("{0} == {1}", path, items)
         record.initial, record.counted = dict(items), True
-    elif not _is_lazy(kind, real) or wish:
+    elif not _is_lazy(kind, real) or wish or (kind is CELL and not items):
         record.count()
         for key, unread in record.initial.items():
             child = record.path_to(key, unread.value)

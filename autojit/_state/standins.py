@@ -62,10 +62,11 @@ class Union:
     label: str
 
     def needs_value(self, *_: Any) -> NoReturn:
-        what = f"`{self.label}` is a different kind of value on each side of an earlier branch."
+        name = f"`{self.label}`" if self.label and self.label[0] != "@" else "This value"
+        what = f"{name} is a different kind of value on each side of an earlier branch."
         current().refuse("sides-differ", what)
 
-    __bool__ = __iter__ = __repr__ = __eq__ = needs_value
+    __bool__ = __iter__ = __repr__ = __eq__ = __call__ = needs_value
     __hash__ = object.__hash__
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import math
+import re
 import sys
 import threading
 from collections.abc import Iterator
@@ -33,6 +34,7 @@ class Marker:
 
 UNBOUND: Any = Marker("unbound")  # in a slot that holds nothing
 VOID: Any = Marker("void")  # in a slot that nothing on this path will read
+_INDEX = re.compile(r"(?<=\[)\d+(?=\])")
 
 
 class Notes:
@@ -41,7 +43,7 @@ class Notes:
     def __init__(self) -> None:
         # By path
         self.numbers: dict[str, Any] = {}  # the first value of each
-        self.changing: set[str] = set()  # numbers that change
+        self.changing: set[str] = set()  # numbers that change, with no index in their paths
         self.arrays: dict[str, int] = {}  # the id of each that a refused trace may have needed
         self.keyed: set[str] = set()  # containers that are read after a blind store
         # By site
@@ -49,7 +51,15 @@ class Notes:
         self.float_sums: set[Any] = set()  # calls of `sum` on Python's floats alone
         self.unrolled: dict[Any, str] = {}  # loops, with the reason
         self.shared: set[Any] = set()  # loops whose iterator is used again
+        self.numpy_stays = False  # float32 NumPy arithmetic is left to the host
         self.by_identity = False  # a merged copy would not do for a container that an array chose
+
+    def will_change(self, key: str) -> None:
+        """If one item of a list changes, the others are likely to."""
+        self.changing.add(_INDEX.sub("", key))
+
+    def changes(self, key: str) -> bool:
+        return _INDEX.sub("", key) in self.changing
 
     def __copy__(self) -> Notes:
         twin = Notes()
@@ -105,7 +115,7 @@ class Trace:
         self.home: Place | None = None  # where the decorated function is defined
         self.numpy_errors, self.numpy_printing = np.geterr(), np.get_printoptions()
         self.streams = sys.stdout, sys.stderr
-        self._is_users: dict[str, bool] = {}
+        self._is_users: dict[Any, bool] = {}  # by class or by module
         self.detached = False
         self.abstract = False  # a `ShapeDtypeStruct` stands for an array
         self.by_value: set[str] = set()  # the paths of the arrays that are constants
@@ -135,6 +145,7 @@ class Trace:
         self.merged: dict[int, Any] = {}  # arrays that a branch chose: each, its test and options
         self.mixed: dict[int, Any] = {}  # values that are another kind of number on some path
         self.tags: dict[Any, tuple[int, Any]] = {}  # of the constants that unions choose from
+        self.for_numpy: dict[int, Any] = {}  # tracers that stand for what NumPy would have made
         self.stale: dict[int, Any] = {}  # NumPy arrays whose stand-ins miss a change in place
         self.swapped: set[tuple[int, Any]] = set()  # slots converted for a library
         self.frozen: dict[int, tuple[Any, Any]] = {}  # NumPy arrays, as JAX was given them
@@ -182,9 +193,12 @@ class Trace:
         return self.inputs[expr]
 
     def is_users(self, thing: Any) -> bool:
-        if (module := ownership.module_of(thing)) not in self._is_users:
-            self._is_users[module] = ownership.is_users(module, self.own_package)
-        return self._is_users[module]
+        """A class that a library derives from one of the user's, as `nn.remat` does, is theirs."""
+        key = thing if issubclass(type(thing), type) else ownership.module_of(thing)
+        if key not in self._is_users:
+            own = ownership.is_users(ownership.module_of(thing), self.own_package)
+            self._is_users[key] = own or (key is thing and any(map(self.is_users, key.__bases__)))
+        return self._is_users[key]
 
     def abandon(self, signal: Signal) -> NoReturn:
         """Raise `signal`, and remember it in case something swallows it."""
@@ -255,6 +269,16 @@ def detached(caller: Any) -> Iterator[Trace]:
             yield trace
     except Refuse as signal:
         raise signal.error from None
+
+
+@contextlib.contextmanager
+def unshadowed() -> Iterator[None]:
+    """Run code on the real objects, as a guard will run it at each later call."""
+    trace = tracing.pop(threading.get_ident())
+    try:
+        yield
+    finally:
+        tracing[threading.get_ident()] = trace
 
 
 def active() -> Trace | None:

@@ -45,6 +45,8 @@ def watch(path: Expr, names: set[str]) -> None:
                 ]
                 names = names.union({"__call__"}, *(_rewrite.names(fn.__code__) for fn in methods))
                 _watch_slots(namespaces.namespace_record(cls), names, names)
+            for name in sorted(names & {*dir(type(value))}):  # It may come to hide the class's.
+                record.lacks(name)
             return _watch_slots(record, names, names)
         record.count()
         _watch_slots(record, record.initial, names)

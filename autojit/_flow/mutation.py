@@ -1,0 +1,54 @@
+"""Changes to a NumPy array that the call works out from its inputs: each makes a new array."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from autojit._flow import access, arithmetic, containers
+from autojit._state import host
+from autojit._state.host import Host
+from autojit._state.trace import current
+
+
+def _require_own(target: Host) -> None:
+    trace, array = current(), target.expr.value
+    given = (path for path in trace.arrays if type(path.value) is np.ndarray)
+    for path in (path for path in given if np.may_share_memory(path.value, array)):
+        trace.refuse("numpy-in-place", f"`{path.label}` is the caller's, and is changed in place.")
+    if trace.snapshots or array.base is not None or target.expr.pinned:
+        what = "A view, or an array outside this block, is changed in place."
+        trace.refuse("numpy-in-place", what)
+
+
+def _become(target: Host, result: Any) -> Any:
+    """Every name for `target` sees the result if the host has it. No view of the old one can."""
+    current().stale[id(target.expr.value)] = target.expr.value
+    if type(result) is not Host:
+        return result
+    target.expr = result.expr
+    return target
+
+
+def operate(name: str, target: Host, value: Any) -> Any:
+    """`target += value`, and the like."""
+    _require_own(target)
+    result, dtype = arithmetic.operate(name, target, value), target.expr.value.dtype
+    if type(result) is Host:
+        result = access.call_method(result, "astype", dtype)
+    return _become(target, result)
+
+
+def _with_item(array: Any, key: Any, value: Any) -> Any:
+    (array := array.copy(order="K"))[key] = value
+    return array
+
+
+def set_item(target: Host, key: Any, value: Any) -> None:
+    _require_own(target)
+    parts = key if type(key) is tuple else [key]
+    ends = [x for p in parts for x in ((p.start, p.stop, p.step) if type(p) is slice else [p])]
+    if not containers.is_table([value, *(end for end in ends if end is not Ellipsis)]):
+        current().refuse("numpy-in-place", "A traced value is stored in a NumPy array.")
+    _become(target, host.compute("{0}({1}, {2}, {3})", _with_item, target, key, value))
