@@ -1,6 +1,7 @@
 """Numbers, callables, containers and NumPy values as arguments and results."""
 
 import argparse
+import bisect
 import collections
 import dataclasses
 import functools
@@ -345,3 +346,76 @@ def test_a_change_to_the_callers_numpy_array_is_refused(change):
     with refused("numpy-in-place"):
         autojit(change)(buffer)
     np.testing.assert_array_equal(buffer, before)
+
+
+# Functions as objects
+
+
+@same_as_python(compiles=2)
+def test_replaced_defaults_are_used(jit):
+    def scale(x, gain=1.0, *, shift=0.0):
+        return x * gain + shift
+
+    compiled, seen = jit(scale), []
+    for n in range(5):
+        scale.__defaults__, scale.__kwdefaults__ = (n + 0.5,), {"shift": n + 1.0}
+        seen += [compiled(jnp.ones(2)), compiled(jnp.ones(2))]
+    return seen
+
+
+@same_as_python(compiles=2)
+def test_attributes_of_a_decorated_function_are_state(jit):
+    @jit
+    def count(x):
+        count.calls += 1
+        return x * count.calls
+
+    count.calls = 0
+    return [count(jnp.ones(2)) for _ in range(4)], count.calls
+
+
+@same_as_python(compiles=2)
+def test_the_name_of_a_function_is_read_again(jit):
+    label, fn = jit(lambda fn: fn.__name__), lambda: None
+    return [label(fn) for fn.__name__ in ("first", "second")]
+
+
+@same_as_python(compiles=2)
+def test_a_variable_that_is_first_set_after_a_call_is_seen(jit):
+    @jit
+    def scale(x):
+        try:
+            return x * gain
+        except NameError:
+            return x
+
+    before, gain = scale(jnp.ones(2)), 5
+    return before, scale(jnp.ones(2))
+
+
+# Needless compilations
+
+
+@same_as_python(compiles=2)
+def test_the_numbers_of_a_list_become_inputs_together(jit):
+    total = jit(lambda rows: jnp.array(rows).sum())
+    return [total([[int(j < k)] * 2 for j in range(6)]) for k in range(6)]
+
+
+@same_as_python(compiles=3)
+def test_a_schedule_is_looked_up_by_a_changing_step(jit):
+    milestones, extra = [2, 5], {1: 0.5, 3: 0.25, 4: 2.0}
+    decay = jit(lambda x, t: x * 0.1 ** bisect.bisect_right(milestones, t) + extra.get(t, 0.0))
+    return [decay(jnp.ones(2), step) for step in range(9)]
+
+
+@same_as_python(compiles=2)
+def test_an_array_that_sets_a_shape_does_not_make_changing_ones_static(jit):
+    state = types.SimpleNamespace(sizes=jnp.array([2, 1]), key=jax.random.PRNGKey(0))
+
+    @jit
+    def draw(state, x):
+        state.key, key = jax.random.split(state.key)
+        return x.reshape(state.sizes.tolist()) + jax.random.normal(key)
+
+    return [draw(state, jnp.ones(2)) for _ in range(6)]

@@ -7,6 +7,7 @@ import inspect
 import pathlib
 import types
 
+import equinox
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -176,3 +177,14 @@ def test_generated_methods_can_be_told_from_written_ones():
 
     assert all(map(_private.is_generated, (Point.__init__, Point.__eq__, Point.__repr__)))
     assert not _private.is_generated(Point.__len__)
+
+
+def test_an_updated_equinox_state_holds_the_known_marker():
+    norm, state = equinox.nn.make_with_state(equinox.nn.BatchNorm)(1, "batch", mode="ema")
+    state.set(norm.ema_first_time_index, jnp.array(False))
+    (marker,) = vars(state).values()
+    assert _private.is_spent_state(type(marker)) and not vars(marker)
+
+
+def test_a_partial_of_a_partial_holds_the_known_shim():
+    assert _private.is_partials_shim(type(jax.tree_util.Partial(functools.partial(min)).func))

@@ -1,6 +1,7 @@
 """`raise` and `assert` reach the caller as the user's own exception."""
 
 import contextlib
+import dataclasses
 import sys
 
 import jax
@@ -176,3 +177,15 @@ def _suppressed(x):
 def test_catching_a_traced_raise_inside_the_call_is_refused(fn):
     with refused("caught-exception"):
         autojit(fn)(f32(1))
+
+
+def test_a_frozen_exception_arrives_as_itself():
+    @dataclasses.dataclass(frozen=True)
+    class Overdrawn(Exception):
+        account: int
+
+    def spend(x):
+        if x > 0:
+            raise Overdrawn(7)
+
+    assert outcome(autojit(spend), f32(1)) == outcome(spend, f32(1))

@@ -332,3 +332,16 @@ def test_a_shape_that_grows_in_a_traced_while_is_refused_by_name():
     with refused("loop-changes-type") as refusal:
         autojit(pad)(noise(2))
     assert "`trail`" in str(refusal.value)
+
+
+@same_as_python(size=150)
+def test_a_cycle_runs_until_a_traced_break(jit):
+    @jit
+    def settle(x, batches):
+        for batch in itertools.cycle(batches):
+            x = x * 0.5 + batch * 1e-6
+            if x.sum() < 1e-3:
+                break
+        return x
+
+    return [settle(jnp.full(2, start), [jnp.ones(2), -jnp.ones(2)]) for start in (0.0, 9.0)]

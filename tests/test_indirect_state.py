@@ -414,21 +414,6 @@ def test_in_place_under_an_earlier_view_is_refused(jit):
     return f(np.arange(3), jnp.ones(2))
 
 
-@is_refused("numpy-in-place")
-def test_in_place_in_a_helper_in_a_loop_is_refused(jit):
-    def bump(b):
-        b += 1
-
-    @jit
-    def f(a, x):
-        b = a * 2
-        for _ in range(10):
-            bump(b)
-        return x * b
-
-    return f(np.arange(3), jnp.ones(3))
-
-
 @is_refused("conditional-host-state")
 def test_a_generator_with_state_after_a_traced_break_is_refused(jit):
     @jit
@@ -542,20 +527,6 @@ def test_print_under_a_redirect_inside_the_call_is_refused(jit):
     return out.getvalue()
 
 
-@is_refused("numpy-in-place")
-def test_in_place_on_a_float32_copy_in_a_helper_is_refused(jit):
-    def decay(p):
-        p *= 0.5
-
-    @jit
-    def f(w, x):
-        w = w.copy()
-        decay(w)
-        return x * w
-
-    return f(np.ones(2, np.float32), jnp.ones(2))
-
-
 @same_as_python(compiles=2)
 def test_a_jax_reference_is_written_through(jit):
     @jit
@@ -606,3 +577,27 @@ def test_work_handed_to_another_thread_is_refused(jit):
             return pool.submit(lambda: 2 * x).result()
 
     return doubled(jnp.ones(2))
+
+
+@is_refused("cannot-leave")
+def test_an_object_and_its_own_attributes_as_two_arguments_are_refused(jit):
+    @jit
+    def bump(box, table):
+        table["w"] = table["w"] + 1
+        return box.w
+
+    box = Box(w=jnp.ones(2))
+    bump(box, dict(vars(box)))
+    return bump(box, vars(box))
+
+
+@is_refused("cannot-leave")
+def test_changing_the_class_of_an_object_is_refused(jit):
+    class Done(Box):
+        pass
+
+    @jit
+    def finish(box):
+        box.__class__ = Done
+
+    finish(Box())

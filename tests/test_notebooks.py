@@ -1,5 +1,6 @@
 """A real Jupyter kernel, the REPL, and pytest's own files."""
 
+import os
 import sys
 
 import jax.numpy as jnp
@@ -129,3 +130,18 @@ def test_a_function_whose_asserts_pytest_has_rewritten_compiles():
         return x
 
     check(halve, [jnp.float32(20)])
+
+
+def test_autoreload_updates_a_function_that_was_imported_by_name(cell, tmp_path):
+    file = tmp_path / "reloaded.py"
+    head = "from autojit import autojit\n"
+    file.write_text(head + HALVE.format(2))
+    cell(f"%load_ext autoreload\n%autoreload 2\nimport sys; sys.path.append({str(tmp_path)!r})")
+    cell("from reloaded import halve")
+    before = cell(COMPARE)["text"]
+    file.write_text(head + HALVE.format(3))
+    os.utime(file, (later := file.stat().st_mtime + 5, later))
+    after = cell("import reloaded; print(halve(x), reloaded.halve.__wrapped__(x))")["text"]
+    cell("%autoreload 0")
+    compiled, plain = map(float, after.split())
+    assert compiled == pytest.approx(plain) and after != before

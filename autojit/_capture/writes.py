@@ -79,10 +79,8 @@ def _of(record: Record) -> list[Write]:
     if _is_restamped(before.get(_private.NNX_STATE), changed.get(_private.NNX_STATE)):
         del changed[_private.NNX_STATE]
     _note_changing_numbers(record, changed)
-    trace = current()
-    if not trace.notes.numpy_stays and any(id(v) in trace.for_numpy for v in changed.values()):
-        trace.notes.numpy_stays = True  # What is stored has to be a NumPy array too.
-        trace.restart()
+    for value in changed.values():
+        current().leave_to_numpy(value)
     if kind is kinds.CELL:
         template = "{0}.cell_contents = {1}" if after else "del {0}.cell_contents"
         return [

@@ -53,14 +53,24 @@ def is_eager() -> bool:
         return bool(now == core.get_opaque_trace_state())
 
 
+def _awaited(program: Callable[..., Any], inputs: list[Any]) -> Any:
+    try:
+        return program(*inputs)
+    finally:
+        jax.effects_barrier()
+
+
 def call(program: Callable[..., Any], inputs: list[Any], at: int, values: Sequence[Any]) -> Any:
     """Run `program` with a new ticket as input `at`. Its effects come before the caller's next."""
     inputs[at] = number = next(_numbers) % 2**31
     ticket = _open[number] = Ticket(values)
     try:
-        results = program(*inputs)
+        results = _awaited(program, inputs)
+    except jax.errors.JaxRuntimeError as error:
+        if "KeyboardInterrupt" not in str(error):
+            raise
+        raise KeyboardInterrupt from None  # It came while JAX's own part of a callback ran.
     finally:
-        jax.effects_barrier()
         ticket.awaited = False
     if ticket.errors:
         raise ticket.errors.pop()

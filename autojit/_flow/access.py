@@ -100,6 +100,8 @@ def attribute(obj: Any, name: str, default: Any = UNBOUND) -> Any:
     """`obj.name`. Where a traced branch decides whether it is set, `default` stands for unset."""
     trace, cls = current(), type(obj)
     if is_array(obj):
+        if name == "astype":  # NumPy has wider types.
+            trace.leave_to_numpy(obj)
         if name in _OF_ARRAYS and is_tracer(obj):
             return Method(_OF_ARRAYS[name], obj)
         return indexing.Updater(obj) if name == "at" else getattr(obj, name)
@@ -280,7 +282,8 @@ def call_method(value: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     return library.call(method_of, (value, name, *args), kwargs, package="numpy")
 
 
-_LEAVE_JAX = {"astype", "copy", "tolist", "item", "tobytes", "nonzero", "view"}
+_LEAVE_JAX = {"astype", "copy", "tolist", "item", "tobytes", "nonzero"}
+_LEAVE_JAX |= {"view", "reshape", "ravel", "squeeze", "transpose", "swapaxes"}  # They give views.
 
 
 def method_of(value: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:

@@ -36,6 +36,7 @@ from autojit._flow import (
     text,
     unions,
     values,
+    world,
 )
 from autojit._flow.known import KNOWN, known
 from autojit._report.errors import refusal
@@ -176,6 +177,7 @@ KNOWN[id(enumerate)] = iterables.make_enumerate
 KNOWN[id(zip)] = iterables.make_zip
 KNOWN[id(reversed)] = iterables.make_reversed
 KNOWN[id(itertools.count)] = iterables.make_count
+KNOWN[id(itertools.cycle)] = iterables.make_cycle
 KNOWN[id(itertools.product)] = iterables.make_product
 KNOWN[id(warnings.warn)] = effects.warn
 KNOWN[id(len)] = subscripts.length
@@ -305,4 +307,5 @@ def _load(_: Any, *args: Any, **kwargs: Any) -> Any:
 @known(jax.pure_callback, jax.experimental.io_callback, jax.debug.callback)
 def _callback(fn: Any, callback: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The host calls back after the trace has ended, so it is given the real function."""
+    world.refuse_stale_reader(callback)
     return library.call(access.Method(fn, export.real(callback)), args, kwargs, package="jax")

@@ -19,7 +19,7 @@ from autojit._context import markers, ownership
 from autojit._context.decorated import Decorated
 from autojit._flow import access, containers, effects, frames, known, library, unions, world
 from autojit._flow import prelude as written
-from autojit._state import constants, hidden, hooks, host, shadows, wishes
+from autojit._state import constants, escape, hidden, hooks, host, shadows, wishes
 from autojit._state.exprs import Expr
 from autojit._state.numbers import Number
 from autojit._state.standins import Union
@@ -79,7 +79,7 @@ def _of_method(fn: Any) -> Any:
     if logs and (name == "log" or name in effects.LOG_LEVELS):
         return functools.partial(effects.log, owner, name)
     inner = callee(fn.__func__)
-    is_ours = getattr(inner, "func", None) is not foreign or type(fn.__func__) is constants.CACHED
+    is_ours = getattr(inner, "func", None) is not foreign or type(fn.__func__) in constants.CACHING
     return is_ours and functools.partial(inner, owner)
 
 
@@ -169,6 +169,8 @@ def _construct_record(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
         hidden.watch_inside(field.metadata, f"{cls.__name__}.{field.name}")
         if field.name not in given and callable(factory := field.default_factory):
             world.refuse_hidden_state(factory, library.module_of(factory), ())
+            if isinstance(library.owner_of(factory), escape.STATEFUL):
+                current().refuse("hidden-state", f"The default of `{field.name}` is drawn anew.")
     return library.call(cls, args, kwargs)
 
 

@@ -15,7 +15,7 @@ from jax import lax
 
 from autojit._context import tickets
 from autojit._context.ownership import here, user_frames
-from autojit._flow import branches
+from autojit._flow import branches, world
 from autojit._state import export, numbers
 from autojit._state.exprs import Expr, value_of
 from autojit._state.trace import active, current, is_array, is_tracer
@@ -83,6 +83,7 @@ def _print(*args: Any, **kwargs: Any) -> None:
 
 
 def on_host(fn: Any, /, *args: Any, **kwargs: Any) -> None:
+    world.refuse_stale_reader(fn)
     emit(fn, args, kwargs)
 
 

@@ -234,6 +234,17 @@ def make_count(start: Any = 0, step: Any = 1) -> Any:
     return Lazy(itertools.count, lambda _: whole, lambda: map(whole.at, itertools.count()))
 
 
+def make_cycle(iterable: Any, /) -> Any:
+    if not (type(iterable) in (list, tuple, range) or is_array(iterable)):
+        return library.call(itertools.cycle, (iterable,), {})
+    pool = iterable if is_array(iterable) else as_list(iterable)
+    size = host.pin(subscripts.length(pool))
+    whole = Source(
+        None if size else 0, lambda k: subscripts.item(pool, arithmetic.binary("Mod", k, size))
+    )
+    return Lazy(itertools.cycle, lambda _: whole, lambda: itertools.cycle(iterate(pool)))
+
+
 def source(items: Any, stack: bool = False) -> Source | None:
     """`items` by index, if a loop over them could roll. `stack` allows copying a list for it."""
     cls = type(items)

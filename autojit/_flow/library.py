@@ -181,7 +181,7 @@ def call(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], package: str = ""
     if package == "tqdm" and (bar := bars.made_by(fn, args, kwargs)):
         return bar
     defines = type(owner_of(fn)) in rules.CUSTOM and name_of(fn).startswith("def")
-    if defines or any(fn is cls for cls in rules.CUSTOM):
+    if defines or type(fn) in rules.CUSTOM or any(fn is cls for cls in rules.CUSTOM):
         args = [*map(rules.lasting, args)]
     modes = _modes(fn, module, package)
     level = trace.notes.calls.get(site(), 0) if trace.notes.calls else 0
@@ -288,6 +288,8 @@ def enter(
 ) -> Any:
     """Make the call, with everything that it can reach converted by `passage`."""
     trace, owner = current(), owner_of(fn)
+    caches = type(fn) in constants.CACHING or _private.is_nnx_jit(type(fn))
+    passage.kept = caches or type(fn) in rules.CUSTOM
     fn, given = passage(fn), [passage(arg) for arg in args]
     named = {name: passage(value) for name, value in kwargs.items()}
     direct = {id(value) for value in (owner, *args, *kwargs.values())}
@@ -317,7 +319,7 @@ def enter(
     streams = world.global_streams() if unseen else None
     saved = trace.caller, trace.plain, trace.sealed
     trace.caller, trace.sealed = passage, len(trace.loops) if seals else trace.sealed
-    trace.plain = type(fn) in constants.CACHING or _private.is_nnx_jit(type(fn))
+    trace.plain = caches
     try:
         if (
             type(fn) is constants.CACHED

@@ -7,9 +7,11 @@ every call. What can be neither, such as a draw from a global stream, is refused
 from __future__ import annotations
 
 import dis
+import functools
 import os
 import random
 import sys
+import types
 from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -34,6 +36,7 @@ from autojit._state import (
 )
 from autojit._state.exprs import Expr, fields, value_of
 from autojit._state.host import Host
+from autojit._state.standins import Unread
 from autojit._state.trace import UNBOUND, current, unshadowed
 
 _CLOCKS = {"time", "time_ns", "now", "today", "utcnow", "localtime", "gmtime", "ctime", "asctime"}
@@ -105,15 +108,17 @@ def is_output(fn: Any, module: str) -> bool:
     owner = library.owner_of(fn)
     if owner is os.environ and name in ("__setitem__", "__delitem__"):
         return True
-    return (writes or _is_callers(owner) or _stream_name(owner) != "") and _is_statement()
+    return (writes or _is_callers(owner) or bool(_home_of(owner))) and _is_statement()
 
 
-def _stream_name(thing: Any) -> str:
-    return next((name for name in ("stdout", "stderr") if getattr(sys, name) is thing), "")
+def _home_of(thing: Any) -> tuple[Any, str] | None:
+    """Where the process keeps one of its own objects, which may be another by the next call."""
+    homes = (sys, "stdout"), (sys, "stderr"), (os, "environ")
+    return next((home for home in homes if getattr(*home) is thing), None)
 
 
-def _on_stream(stream: str, method: str, /, *args: Any) -> None:
-    getattr(getattr(sys, stream), method)(*args)
+def _at_home(home: tuple[Any, str], method: str, /, *args: Any, **kwargs: Any) -> None:
+    getattr(getattr(*home), method)(*args, **kwargs)
 
 
 def tell(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
@@ -123,8 +128,8 @@ def tell(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
     current().told |= library.name_of(fn) not in _PRINTERS
     if owner is None:
         effects.emit(fn, args, kwargs)
-    elif stream := _stream_name(owner):
-        effects.emit(_on_stream, [stream, library.name_of(fn), *args], kwargs)
+    elif home := _home_of(owner):
+        effects.emit(_at_home, [home, library.name_of(fn), *args], kwargs)
     else:
         effects.emit(access.method_of, [owner, library.name_of(fn), *args], kwargs)
 
@@ -150,17 +155,27 @@ def is_cached(fn: Any, args: Sequence[Any]) -> bool:
     """Whether it is under `functools.lru_cache`, and given only what the caller could give it."""
     if type(fn) is not constants.CACHED or current().detached:
         return False
-    records = [*filter(None, map(shadows.record_of, args))]
-    if not all(shadows.record_of(x) or constants.is_constant(host.pin(x)) for x in args):
-        return False
-    names = _rewrite.names(fn.__wrapped__.__code__) if hasattr(fn.__wrapped__, "__code__") else ()
-    for record in records:
+    return all(shadows.record_of(x) or constants.is_constant(host.pin(x)) for x in args)
+
+
+def refuse_stale_reader(fn: Any, args: Sequence[Any] = ()) -> None:
+    """`fn` will run on the real objects, which get this call's changes only when it has ended."""
+    while type(fn) in (types.MethodType, functools.partial):
+        is_bound = type(fn) is types.MethodType
+        fn, args = (fn.__func__, [fn.__self__, *args]) if is_bound else (fn.func, [*fn.args, *args])
+    fn = fn.__wrapped__ if type(fn) is constants.CACHED else fn
+    if type(fn) is not types.FunctionType or not current().is_users(fn):
+        return
+    cells, names = fn.__closure__ or (), {0, *_rewrite.names(_rewrite.original(fn.__code__))}
+    held = [heap.held(cell) for cell in cells]
+    twins = [current().shadows.get(id(x.value)) if type(x) is Unread else x for x in held]
+    for record in filter(None, map(shadows.record_of, [*args, *cells, *twins, fn.__globals__])):
         now = record.kind.items(record.shadow)
-        for name in now.keys() & {*names}:
-            if not heap.same(now[name], record.initial.get(name)):
-                what = f"A cached function reads `{record.path.label}.{name}`, which has changed."
-                current().refuse("hidden-state", what)
-    return True
+        for key in now.keys() & names if isinstance(record.kind, kinds.Mutable) else ():
+            if not heap.same(now[key], record.initial.get(key, UNBOUND)):
+                name = record.kind.label(record.path.label, key)
+                what = f"`{fn.__name__}` runs on the host, and would not see that `{name}` changed."
+                current().refuse("hidden-state", f"{what} Pass it the value as an argument.")
 
 
 def _outcome(fn: Any, kwargs: Any, *args: Any) -> Any:
@@ -175,6 +190,7 @@ def look_up(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if current().told and type(fn) is not constants.CACHED:
         what = f"`{name}` reads state of the host that this call may have changed."
         current().refuse("hidden-state", what)
+    refuse_stale_reader(fn, args)
     named = {key: export.real(value) for key, value in kwargs.items()}
     given = [record.path if (record := shadows.record_of(x)) else host.pin(x) for x in args]
     with jax.ensure_compile_time_eval(), unshadowed():

@@ -7,11 +7,11 @@ import collections.abc
 import io
 import queue
 import random
-import threading
 import types
 import weakref
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from autojit import _rewrite
@@ -50,26 +50,17 @@ DEVICE = Mode("device", "device", "device", pure=True)
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 STREAMS = (*GENERATORS, np.random.SeedSequence, collections.abc.Iterator)
 _WEAK = (weakref.WeakKeyDictionary, weakref.WeakValueDictionary, weakref.WeakSet)
-_LOCKS = type(threading.Lock()), type(threading.RLock()), threading.Condition, threading.Semaphore
-STATEFUL = (
-    *STREAMS,
-    *_WEAK,
-    io.IOBase,
-    bytearray,
-    array.array,
-    queue.Queue,
-    queue.SimpleQueue,
-    *_LOCKS,
-)
+STATEFUL = (*STREAMS, *_WEAK, io.IOBase, bytearray, array.array, queue.Queue, queue.SimpleQueue)
 INERT = {type(None), bool, int, float, complex, str, type, types.ModuleType}
 
 
 class Passage:
     """Converts the values that one library call can reach, and notes what it met on the way."""
 
-    def __init__(self, mode: Mode) -> None:
+    def __init__(self, mode: Mode, kept: bool = False) -> None:
         self.mode = mode
         self.keys_only = False  # The callee only asks which attributes there are.
+        self.kept = kept  # The callee may keep what it can hash, so that has to be whole.
         self.guessed = False  # It was given a stand-in or a tracer for a value that we know.
         self.has_code = False  # It can call back into the user's code.
         self.packages: set[str] = set()  # whose objects it was given
@@ -88,7 +79,7 @@ class Passage:
         if cls is Number:
             action = self.mode.floats if value.kind is float else self.mode.ints
             self.guessed |= action == "keep"
-            return value if action == "keep" and not sealed else value.tracer
+            return value if action == "keep" else value.tracer
         if cls is np.ndarray:
             return host.frozen(value) if self.mode.arrays == "device" and not sealed else value
         if cls in (Union, Later):
@@ -136,6 +127,11 @@ class Passage:
         if isinstance(kind, kinds.Object):
             self.has_code |= callable(value)
             self.packages.update(c.__module__ for c in cls.__mro__ if not current().is_users(c))
+            is_key = self.kept and constants.compares_by_value(cls)
+            if is_key and not jax.tree_util.is_tree_node(cls):
+                pinning = Passage(self.mode._replace(ints="pin", floats="pin"), kept=True)
+                pinning._seen = self._seen
+                return pinning.contents(value, sealed=True)
             if hooks.is_hooked(cls):
                 return value
             sealed = sealed or not current().is_users(cls)

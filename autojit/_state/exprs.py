@@ -11,6 +11,8 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from autojit._report.errors import refusal
+
 Bounds = tuple[Any, Any]
 Linear = dict[Any, int]  # an integer as a sum of coefficient * expression; the key None is 1
 
@@ -108,6 +110,8 @@ class Writer:
         if type(arg) is not Expr:
             return self.constant(arg)
         for expr in upstream([arg], lambda expr: expr not in self.names):
+            if not expr.template:  # an argument of some other call
+                raise refusal("cannot-leave", "A library kept a value of a finished trace.", None)
             text = self.text(expr.template, expr.args)
             self.names[expr] = name = f"v{len(self.names)}"
             self.lines += self.statement.format(name, text).splitlines()

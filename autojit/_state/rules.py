@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from autojit import _private
+from autojit import _private, _rewrite
 from autojit._context import ownership
 from autojit._state import escape, export, families, heap, kinds, shadows, watching
 from autojit._state.exprs import Expr, value_of
@@ -34,15 +34,35 @@ def with_rewritten_rules(path: Expr) -> Any:
 
 
 def lasting(rule: Any) -> Any:
-    """A rule that traced code defines. One that closes over traced state cannot outlast it."""
+    """A rule that traced code defines, or what a rule will be given besides arrays."""
     if families.kind_of(rule) is not kinds.FUNCTION:
+        record = shadows.record_of(rule)
+        if record and not jax.tree_util.is_tree_node(type(rule)):
+            _watch(
+                [record.path], {name for name in object.__dir__(record.real) if name[:2] != "__"}
+            )
         return rule
     (leaving := export.Export())(rule)
-    for value in (value_of(source.value) for source in leaving.sources):
-        if is_array(value) or isinstance(families.kind_of(value), kinds.Object):
-            return rule
+    held = [source.value for source in leaving.sources]
+    if any(map(_is_state, map(value_of, held))):  # It stays as it is.
+        codes = [fn.__code__ for fn in leaving.nodes if families.kind_of(fn) is kinds.FUNCTION]
+        names = {name for code in codes for name in _rewrite.names(_rewrite.original(code))}
+        _watch([path for path in held if type(path) is Expr and not is_array(path.value)], names)
+        return rule
     rule = export.real(rule)
     return _held(Expr("{0}", (rule,), rule))
+
+
+def _is_state(value: Any) -> bool:
+    return is_array(value) or isinstance(families.kind_of(value), kinds.Object)
+
+
+def _watch(paths: list[Expr], names: set[str]) -> None:
+    """A rule reads their shadows, so it sees this call's changes, but too late to guard them."""
+    watched = dict(current().watched)
+    for path in paths:
+        watching.watch(path, names)
+    current().watched = watched
 
 
 def _held(path: Expr) -> Any:

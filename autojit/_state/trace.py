@@ -131,6 +131,7 @@ class Trace:
         self.records: dict[int, Any] = {}  # by the id of the shadow
         self.outside: dict[int, Expr] = {}  # the caller's objects that could not be copied
         self.constants: dict[int, Expr] = {}  # those, and the caller's other constants
+        self.locks: dict[int, Expr] = {}  # those that the code takes, and so each call must
         self.told = False  # a call on one of them was left for the host to make
         self.watched: dict[tuple[int, Any], Expr] = {}  # slots that unshadowed code reads
         self.reads: dict[str, tuple[str, str]] = {}  # for each label, its role and the reason
@@ -218,6 +219,12 @@ class Trace:
         """Start again with this loop as Python, unless that was tried."""
         if site is not None and site not in self.notes.unrolled:
             self.notes.unrolled[site] = reason
+            self.restart()
+
+    def leave_to_numpy(self, value: Any) -> None:
+        """Start again if `value` has to be the NumPy array that plain Python would have."""
+        if id(value) in self.for_numpy and not self.notes.numpy_stays:
+            self.notes.numpy_stays = True
             self.restart()
 
     def check(self) -> None:

@@ -8,9 +8,11 @@ from typing import Any
 from autojit import _rewrite
 from autojit._state import constants, host, kinds, namespaces, shadows, templates
 from autojit._state.exprs import Expr
-from autojit._state.families import kind_of
+from autojit._state.families import innermost_function, kind_of
 from autojit._state.kinds import DICT, FUNCTION
 from autojit._state.trace import current, is_array
+
+_CONSTRUCTORS = "__init__", "__post_init__", "__new__"
 
 
 def watch(path: Expr, names: set[str]) -> None:
@@ -39,17 +41,29 @@ def watch(path: Expr, names: set[str]) -> None:
                 shadows.Record(record.path_to("__globals__", value.__globals__), DICT), names, names
             )
         if isinstance(kind, kinds.Object) and trace.is_users(type(value)):
+            names = _through_methods(type(value), names)
             for cls in filter(trace.is_users, type(value).__mro__):
-                methods = [
-                    v for v in namespaces.original_namespace(cls).values() if kind_of(v) is FUNCTION
-                ]
-                names = names.union({"__call__"}, *(_rewrite.names(fn.__code__) for fn in methods))
                 _watch_slots(namespaces.namespace_record(cls), names, names)
             for name in sorted(names & {*dir(type(value))}):  # It may come to hide the class's.
                 record.lacks(name)
             return _watch_slots(record, names, names)
         record.count()
         _watch_slots(record, record.initial, names)
+
+
+def _through_methods(cls: type, names: set[str]) -> set[str]:
+    """`names`, and all that the methods which they name, or the special ones, mention in turn."""
+    spaces = [*map(namespaces.original_namespace, filter(current().is_users, cls.__mro__))]
+    names = names | {"__call__"}
+    pending = [*names, *(name for space in spaces for name in space if name[:2] == "__")]
+    for name in (name for name in pending if name not in _CONSTRUCTORS):
+        for found in (space[name] for space in spaces if name in space):
+            fn: Any = found.fget if type(found) is property else found
+            fn = innermost_function(fn.__func__ if type(fn) in (staticmethod, classmethod) else fn)
+            if type(fn) is types.FunctionType:
+                pending += (new := _rewrite.names(fn.__code__) - names)
+                names = names | new
+    return names
 
 
 def _watch_slots(record: shadows.Record, keys: Any, names: set[str]) -> None:

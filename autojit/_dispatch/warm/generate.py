@@ -71,21 +71,29 @@ class WarmPath:
         self._writer = writer = FastWriter(captured.arguments.roots, donation.replaced(captured))
         self._outputs = {id(tracer): i for i, tracer in enumerate(captured.outputs)}
         steps, signature = self._gather(), Signature.of(captured.arguments.fn.value)
-        always, once = self._guards(steps)
-        # A path that is not there, or arithmetic that raises, is one more failed guard.
-        rest = [*_indented(once), "except Exception: return MISS", "if ready: ready()"]
-        guards, rest = compact.compacted(always, [*rest, *self._run(donated, undonated)])
-        body, free = ["try:", *_indented(guards), *rest], ["fn", "run", "ready", "defaults"]
+        body = self._body(*self._guards(steps), self._run(donated, undonated))
+        free = ["fn", "run", "ready", "defaults"]
         self.code = parameters.code(signature, body, free, writer.attributes)
         clues = [causes.clue(step, writer.names) for step in steps]
         writer.scope[JIT_CHECKS] = False
         self.scope = writer.scope | {"MISS": MISS, "Stale": Stale, "Tracer": jax.core.Tracer}
         self.checker = Checker(signature, writer.lines, clues, writer.attributes, writer.scope)
 
+    def _body(self, always: list[str], once: list[str], call: list[str]) -> list[str]:
+        locks = ", ".join(map(self._writer.name, self._captured.trace.locks.values()))
+        always, rest = compact.compacted(always, [*once, f"with {locks}:", *call])
+        once, (locked, *call) = rest[: len(once)], rest[len(once) :]
+        # A path that is not there, or arithmetic that raises, is one more failed guard.
+        guards = ["try:", *_indented([*always, *once]), "except Exception: return MISS"]
+        if locks:  # The state is read again once they are held.
+            call = [locked, *_indented([*guards, *call])]
+        return [*guards, "if ready: ready()", *call]
+
     def _used(self) -> list[Expr]:
         """The paths and host values that are needed once the guards have passed."""
-        captured, effects = self._captured, self._captured.trace.for_effects
-        used = [*captured.inputs, *effects, *(source.value for source in captured.sources)]
+        captured, trace = self._captured, self._captured.trace
+        used = [*captured.inputs, *trace.for_effects, *trace.locks.values()]
+        used += [source.value for source in captured.sources]
         every = itertools.chain(used, *(write.args for write in captured.writes))
         return [arg for arg in every if type(arg) is Expr]
 

@@ -1,0 +1,104 @@
+"""NumPy's arrays keep their width, their type and their sharing."""
+
+import types
+
+import jax.numpy as jnp
+import numpy as np
+from behaviour import same_as_python
+
+X = jnp.arange(1.0, 4.0)
+BATCH = np.array([0.5, 2, 3], np.float32)
+
+
+@same_as_python()
+def test_a_wide_total_stays_wide_when_a_narrow_batch_is_added(jit):
+    @jit
+    def add(tally, batch):
+        tally.total = tally.total + batch
+
+    tally = types.SimpleNamespace(total=np.full(3, 1e8))
+    for _ in range(3):
+        add(tally, BATCH)
+    return repr(tally.total - 1e8)
+
+
+@same_as_python()
+def test_float32_state_stays_a_numpy_array(jit):
+    @jit
+    def smooth(state, batch, x):
+        state.mean = 0.5 * state.mean + batch.mean()
+        return x - state.mean
+
+    state = types.SimpleNamespace(mean=np.zeros(3, np.float32))
+    return [smooth(state, BATCH * i, X) for i in range(3)], repr(state.mean)
+
+
+@same_as_python()
+def test_numpy_goes_on_from_float32_arithmetic(jit):
+    clip = jit(lambda batch: jnp.asarray(np.clip(batch / 4, 0, 1)))
+    widen = jit(lambda batch: (batch * 2.0**34).astype(np.int64))
+    return [(clip(BATCH * i), widen(BATCH * i).tolist()) for i in range(1, 4)]
+
+
+@same_as_python()
+def test_an_array_that_the_call_made_is_changed_in_place_under_each_of_its_names(jit):
+    def bump(values):
+        values += 1
+
+    @jit
+    def prepare(counts, batch, x):
+        doubled = alias = counts * 2
+        for _ in range(10):
+            bump(doubled)
+        batch = batch.copy()
+        batch[:2] = alias[1:]
+        return x * batch, alias
+
+    return [prepare(np.arange(3) * i, BATCH, X) for i in range(3)]
+
+
+@same_as_python()
+def test_returned_views_share_their_memory(jit):
+    @jit
+    def views(batch):
+        grid = np.arange(6.0).reshape(2, 3)
+        return grid, grid.T, grid[:, ::-2], batch.reshape(3, 1)
+
+    seen = []
+    for i in range(2):
+        batch = BATCH.copy()
+        grid, *others = views(batch)
+        grid += i + 1
+        batch += i + 1
+        seen.append([view.tolist() for view in others])
+    return seen
+
+
+@same_as_python(compiles=2)
+def test_a_polynomial_that_is_changed_in_place_is_seen(jit):
+    curve = np.poly1d([1.0, 2.0])
+    scale = jit(lambda x: x * curve(2.0))
+    return [scale(X) for curve[0] in (2.0, 7.0)]
+
+
+@same_as_python()
+def test_a_local_array_is_read_under_a_traced_test(jit):
+    @jit
+    def lift(x):
+        table = np.array([2, 0, 3])
+        return x + table.max() if x > 1 else x
+
+    return [lift(x) for x in X]
+
+
+@same_as_python(compiles=2)
+def test_a_changing_float_is_truncated_before_it_is_rounded(jit):
+    cast = jit(lambda t: (jnp.int32(t), jnp.array(t, jnp.uint32), jnp.full(2, t, dtype=int)))
+    return [cast(t) for t in (1.0, 2.0, 16777217.0, 2.99999999)]
+
+
+@same_as_python()
+def test_text_is_picked_by_a_traced_index(jit):
+    names = np.array(["ash", "elm", "oak"])
+    pick = jit(lambda i: ("abc"[int(i)], str(names[i]), "#" * int(i), np.isscalar(int(i))))
+    return [pick(i) for i in jnp.arange(3)]

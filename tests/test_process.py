@@ -1,0 +1,130 @@
+"""What the process holds outside the program: its streams, files, locks and settings."""
+
+import glob
+import importlib
+import json
+import os
+import pprint
+import sys
+import threading
+import types
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from behaviour import same_as_python
+from oracle import refused, scenario
+
+from autojit import autojit
+
+X = jnp.arange(1.0, 4.0)
+
+
+def test_files_are_listed_and_read_again_at_each_call(tmp_path):
+    def body(jit):
+        (folder := tmp_path / type(jit).__name__).mkdir()
+        path = str(folder / "0.npy")
+        survey = jit(lambda: (len(os.listdir(folder)), len(glob.glob(f"{path}*")), jnp.load(path)))
+        seen = []
+        for i in range(3):
+            np.save(path, np.full(2, i))
+            (folder / f"0.npy.{i}").touch()
+            seen.append(survey())
+        return seen
+
+    scenario(body)
+
+
+@same_as_python()
+def test_streams_the_environment_and_a_mock_are_written_at_each_call(jit):
+    @jit
+    def report(x, callback):
+        sys.stdout.write("loss ")
+        print(json.dumps({"loss": float(x.sum())}, indent=1), end="\r")
+        sys.stdout.flush()
+        os.environ["AUTOJIT_TEST_STAGE"] = "done"
+        callback(1)
+
+    callback, seen = mock.Mock(), []
+    for i in range(3):
+        report(X * i, callback)
+        seen.append(os.environ.pop("AUTOJIT_TEST_STAGE"))
+    return seen, callback.call_count
+
+
+@same_as_python(compiles=4)
+def test_settings_of_the_process_are_read_again(jit):
+    look = jit(lambda: (f"{np.arange(2) / 7}", "--fast" in sys.argv, jax.config.jax_debug_infs))
+    seen = [look()]
+    for setting in (
+        np.printoptions(precision=2),
+        mock.patch.object(sys, "argv", ["train", "--fast"]),
+        jax.debug_infs(True),
+    ):
+        with setting:
+            seen.append(look())
+    return seen
+
+
+@same_as_python()
+def test_a_lock_that_the_method_takes_is_held_at_every_call(jit):
+    class Counter:
+        def __init__(self):
+            self.lock, self.total, self.calls = threading.Lock(), jnp.zeros(1000), 0
+
+        @jit.method
+        def add(self):
+            with self.lock:
+                self.total, self.calls = self.total + 1, self.calls + 1
+
+    counter = Counter()
+    counter.add()
+    work = lambda: [counter.add() for _ in range(300)]
+    threads = [threading.Thread(target=work) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    return counter.total, counter.calls
+
+
+@pytest.mark.parametrize(
+    "kind, program",
+    [
+        ("hidden-state", lambda x: x + np.random.Generator(np.random.PCG64()).normal()),
+        ("needs-a-value", lambda x: pprint.pformat({"loss": x})),
+        ("needs-a-value", lambda x: str.format("{}", x)),
+    ],
+    ids=["unseeded", "pformat", "unbound format"],
+)
+def test_what_would_be_frozen_at_its_first_value_is_refused(kind, program):
+    with refused(kind):
+        autojit(program)(X)
+
+
+@pytest.mark.parametrize(
+    "send",
+    [lambda fn, x: autojit.on_host(fn)(x), jax.debug.callback],
+    ids=["on_host", "callback"],
+)
+def test_a_host_function_that_would_read_a_stale_attribute_is_refused(send):
+    run = types.SimpleNamespace(step=0)
+
+    def step(x):
+        run.step += 1
+        send(lambda x: print(run.step, x), x)
+
+    with refused("hidden-state"):
+        autojit(step)(X)
+    assert run.step == 0
+
+
+def test_an_installed_package_that_uses_autojit_is_refused_as_any_other_code(tmp_path, monkeypatch):
+    (folder := tmp_path / "site-packages").mkdir()
+    source = "import time, autojit\n@autojit\ndef stamp(x):\n    return x + time.time()\n"
+    (folder / "stamping.py").write_text(source)
+    monkeypatch.syspath_prepend(folder)
+    with refused("hidden-state"):
+        importlib.import_module("stamping").stamp(X)
