@@ -24,7 +24,7 @@ from autojit._flow import (
     text,
     unions,
 )
-from autojit._ir import jaxprs
+from autojit._ir import scalars
 from autojit._state import heap, hooks, host, numbers, shadows
 from autojit._state.host import DUNDERS, NUMBERS, Host
 from autojit._state.numbers import Number
@@ -84,7 +84,7 @@ def operate(name: str, *operands: Any) -> Any:
     numeric = all(is_array(x) or host.is_host(x) or type(x) is Number for x in operands)
     if numeric and (Number in types or any(map(is_array, operands)) or _stays_narrow(operands)):
         if name == "Pow" and _is_integer_power(*operands):
-            run = jaxprs.integer_power
+            run = scalars.integer_power
         return for_numpy(run(*map(numbers.to_device, operands)), operands)
     if numeric:
         return host.compute(TEMPLATES[name], *operands) if Host in types else run(*operands)

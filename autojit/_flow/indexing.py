@@ -11,7 +11,7 @@ from jax import lax
 
 from autojit._context.ownership import here
 from autojit._flow import library
-from autojit._ir import jaxprs
+from autojit._ir import casts, slicing
 from autojit._report.errors import refusal
 from autojit._state import failures, host, numbers, proofs, tables
 from autojit._state.exprs import Linear
@@ -71,7 +71,7 @@ class _Window:
         return [*map(numbers.to_device, self.starts)]
 
     def of(self, array: Any) -> Any:
-        return lax.squeeze(jaxprs.window(array, self.on_device, self.sizes), self.dropped)
+        return lax.squeeze(slicing.window(array, self.on_device, self.sizes), self.dropped)
 
 
 def _span(part: slice, size: int) -> tuple[Any, int]:
@@ -146,8 +146,8 @@ class Updater:
             part = jnp.broadcast_to(value, shape)
         else:
             part = library.call(_update, (window.of(array), ..., name, *args), {}, package="jax")
-        part = jaxprs.cast(part, array.dtype, array.weak_type).reshape(sizes)
-        return jaxprs.replace(array, window.on_device, part)
+        part = casts.cast(part, array.dtype, array.weak_type).reshape(sizes)
+        return slicing.replace(array, window.on_device, part)
 
 
 def _update(array: Any, key: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:

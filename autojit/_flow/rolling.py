@@ -22,7 +22,7 @@ from autojit._flow import arithmetic, branches, containers, values
 from autojit._flow.carried import HostNumbers, IntegerBounds
 from autojit._flow.iterables import Source
 from autojit._flow.plans import Growth, Plan
-from autojit._ir import costs, fold, jaxprs
+from autojit._ir import casts, costs, fold, jaxprs
 from autojit._ir import loops as emitter
 from autojit._ir.body import Body
 from autojit._state import (
@@ -278,8 +278,8 @@ class Attempt:
             rows = [*(jax.typeof(column.data) for column in columns), jax.typeof(jnp.ones(1, bool))]
             for row, some in zip(rows, [*kept, None], strict=True):
                 shape = (len(some), *row.shape[1:]) if some else (self.axis.length, *row.shape)
-                avals.append(jaxprs.with_shape(row, shape))
-        return [*map(jaxprs.zeros, avals)], "roll", ""
+                avals.append(casts.with_shape(row, shape))
+        return [*map(casts.zeros, avals)], "roll", ""
 
     def _emit(self, plan: Plan, columns: Sequence[Column], kept: Sequence[Any]) -> Emitted:
         axis, side, slots = self.axis, plan.side, plan.slots

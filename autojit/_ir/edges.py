@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from autojit._ir import costs, jaxprs
+from autojit._ir import costs, jaxprs, slicing
 from autojit._ir.flat import INDEX
 from autojit._ir.jaxprs import Env
 from autojit._ir.traits import is_whole
@@ -68,4 +68,4 @@ def pieces(lines: Lines, eqn: Any) -> list[tuple[Window, int]]:
 def rows(chunk: Chunk, array: Any, found: Sequence[tuple[Window, int]]) -> Any:
     """What each iteration of the whole loop reads, stacked."""
     parts = [chunk._replace(first=0, length=length).rows(array, window) for window, length in found]
-    return jaxprs.concatenate(parts)
+    return slicing.concatenate(parts)

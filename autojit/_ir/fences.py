@@ -11,7 +11,7 @@ from typing import Any
 
 from jax import lax
 
-from autojit._ir import costs, jaxprs
+from autojit._ir import casts, costs, jaxprs
 from autojit._ir.jaxprs import Env
 
 Steps = list[tuple[list[Any], Any]]  # the variables to fence, and then the equation to run
@@ -75,6 +75,6 @@ def run(steps: Steps, env: Env, index: Any) -> None:
 
 
 def _fenced(index: Any, env: Env, variables: Sequence[Any]) -> Any:
-    values = [jaxprs.conform(env[var], var.aval) for var in variables]
+    values = [casts.conform(env[var], var.aval) for var in variables]
     always = index * index != 2  # even where the index has wrapped
-    return lax.cond(always, lambda: values, lambda: [jaxprs.zeros(v.aval) for v in variables])
+    return lax.cond(always, lambda: values, lambda: [casts.zeros(v.aval) for v in variables])

@@ -15,7 +15,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from autojit._ir import costs, jaxprs, signatures, vectorize
+from autojit._ir import casts, costs, jaxprs, signatures, slicing, vectorize
 from autojit._ir.body import Body
 from autojit._ir.jaxprs import MARK, Env, is_literal
 from autojit._ir.rows import Values
@@ -198,7 +198,7 @@ class _Folder:
             return _lookup([offset.val for offset in column]), False
         stack, indices, _ = self.values.stacked(column)
         row = _lookup(indices)
-        return lambda index: jaxprs.element(stack, [row(index)]), indices[0] > indices[-1]
+        return lambda index: slicing.element(stack, [row(index)]), indices[0] > indices[-1]
 
     def _emit(self, run: _Run, depth: int) -> None:
         first, values, (every, final) = run.iterations[0], self.values, self._leaving(run)
@@ -220,15 +220,15 @@ class _Folder:
             results = [first.results[i] for i in wanted]
             made = _Folder(env, eqns, results).evaluate(depth + 1)  # Loops inside it fold too.
             found = {
-                i: jaxprs.conform(value, first.results[i].aval)
+                i: casts.conform(value, first.results[i].aval)
                 for i, value in zip(wanted, made, strict=True)
             }
             queues = [held.get((at, age + 1), found[run.carried[at][0]]) for at, age in slots]
             return [*queues, *(found[i] for i in (*extra, *every))]
 
         earlier = [run.columns[at][age] for at, age in slots]
-        start = [jaxprs.conform(values[atom], atom.aval) for atom in earlier]
-        start += [jaxprs.zeros(first.results[i].aval) for i in extra]
+        start = [casts.conform(values[atom], atom.aval) for atom in earlier]
+        start += [casts.zeros(first.results[i].aval) for i in extra]
         body = Body(step, [*map(jax.typeof, start)])
         # The loop of a gradient stacks its results in the order of the loop that it came from.
         backward = bool(slots) and any(descends for _, descends in readers.values())
@@ -242,10 +242,10 @@ class _Folder:
 
 def _lookup(numbers: Sequence[int]) -> Any:
     """From a traced index to one of `numbers`, by arithmetic if they are evenly spaced."""
-    table = np.array(numbers, jaxprs.dtype_of(int))
+    table = np.array(numbers, casts.dtype_of(int))
     if len(set(steps := np.diff(table))) == 1:
         return lambda index: int(table[0]) + int(steps[0]) * index
-    return lambda index: jaxprs.element(table, [index])
+    return lambda index: slicing.element(table, [index])
 
 
 def _repeats(order: list[int], at: int) -> tuple[int, int]:

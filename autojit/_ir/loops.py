@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import lax
 
-from autojit._ir import costs, derivatives, jaxprs, thinning, vectorize
+from autojit._ir import casts, costs, derivatives, jaxprs, slicing, thinning, vectorize
 from autojit._ir.body import Body, scan
 
 
@@ -49,7 +49,7 @@ def interruptible(
     loop: under `vmap` those run for every row, and a row that they exclude must not keep it alive.
     """
     length, checkpoint = limit if type(limit) is int else None, wishes.get("checkpoint", False)
-    blank = [jaxprs.with_shape(aval, (limit, *aval.shape)) for aval in body.output_avals]
+    blank = [casts.with_shape(aval, (limit, *aval.shape)) for aval in body.output_avals]
 
     def test(outer: Any, index: Any, carry: Sequence[Any]) -> Any:
         guards, limit = outer
@@ -59,23 +59,23 @@ def interruptible(
     def advance(consts: Any, state: Any) -> Any:
         (index, carry), outputs = body.step(consts, state[:2])
         pairs = zip(state[2], outputs, strict=True)
-        return index, carry, [jaxprs.replace(stack, [state[0]], row[None]) for stack, row in pairs]
+        return index, carry, [slicing.replace(stack, [state[0]], row[None]) for stack, row in pairs]
 
     def stopping(consts: Any, start: Any, outer: Any, loop: Any = lax.while_loop) -> list[Any]:
-        first = 0, list(start), [jaxprs.zeros(aval) for aval in blank]
+        first = 0, list(start), [casts.zeros(aval) for aval in blank]
         count, carry, stored = loop(
             lambda s: test(outer, *s[:2]), lambda s: advance(consts, s), first
         )
         for at, twin in body.twins.items():  # XLA then drops the carry, and a copy at each step.
             carry[at] = lax.select(
-                count != 0, carry[twin], jaxprs.conform(start[at], body.carry_in[at].aval)
+                count != 0, carry[twin], casts.conform(start[at], body.carry_in[at].aval)
             )
         return [*carry, *stored]
 
     def masked(consts: Any, start: Any, outer: Any) -> list[Any]:
         def step(state: Any) -> Any:
             def idle() -> Any:
-                return state, [jaxprs.zeros(aval) for aval in body.output_avals]
+                return state, [casts.zeros(aval) for aval in body.output_avals]
 
             return lax.cond(test(outer, *state), lambda: body.step(consts, state), idle)
 

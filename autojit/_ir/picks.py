@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import lax
 
-from autojit._ir import jaxprs, reducers
+from autojit._ir import casts, jaxprs, reducers, slicing
 from autojit._ir.flat import Flat, bit
 from autojit._ir.guards import Guard, meaning
 from autojit._ir.jaxprs import Env
@@ -18,7 +18,7 @@ from autojit._ir.windows import Chunk
 
 
 def _steps(chunk: Chunk, shape: Sequence[int]) -> Any:
-    return lax.broadcasted_iota(jaxprs.dtype_of(int), (chunk.length, *shape), 0)
+    return lax.broadcasted_iota(casts.dtype_of(int), (chunk.length, *shape), 0)
 
 
 def _last(chunk: Chunk, where: Any) -> Any:
@@ -33,11 +33,11 @@ def _first(chunk: Chunk, where: Any) -> Any:
 
 def _taken(chunk: Chunk, rows: Env, atom: Any, step: Any) -> Any:
     if jaxprs.is_literal(atom):
-        return jaxprs.conform(atom.val, atom.aval)
+        return casts.conform(atom.val, atom.aval)
     step = jnp.clip(step, 0, chunk.length - 1)
     if step.ndim:
         return jnp.take_along_axis(rows[atom], step[None], 0)[0]
-    return jaxprs.element(rows[atom], [step])
+    return slicing.element(rows[atom], [step])
 
 
 def _latest(chunk: Chunk, rows: Env, chain: Chain, until: Any = None) -> tuple[Any, Any]:
@@ -122,7 +122,7 @@ class First(Reducer):
     """`if found == -1 and ...: found = i`, with whatever is set only until that happens."""
 
     def __init__(self, flat: Flat, carry: int, unset: Any) -> None:
-        self.result, self.unset = flat.carry_out[carry], jaxprs.conform(unset.val, unset.aval)
+        self.result, self.unset = flat.carry_out[carry], casts.conform(unset.val, unset.aval)
         self.carries, self.inputs = [carry], [self.result]
         self.assumed = {flat.carry_in[carry]: unset}
         self.followers: list[Chain] = []

@@ -11,7 +11,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import lax
 
-from autojit._ir import costs, jaxprs, shields
+from autojit._ir import casts, costs, jaxprs, shields
 from autojit._ir.jaxprs import Env
 from autojit._ir.traits import is_relabelling
 
@@ -107,5 +107,5 @@ def emit(test: Any, closed: Sequence[Any]) -> list[Any] | None:
         result = yes.arrays[at] if at in yes.arrays else picked([a], [b])[0]
         for pair in itertools.zip_longest(yes.writes.get(at, ()), no.writes.get(at, ())):
             result = written(result, *pair)
-        results.append(jaxprs.conform(result, a.aval))
+        results.append(casts.conform(result, a.aval))
     return results

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from autojit._ir import jaxprs
+from autojit._ir import casts, jaxprs
 from autojit._ir.guards import Guard
 from autojit._ir.jaxprs import Env
 from autojit._ir.traits import is_inexact, is_ordered
@@ -41,7 +41,7 @@ class Reducer:
 def stacked(chunk: Chunk, rows: Env, atom: Any, shape: Sequence[int] | None = None) -> Any:
     """An atom in each iteration, broadcast to `shape`."""
     if jaxprs.is_literal(atom):
-        value = lax.broadcast(jaxprs.conform(atom.val, atom.aval), (chunk.length,))
+        value = lax.broadcast(casts.conform(atom.val, atom.aval), (chunk.length,))
     else:
         value = rows[atom]
     if shape is None or value.shape[1:] == tuple(shape):
@@ -120,7 +120,7 @@ class Total(Reducer):
 
 def _product(start: Any, factors: Any) -> Any:
     """In any order if no partial product can leave the range of floats, and otherwise in theirs."""
-    start = jaxprs.cast(start, factors.dtype, False)
+    start = casts.cast(start, factors.dtype, False)
     reach = jnp.abs(jnp.log2(jnp.abs(jnp.concatenate([start[None], factors])))).sum(0)
     return lax.cond(
         jnp.all(reach < -np.finfo(factors.dtype).minexp - 2),

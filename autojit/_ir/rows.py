@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from autojit._ir import costs, jaxprs
+from autojit._ir import casts, costs, jaxprs, slicing
 from autojit._ir.jaxprs import Env, is_literal
 
 
@@ -32,7 +32,7 @@ class Values:
     def __getitem__(self, atom: Any) -> Any:
         if not is_literal(atom) and atom not in self.env:
             stack, indices, bare = self.rows[atom]
-            self.env[atom] = self._row(stack, indices[0]) if bare else jaxprs.take(stack, indices)
+            self.env[atom] = self._row(stack, indices[0]) if bare else slicing.take(stack, indices)
         return jaxprs.fetch(self.env, atom)
 
     def _row(self, stack: Any, index: int) -> Any:
@@ -42,7 +42,7 @@ class Values:
             return lax.index_in_dim(stack, index, keepdims=False)
         if length not in self._positions:
             self._positions[length] = _hidden(range(length))
-        return jaxprs.element(stack, [self._positions[length][index]])
+        return slicing.element(stack, [self._positions[length][index]])
 
     def _rows(self, atom: Any, bare: bool) -> Rows | None:
         rows = None if is_literal(atom) else self.rows.get(atom)
@@ -77,7 +77,7 @@ class Values:
                 self.env[results[0]] = self._joined(groups, False)
         elif name == "dynamic_slice" and atoms[0].aval.manual_axis_type.varying:
             array, *starts = (self[atom] for atom in atoms)  # Folding's offsets do not vary yet.
-            self.env[results[0]] = jaxprs.window(array, starts, params["slice_sizes"])
+            self.env[results[0]] = slicing.window(array, starts, params["slice_sizes"])
         else:
             self.env.update(zip(results, jaxprs.bind(eqn, [self[a] for a in atoms]), strict=True))
 
@@ -95,14 +95,14 @@ class Values:
         blocks = []
         for group in groups:
             if type(group) is Rows:
-                blocks.append(jaxprs.take(group.stack, group.indices))
+                blocks.append(slicing.take(group.stack, group.indices))
             elif not bare:
                 blocks += [self[atom] for atom in group]
             elif any(jaxprs.is_jax(self[atom]) for atom in group):
-                blocks.append(jnp.stack([jaxprs.conform(self[a], a.aval) for a in group]))
+                blocks.append(jnp.stack([casts.conform(self[a], a.aval) for a in group]))
             else:
                 blocks.append(np.array([np.asarray(self[a]) for a in group], group[0].aval.dtype))
-        return jaxprs.concatenate(blocks)
+        return slicing.concatenate(blocks)
 
     def _home(self, atoms: Sequence[Any]) -> Rows | None:
         first, *rest = self._grouped(atoms, True)
@@ -120,7 +120,7 @@ class Values:
         if home := self._home(atoms):
             return home
         stack = self._joined(self._grouped(atoms, True), True)
-        stack = jaxprs.conform(stack, jaxprs.with_shape(atoms[0].aval, stack.shape))
+        stack = casts.conform(stack, casts.with_shape(atoms[0].aval, stack.shape))
         places = ((atom, at) for at, atom in enumerate(atoms) if not is_literal(atom))
         self.rows.update({var: Rows(stack, [at], True) for var, at in places})
         return Rows(stack, range(len(atoms)))

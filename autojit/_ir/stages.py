@@ -5,7 +5,7 @@ from typing import Any
 import jax
 from jax import lax
 
-from autojit._ir import costs, derivatives, edges, fences, jaxprs, reducers
+from autojit._ir import casts, costs, derivatives, edges, fences, jaxprs, reducers, slicing
 from autojit._ir.jaxprs import Env
 from autojit._ir.schedule import Schedule
 from autojit._ir.windows import Chunk
@@ -46,7 +46,7 @@ def _chunk(plan: Schedule, env: Env, first: Any, length: int, start: Any) -> tup
         rows |= _at_once(plan, chunk, rows)
     for reducer in plan.reducers:
         for at, value in zip(reducer.carries, reducer.apply(chunk, rows, start), strict=True):
-            carry[at] = jaxprs.conform(value, flat.carry_in[at].aval)
+            carry[at] = casts.conform(value, flat.carry_in[at].aval)
     if not plan.complete:
         late = [atom for atom in jaxprs.variables(flat.outputs) if atom not in rows]
         rows |= _in_order(plan, chunk, rows, carry, late, leading=False)
@@ -61,7 +61,7 @@ def _read(plan: Schedule, chunk: Chunk) -> Env:
     for eqn in plan.bent:
         if pieces := edges.pieces(plan.lines, eqn):
             whole = edges.rows(chunk, chunk.fetch(eqn.invars[0]), pieces)
-            rows[eqn.outvars[0]] = jaxprs.window(whole, [chunk.first], [chunk.length])
+            rows[eqn.outvars[0]] = slicing.window(whole, [chunk.first], [chunk.length])
     return rows
 
 
@@ -80,10 +80,10 @@ def _at_once(plan: Schedule, chunk: Chunk, rows: Env) -> Env:
     flat = chunk.flat
     dtype = flat.index.aval.dtype
     given = rows | {
-        flat.index: jaxprs.cast(lax.iota(dtype, chunk.length) + chunk.first, dtype, True)
+        flat.index: casts.cast(lax.iota(dtype, chunk.length) + chunk.first, dtype, True)
     }
     assumed = {
-        var: jaxprs.conform(literal.val, var.aval)
+        var: casts.conform(literal.val, var.aval)
         for reducer in plan.reducers
         for var, literal in reducer.assumed.items()
     }
@@ -113,10 +113,10 @@ def _in_order(
         env = chunk.env | {flat.index: index} | dict(zip(streamed, row, strict=True))
         env.update(zip([flat.carry_in[at] for at in which], values, strict=True))
         fences.run(steps, env, index)
-        found = [jaxprs.conform(jaxprs.fetch(env, atom), atom.aval) for atom in wanted]
+        found = [casts.conform(jaxprs.fetch(env, atom), atom.aval) for atom in wanted]
         return (index + 1 if counts else None, found[: len(which)]), found[len(which) :]
 
-    first = jaxprs.conform(chunk.first, flat.index.aval) if counts else None
+    first = casts.conform(chunk.first, flat.index.aval) if counts else None
     state, inputs = (first, [carry[at] for at in which]), [rows[var] for var in streamed]
     (_, ends), stacks = lax.scan(step, state, inputs, chunk.length)
     for at, value in zip(which, ends, strict=True):

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax import lax
 
-from autojit._ir import costs, jaxprs
+from autojit._ir import casts, costs, jaxprs, slicing
 from autojit._ir.body import Body
 
 Emitted = tuple[list[Any], str, str]
@@ -27,8 +27,8 @@ def _slot(steps: Any, length: int) -> Callable[[Any], Any]:
     gap = int(steps[1] - steps[0]) if len(steps) > 1 else length
     if (np.diff(steps) == gap).all() and length + gap < 2**31:
         return lambda index: lax.clamp(0, (index + (gap - 1 - int(steps[0]))) // gap, len(steps))
-    table = np.searchsorted(steps, np.arange(length)).astype(jaxprs.dtype_of(int))
-    return lambda index: jaxprs.element(table, [index])
+    table = np.searchsorted(steps, np.arange(length)).astype(casts.dtype_of(int))
+    return lambda index: slicing.element(table, [index])
 
 
 def loop(
@@ -54,12 +54,12 @@ def loop(
         (_, after), outputs = body.step(body.consts, (index, carry[:count]))
         pairs = zip(slots.items(), carry[count:], strict=True)
         filled = [
-            jaxprs.replace(held, [slot(index)], outputs[at][None]) for (at, slot), held in pairs
+            slicing.replace(held, [slot(index)], outputs[at][None]) for (at, slot), held in pairs
         ]
         return [*after, *filled, *(row for at, row in enumerate(outputs) if at not in slots)]
 
     shapes = {at: (len(some) + 1, *avals[at].shape) for at, (some, _) in steps.items()}
-    start = [*start, *(jaxprs.zeros(jaxprs.with_shape(avals[at], s)) for at, s in shapes.items())]
+    start = [*start, *(casts.zeros(casts.with_shape(avals[at], s)) for at, s in shapes.items())]
     results, rung, why = emit(Body(step, [*map(jax.typeof, start)]) if steps else body, start)
     order = [*steps, *(at for at in range(len(avals)) if at not in steps)]
     stacks = dict(zip(order, results[count:], strict=True))
@@ -67,5 +67,5 @@ def loop(
         if at in steps:
             wanted = steps[at][1] * avals[at].shape[0] + np.asarray(wanted) % avals[at].shape[0]
         if wanted is not None and len(wanted):
-            stacks[at] = jaxprs.take(lax.collapse(stacks[at], 0, 2), [*map(int, wanted)])
+            stacks[at] = slicing.take(lax.collapse(stacks[at], 0, 2), [*map(int, wanted)])
     return [*results[:count], *(stacks[at] for at in range(len(avals)))], rung, why

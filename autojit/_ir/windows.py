@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from autojit._ir import jaxprs
+from autojit._ir import jaxprs, slicing
 from autojit._ir.flat import Flat
 from autojit._ir.jaxprs import Env
 from autojit._ir.traits import is_whole
@@ -186,7 +186,7 @@ class Chunk(NamedTuple):
         if all(type(start) is int for start in corner):
             block = lax.slice(array, corner, [a + b for a, b in zip(corner, sizes, strict=True)])
         else:
-            block = jaxprs.window(array, corner, sizes)
+            block = slicing.window(array, corner, sizes)
         if not window.tiles:
             block = lax.slice_in_dim(block, 0, None, stride, axis)
         block = block.reshape(*sizes[:axis], self.length, *window.sizes[axis:])

@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import lax
 
-from autojit._ir import costs, jaxprs, reducers
+from autojit._ir import casts, costs, reducers, slicing
 from autojit._ir.jaxprs import Env
 from autojit._ir.reducers import Reducer, mask, stacked, terms
 from autojit._ir.traits import is_inexact
@@ -60,7 +60,7 @@ def _as_block(chunk: Chunk, rows: Env, update: Update, array: Any) -> Any:
         block = chunk.block(stacked(chunk, rows, update.value), window)
         if update.guards:
             made = chunk.block(mask(chunk, rows, update.guards, shape), window)
-            block = lax.select(made, block, jaxprs.window(array, corner, block.shape))
+            block = lax.select(made, block, slicing.window(array, corner, block.shape))
     elif window.tiles:
         block = chunk.block(terms(chunk, rows, update, shape), window)
     else:
@@ -68,14 +68,14 @@ def _as_block(chunk: Chunk, rows: Env, update: Update, array: Any) -> Any:
     clamps = update.target.eqn.primitive.name == "dynamic_update_slice"
     if clamps or all(line and line.base is None for line in window.starts):
         if operation != "set":
-            block = reducers.COMBINE[operation](jaxprs.window(array, corner, block.shape), block)
-        return jaxprs.replace(array, corner, block)
-    index = jaxprs.dtype_of(int)
-    starts = [lax.broadcast(jaxprs.cast(start, index, False), (1,)) for start in corner]
+            block = reducers.COMBINE[operation](slicing.window(array, corner, block.shape), block)
+        return slicing.replace(array, corner, block)
+    index = casts.dtype_of(int)
+    starts = [lax.broadcast(casts.cast(start, index, False), (1,)) for start in corner]
     axes = tuple(range(array.ndim))
     numbers = lax.ScatterDimensionNumbers(axes, (), axes)
     return _SCATTER[operation](
-        array, jaxprs.concatenate(starts), block, numbers, unique_indices=True, mode="drop"
+        array, slicing.concatenate(starts), block, numbers, unique_indices=True, mode="drop"
     )
 
 

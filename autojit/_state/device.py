@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autojit._ir import jaxprs
+from autojit._ir import casts, scalars, slicing
 from autojit._state import host, proofs, tables
 from autojit._state.exprs import Expr, upstream, value_of
 from autojit._state.tables import NAMES
@@ -92,8 +92,8 @@ def _from_table(expr: Expr) -> Any:
         values = jnp.broadcast_to(index.astype(dtype), np.shape(expr.value))
     else:
         table, axes = tables.table(expr)
-        values = jaxprs.element(array_input(table), [axis.tracer for axis in axes])
-    return jaxprs.cast(values, values.dtype, type(expr.value) in (int, float, complex))
+        values = slicing.element(array_input(table), [axis.tracer for axis in axes])
+    return casts.cast(values, values.dtype, type(expr.value) in (int, float, complex))
 
 
 def _is_native(expr: Expr) -> bool:
@@ -134,4 +134,4 @@ def _natively(expr: Expr, done: dict[Expr, Any]) -> Any:
         b and b[0] >= 0 for b in map(proofs.bounds_of, expr.args)
     ):
         name = f"Positive{name}"
-    return jaxprs.scalar_operation(name, args, type(expr.value))
+    return scalars.scalar_operation(name, args, type(expr.value))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from autojit._context.ownership import here
-from autojit._ir import jaxprs
+from autojit._ir import scalars
 from autojit._report.errors import refusal
 from autojit._state import numbers
 from autojit._state.trace import current
@@ -46,7 +46,7 @@ def record_fault(test: Any, code: int) -> None:
         faults["code"] = before or code
     else:
         first = test if type(before) is int and not before else (before == 0) & test
-        faults["code"] = numbers.Number(jaxprs.where(first, code, before), int, (0, 2**20))
+        faults["code"] = numbers.Number(scalars.where(first, code, before), int, (0, 2**20))
 
 
 def overflow_if(test: Any, what: str = "A Python int outgrew JAX's integers.") -> None:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autojit._ir import jaxprs
+from autojit._ir import casts
 from autojit._state import host, numbers, tables
 from autojit._state.exprs import Bounds, value_of
 from autojit._state.host import NUMBERS
@@ -34,10 +34,10 @@ class Type(NamedTuple):
 
     def convert(self, value: Any) -> Any:
         if value is VOID:
-            return jaxprs.zeros(self.aval)
+            return casts.zeros(self.aval)
         if type(value) is int and self.python is int:
             numbers.operand(value, int)
-        return jaxprs.conform(
+        return casts.conform(
             float(value) if type(value) is int and self.python is float else value, self.aval
         )
 
@@ -73,8 +73,8 @@ def type_of(value: Any, stacked: bool = False) -> Type:
         else:
             first, shape = first_of(value)
             aval, python, _ = type_of(first)
-            aval = jaxprs.with_shape(aval, (*shape, *aval.shape))
-        aval = jaxprs.with_shape(aval, aval.shape[1:]) if stacked else aval
+            aval = casts.with_shape(aval, (*shape, *aval.shape))
+        aval = casts.with_shape(aval, aval.shape[1:]) if stacked else aval
         return Type(aval, python, value.depth - stacked)
     if kind := numbers.kind_of_number(value):
         return Type(jax.typeof(value.tracer if type(value) is Number else kind(0)), kind)
@@ -93,7 +93,7 @@ def common(types: Sequence[Type]) -> Type | None:
     firm = [aval for aval in arrays if not aval.weak_type] or arrays
     if not arrays:
         best = max(types, key=lambda each: NUMBERS.index(each.python))
-        return best._replace(aval=jaxprs.spread(best.aval, [each.aval for each in types]))
+        return best._replace(aval=casts.spread(best.aval, [each.aval for each in types]))
     aval = max(firm, key=lambda aval: _rank(aval.dtype))
     for each in types:
         yields = each.python or each.aval.weak_type
@@ -101,7 +101,7 @@ def common(types: Sequence[Type]) -> Type | None:
             yields and _rank(each.aval.dtype) <= _rank(aval.dtype) < 4
         ):
             return None
-    return Type(jaxprs.spread(aval, [each.aval for each in types]), None, types[0].depth)
+    return Type(casts.spread(aval, [each.aval for each in types]), None, types[0].depth)
 
 
 def _rank(dtype: Any) -> int:

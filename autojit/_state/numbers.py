@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 
 from autojit._context.ownership import here
-from autojit._ir import jaxprs
+from autojit._ir import casts, scalars
 from autojit._report.errors import refusal
 from autojit._state import device, failures, host, proofs
 from autojit._state.exprs import Bounds, evaluator
@@ -25,7 +25,7 @@ class Number:
     __array_priority__ = 1000
 
     def __init__(self, tracer: Any, kind: type, bounds: Bounds | None = None) -> None:
-        self.tracer = jaxprs.cast(tracer, jaxprs.dtype_of(kind), kind is not bool)
+        self.tracer = casts.cast(tracer, casts.dtype_of(kind), kind is not bool)
         self.kind, self.bounds = kind, (0, 1) if kind is bool else bounds
         self.drift: Drift | None = None
         self.digits: int | None = None  # if it was rounded to these, which float32 cannot hold
@@ -105,7 +105,7 @@ def arithmetic(name: str, *operands: Any) -> Any:
             return bool(bounds[0])
         huge = any(type(x) is int and not device.fits((x, x)) for x in operands)
         args = [operand(value, float if huge else kind) for value in operands]
-        test = Number(jaxprs.scalar_operation(name, args, bool), bool)
+        test = Number(scalars.scalar_operation(name, args, bool), bool)
         if name == "Not" and kind is bool:
             test.facts = {o: test.facts[o] | operands[0].facts[not o] for o in (False, True)}
         return test
@@ -122,7 +122,7 @@ def arithmetic(name: str, *operands: Any) -> Any:
         _check(args[1] < 0, name, operands, 1, -1)
     elif name == "Pow":
         _check_power(kind, args, operands, negative)
-    result = Number(jaxprs.scalar_operation(name, args, kind), kind)
+    result = Number(scalars.scalar_operation(name, args, kind), kind)
     if kind is int and device.fits(bounds):
         result.bounds = bounds
         result.drift = _drift(name, operands, limits)

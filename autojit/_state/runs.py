@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from autojit._ir import costs, jaxprs
+from autojit._ir import casts, costs, slicing
 from autojit._state import device, heap, host, join, leaves, numbers, shadows, tables
 from autojit._state.exprs import fields, value_of
 from autojit._state.families import kind_of
@@ -85,14 +85,14 @@ def _row(column: Any, index: Any) -> Any:
     if not is_array(column.data) and type(index) in (int, Host):
         like = next((v for v in value_of(column.data) if v is not tables.FAILED), 0)
         return _leaf(column, tables.rebuilt("{0}[{1}]", [column.data, host.argument(index)], like))
-    data = jaxprs.element(on_device(column), [numbers.to_device(index)])
+    data = slicing.element(on_device(column), [numbers.to_device(index)])
     return _leaf(Column(data, leaves.type_of(column).python, column.depth), data)
 
 
 def _apart(run: Run) -> list[Any]:
     form = (walk := _columns(run.item))(run.item)
     rows = [
-        [_leaf(leaf, part) for part in jaxprs.unstack(leaf.data)]
+        [_leaf(leaf, part) for part in slicing.unstack(leaf.data)]
         if type(leaf) is Column and is_array(leaf.data)
         else [_row(leaf, index) for index in range(run.length)]
         for leaf in walk.leaves
@@ -140,7 +140,7 @@ def taken(run: Run, indices: Sequence[int]) -> Run:
 
     def take(column: Column) -> Column:
         if is_array(column.data):
-            return Column(jaxprs.take(column.data, indices), column.python, column.depth)
+            return Column(slicing.take(column.data, indices), column.python, column.depth)
         data = tables.rebuilt("[*map({0}.__getitem__, {1})]", [column.data, indices])
         return Column(data, column.python, column.depth)
 
@@ -162,7 +162,7 @@ def on_device(column: Column) -> Any:
     array = (
         device.to_device(Host(array)) if getattr(array, "axes", None) else device.array_input(array)
     )
-    return jaxprs.conform(array, leaves.type_of(column).aval)
+    return casts.conform(array, leaves.type_of(column).aval)
 
 
 def least(entries: Iterable[Any]) -> int:
@@ -237,14 +237,14 @@ def _column(entries: list[_Entry], values: list[Any], kind: Any, on_host: bool) 
         return Column(joined, kind.python, kind.depth + 1)
     arrays = []
     for entry, value, is_own in zip(entries, values, own, strict=True):
-        whole = jaxprs.with_shape(kind.aval, (entry.length, *kind.aval.shape))
+        whole = casts.with_shape(kind.aval, (entry.length, *kind.aval.shape))
         array = on_device(value) if type(value) is Column else numbers.to_device(value)
         arrays.append(
-            jaxprs.conform(array, whole)
+            casts.conform(array, whole)
             if is_own
             else jax.lax.broadcast(kind.convert(array), [entry.length])
         )
-    return Column(jaxprs.concatenate(arrays), kind.python, kind.depth + 1)
+    return Column(slicing.concatenate(arrays), kind.python, kind.depth + 1)
 
 
 def gather(items: Sequence[Any], old: Any = (), site: Any = None) -> Run:

@@ -26,6 +26,8 @@ def watch(path: Expr, names: set[str]) -> None:
         host.fix(path)
     elif is_array(value):
         constants.guard_identity(path)
+    elif type(value) is dict and "__builtins__" in value:  # the globals of a module
+        _watch_slots(shadows.Record(path, DICT), names, names)
     elif kind is None:
         constants.constant(path)
         if namespaces.is_users_namespace(value):

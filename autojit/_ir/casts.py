@@ -1,0 +1,66 @@
+"""Give a value exactly the type that a loop or a branch needs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.extend import core
+
+from autojit._ir.jaxprs import is_jax
+
+
+def dtype_of(kind: type) -> Any:
+    return jax.dtypes.canonicalize_dtype(kind)
+
+
+def cast(value: Any, dtype: Any, weak: bool) -> Any:
+    aval = jax.typeof(value)
+    if (aval.dtype, aval.weak_type) == (dtype, weak) and is_jax(value):
+        return value
+    convert = core.primitives.convert_element_type_p
+    return convert.bind(value, new_dtype=np.dtype(dtype), weak_type=weak, sharding=None)
+
+
+def with_shape(aval: Any, shape: Sequence[int]) -> Any:
+    """`aval` with leading axes added or dropped, which are not sharded."""
+    spec = ((None,) * len(shape) + tuple(aval.sharding.spec))[-len(shape) :] if shape else ()
+    sharding = aval.sharding.update(spec=jax.sharding.PartitionSpec(*spec))
+    return aval.update(shape=tuple(shape), sharding=sharding)
+
+
+def _varying(aval: Any) -> frozenset[Any]:
+    return frozenset(aval.manual_axis_type.varying)
+
+
+def spread(aval: Any, others: Sequence[Any]) -> Any:
+    """`aval`, laid out over devices as the most spread out of `others` is."""
+    best = max(
+        others, key=lambda a: (len(_varying(a)), any(a.sharding.spec), not a.sharding.mesh.empty)
+    )
+    return (
+        best.update(dtype=aval.dtype, weak_type=aval.weak_type)
+        if best.dtype != aval.dtype or best.weak_type != aval.weak_type
+        else best
+    )
+
+
+def conform(value: Any, aval: Any) -> Any:
+    """`value` with exactly the type `aval`, whose shape it has already."""
+    if type(value) is int and jnp.issubdtype(aval.dtype, jnp.number):
+        value = np.asarray(value, aval.dtype)
+    value = value if jax.typeof(value) == aval else cast(value, aval.dtype, aval.weak_type)
+    now = jax.typeof(value)
+    if missing := _varying(aval) - _varying(now):
+        value = lax.pcast(value, tuple(missing), to="varying")
+    if tuple(now.sharding.spec) != tuple(aval.sharding.spec) and any(aval.sharding.spec):
+        value = jax.sharding.reshard(value, aval.sharding)
+    return value
+
+
+def zeros(aval: Any) -> Any:
+    if jax.dtypes.issubdtype(aval.dtype, jax.dtypes.extended):
+        return conform(lax.empty(aval.shape, aval.dtype), aval)
+    return conform(lax.full(aval.shape, 0, aval.dtype), aval)
