@@ -371,6 +371,16 @@ def clamped_writes(x):
     return out
 
 
+def clamped_to_one_row(x):
+    out, row = jnp.zeros((3, N + 1)), jnp.argmax(x) * 0 + 2
+    for i in range(N):
+        old = lax.dynamic_slice(out, (row, i), (1, 1), allow_negative_indices=False)
+        out = lax.dynamic_update_slice(
+            out, old + x[i], (row + 1, i + 1), allow_negative_indices=False
+        )
+    return out
+
+
 def sum_with_a_limit(x):
     total = 0.0
     for value in x:
@@ -419,7 +429,7 @@ def uses_the_previous_value(x):
 @named(
     prefix_sums, reads_behind_writes, reads_from_the_other_end, repeated_indices,
     overlapping_writes, clamped_writes, sum_with_a_limit, mixed_operations, alternating_sign,
-    counts_records, keeps_another_value, uses_the_previous_value,
+    counts_records, keeps_another_value, uses_the_previous_value, clamped_to_one_row,
 )  # fmt: skip
 def test_an_iteration_that_needs_an_earlier_one_waits_for_it(fn):
     check_with_gradient(fn, X, TIES)

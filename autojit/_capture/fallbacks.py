@@ -7,7 +7,7 @@ import numpy as np
 from autojit._capture.arguments import ROOT
 from autojit._context import ownership
 from autojit._state.exprs import Expr
-from autojit._state.trace import Notes, Trace, is_tracer
+from autojit._state.trace import ON_HOST, Notes, Trace, is_tracer
 
 
 def _may_be_sizes(path: Expr) -> bool:
@@ -46,10 +46,11 @@ class Fallbacks:
     def relax(self, trace: Trace) -> bool:
         """Prepare another try after `trace` was refused, if there is one."""
         if trace.for_numpy and not self._moved_numpy:  # NumPy may have been handed one.
-            trace.notes.numpy_stays = self._moved_numpy = True
+            trace.notes.needs.add(ON_HOST)
+            self._moved_numpy = True
             return True
         if self._moved_numpy:
-            trace.notes.numpy_stays = False
+            trace.notes.needs.discard(ON_HOST)
         if more := self._more_constants(trace):
             self.constants |= more
             return True

@@ -85,3 +85,9 @@ def here() -> Place | None:
     for frame in user_frames():
         return Place(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
     return None
+
+
+def site() -> Any:
+    """The instruction that the user's code is at, which is the same in every trace."""
+    frame = next(user_frames(), None)
+    return frame and (frame.f_code, frame.f_lasti)

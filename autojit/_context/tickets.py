@@ -1,5 +1,6 @@
 """How a callback finds the call that it belongs to: the program is given a ticket's number."""
 
+import contextvars
 import itertools
 import weakref
 from collections.abc import Callable, Sequence
@@ -9,6 +10,7 @@ import jax
 from jax.extend import core
 
 _open: "weakref.WeakValueDictionary[int, Ticket]" = weakref.WeakValueDictionary()
+running: "contextvars.ContextVar[Ticket]" = contextvars.ContextVar("ticket")  # during an effect
 _numbers = itertools.count(1)
 
 
@@ -18,8 +20,10 @@ class Ticket:
     def __init__(self, values: Sequence[Any]) -> None:
         self.values, self.awaited = values, True
         self.errors: list[BaseException] = []
+        self.scratch: dict[Any, Any] = {}  # what one effect leaves for the next
 
     def run(self, effect: Callable[..., None], *args: Any) -> None:
+        token = running.set(self)
         try:
             if not self.errors:
                 effect(self.values, *args)
@@ -27,6 +31,8 @@ class Ticket:
             if not self.awaited:
                 raise
             self.errors.append(error)
+        finally:
+            running.reset(token)
 
     def keep(self) -> None:
         """A callback that does nothing. The ticket is open while a program holds it."""

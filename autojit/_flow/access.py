@@ -21,6 +21,7 @@ from autojit._flow import (
     indexing,
     iterables,
     library,
+    replay,
     subscripts,
     text,
     unions,
@@ -242,6 +243,8 @@ def _opaque_attribute(obj: Any, name: str) -> Any:
 
 
 def _super_attribute(parent: Any, name: str) -> Any:
+    if name == "__class__":
+        return type(parent)
     obj, cls = parent.__self__, parent.__self_class__
     found = hooks.class_attribute(cls, name, after=parent.__thisclass__)
     return (
@@ -270,7 +273,7 @@ def call_method(value: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         if type(value) is Later or name in ("format", "join"):
             args = tuple(iterables.as_list(arg) for arg in args) if name == "join" else args
             return text.render(text.call_method, value, name, args, tuple(kwargs.items()))
-    elif name in library.NUMPY_MUTATORS:
+    elif name in replay.NUMPY_MUTATORS:
         library.will_change(value)
     elif (
         arithmetic.is_held_exactly(value)

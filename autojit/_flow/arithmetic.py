@@ -30,7 +30,7 @@ from autojit._state.host import DUNDERS, NUMBERS, Host
 from autojit._state.numbers import Number
 from autojit._state.standins import Later, Union
 from autojit._state.tables import COMPARISONS, TEMPLATES
-from autojit._state.trace import UNBOUND, current, is_array
+from autojit._state.trace import ON_HOST, UNBOUND, current, is_array
 
 _PLAIN = {*NUMBERS, str, type(None)}
 _HELD = np.float32, np.float16, np.complex64
@@ -45,7 +45,8 @@ def _function(name: str) -> Callable[..., Any]:
 def is_held_exactly(value: Any) -> bool:
     """A NumPy array of the caller's that JAX can compute with as NumPy would."""
     array = value.expr.value if type(value) is Host else None
-    return type(array) is np.ndarray and array.dtype in _HELD and not current().notes.numpy_stays
+    held = type(array) is np.ndarray and array.dtype in _HELD
+    return held and ON_HOST not in current().notes.needs
 
 
 def for_numpy(result: Any, operands: Any) -> Any:

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+from autojit._context import tickets
 from autojit._context.markers import Marked
 from autojit._flow import access, arithmetic, branches, effects, iterables, library
 
@@ -20,19 +21,18 @@ def _tqdm(**options: Any) -> Any:
 
 
 class _Display:
-    """What the program calls on the host. It holds the real bar of the call that is running."""
-
-    bar: Any = None
+    """What the program calls on the host. Each call of the program has a real bar of its own."""
 
     def __call__(self, command: str, /, *args: Any, **kwargs: Any) -> None:
+        bars = tickets.running.get().scratch
         if command == "open":
-            self.bar = args[0](**kwargs)
+            bars[self] = args[0](**kwargs)
         elif command == "reach":
-            self.bar.update(args[0] - self.bar.n)
+            bars[self].update(args[0] - bars[self].n)
         elif command == "expect":
-            self.bar.total = self.bar.total or args[0]
+            bars[self].total = bars[self].total or args[0]
         else:
-            getattr(self.bar, command)(*args, **kwargs)
+            getattr(bars[self], command)(*args, **kwargs)
 
 
 class Bar:

@@ -13,7 +13,7 @@ from autojit._context.ownership import here
 from autojit._context.signals import Unreachable
 from autojit._flow import arithmetic, calls, faults, subscripts, unions, values
 from autojit._ir import branches as emitter
-from autojit._ir import costs, jaxprs
+from autojit._ir import jaxprs
 from autojit._report.decisions import Decision
 from autojit._state import device, heap, hooks, host, join, numbers, tables
 from autojit._state.forms import build
@@ -112,10 +112,6 @@ def branch(test: Any, yes: Block, no: Block, dead: Any = None, shown: bool = Tru
     loop = tables.innermost(test.expr) if type(test) is Host else None
     if not trace.options.branches:
         trace.refuse("needs-a-value", "This test is traced, and the function has `branches=False`.")
-    if len(trace.snapshots) >= costs.REGION_DEPTH:
-        trace.refuse(
-            "traced-recursion", f"Traced branches are nested {costs.REGION_DEPTH} deep here."
-        )
     snapshot = heap.Snapshot([yes, no], loop)
     sides = [_side(snapshot, test, True, yes, dead), _side(snapshot, test, False, no, dead)]
     values.unbind(dead)

@@ -19,7 +19,7 @@ import jax.experimental
 import jax.numpy as jnp
 import numpy as np
 
-from autojit._context import markers
+from autojit._context import markers, ownership
 from autojit._context.ownership import here
 from autojit._flow import (
     access,
@@ -65,7 +65,7 @@ _COMPENSATES = sys.version_info >= (3, 12)  # Its `sum` of floats is more exact 
 
 @known(sum, math.prod, any, all)
 def _reduce(fn: Any, items: Any, /, *args: Any, **kwargs: Any) -> Any:
-    trace, site = current(), (fn, library.site())
+    trace, site = current(), (fn, ownership.site())
     if site in trace.notes.float_sums:
         items = iterables.as_list(items)
         runs.expand_on_host(items)
@@ -74,9 +74,8 @@ def _reduce(fn: Any, items: Any, /, *args: Any, **kwargs: Any) -> Any:
         return numeric.on_host_values(fn, items, *args, **kwargs)
     name = {sum: "total", math.prod: "product", any: "some", all: "every"}[fn]
     result = calls.prelude(name)(items, *args, **kwargs)
-    if fn is sum and _COMPENSATES and type(result) is float and site not in trace.notes.float_sums:
-        trace.notes.float_sums.add(site)
-        trace.restart()
+    if fn is sum and _COMPENSATES and type(result) is float:
+        trace.learn(trace.notes.float_sums, site)
     return result
 
 

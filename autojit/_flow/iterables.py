@@ -124,9 +124,8 @@ def will_advance(iterator: Any) -> None:
     trace = current()
     if id(iterator) not in trace.spent:
         return
-    if (site := trace.spent[id(iterator)][1]) and site not in trace.notes.shared:
-        trace.notes.shared.add(site)
-        trace.restart()
+    if site := trace.spent[id(iterator)][1]:
+        trace.learn(trace.notes.shared, site)
     trace.refuse("conditional-host-state", "How far this iterator got depends on a traced exit.")
 
 

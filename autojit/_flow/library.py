@@ -15,7 +15,7 @@ import numpy as np
 from autojit import _private
 from autojit._context import ownership
 from autojit._context.signals import Refuse
-from autojit._flow import bars, iterables, unions, world
+from autojit._flow import adapting, bars, iterables, replay, unions, world
 from autojit._state import (
     constants,
     escape,
@@ -25,28 +25,19 @@ from autojit._state import (
     hooks,
     host,
     kinds,
-    numbers,
     rules,
     standins,
 )
 from autojit._state.escape import DEVICE, KEEP, PIN, Mode, Passage
-from autojit._state.exprs import fields
 from autojit._state.host import Host
-from autojit._state.numbers import Number
 from autojit._state.standins import Union
 from autojit._state.trace import current, is_array
 
-NUMPY_MUTATORS = {
-    "fill", "sort", "put", "resize", "partition", "setfield", "setflags", "byteswap", "at",
-    "copyto", "place", "putmask", "fill_diagonal", "put_along_axis", "shuffle",
-}  # fmt: skip
 # They move values about and look at few, so stand-ins can pass through them.
 _CARRIERS = {
     "builtins", "operator", "_operator", "functools", "_functools", "itertools", "collections",
     "_collections", "dataclasses", "typing", "types", "copy", "contextlib", "abc", "autojit",
 }  # fmt: skip
-# Their functions depend on their arguments alone.
-_REPLAYED = {"math", "cmath", "numpy", "_bisect", "statistics"}
 _ARITHMETIC = {"jax.numpy", "math"}
 _MODELS = {
     "flax",
@@ -149,7 +140,6 @@ def _modes(fn: Any, module: str, package: str) -> Sequence[Mode]:
 
 
 def call(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], package: str = "") -> Any:
-    trace = current()
     if _is_plain(fn, args, kwargs):
         return fn(*args, **kwargs)
     module = package or module_of(fn)
@@ -165,26 +155,25 @@ def call(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], package: str = ""
         world.refuse_hidden_state(fn, module, values)
         if world.is_output(fn, module):
             return world.tell(fn, args, kwargs)
-        if world.is_cached(fn, values):
-            return world.look_up(fn, args, kwargs)
-        if world.is_lookup(fn, module, args, kwargs):
+        if world.is_cached(fn, values) or world.is_lookup(fn, module, args, kwargs):
             return world.look_up(fn, args, kwargs)
         world.refuse_leak(fn, values)
     if package == "numpy":
-        _note_numpy_changes(fn, args, kwargs)
-    if package in _REPLAYED and "random" not in module and _is_replayable(fn, args, kwargs):
-        return _replay(fn, tuple(args), kwargs)
-    if package == "flax" and name_of(fn) == "Rngs":  # It would take the value of a changing seed.
-        args, kwargs = [*map(_as_key, args)], {name: _as_key(v) for name, v in kwargs.items()}
-    if package == "jax" and Host in map(type, args):
-        args = _truncated(fn, args, kwargs)
+        replay.note_changes(fn, args, kwargs)
+    if replay.is_possible(fn, module, args, kwargs):
+        return replay.call(fn, tuple(args), kwargs)
     if package == "tqdm" and (bar := bars.made_by(fn, args, kwargs)):
         return bar
-    defines = type(owner_of(fn)) in rules.CUSTOM and name_of(fn).startswith("def")
-    if defines or type(fn) in rules.CUSTOM or any(fn is cls for cls in rules.CUSTOM):
-        args = [*map(rules.lasting, args)]
-    modes = _modes(fn, module, package)
-    level = trace.notes.calls.get(site(), 0) if trace.notes.calls else 0
+    return _try_each(
+        _modes(fn, module, package), module, fn, *adapting.adapted(fn, package, args, kwargs)
+    )
+
+
+def _try_each(
+    modes: Sequence[Mode], module: str, fn: Any, args: Sequence[Any], kwargs: dict[str, Any]
+) -> Any:
+    trace = current()
+    level = trace.notes.calls.get(ownership.site(), 0) if trace.notes.calls else 0
     while True:
         passage = Passage(modes[min(level, len(modes) - 1)])
         passage.packages.add(module)
@@ -195,7 +184,7 @@ def call(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], package: str = ""
                 raise
         trace.signal, level = None, level + 1
         if passage.has_code or not passage.mode.pure:  # The failed try may have changed things.
-            trace.notes.calls[site()] = level
+            trace.notes.calls[ownership.site()] = level
             trace.restart()
 
 
@@ -207,59 +196,6 @@ def _is_plain(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     if home not in _ARITHMETIC or getattr(sys.modules[home], fn.__name__, None) is not fn:
         return False
     return all(type(x) in escape.INERT or is_array(x) for x in (*args, *kwargs.values()))
-
-
-def _as_key(seed: Any) -> Any:
-    moving = type(seed) in (Host, Number) and numbers.kind_of_number(seed) is int
-    return jax.random.key(numbers.to_device(seed)) if moving else seed
-
-
-def _truncated(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
-    """A Python float that is cast to an integer type must not be rounded to float32 first."""
-    at = 1 if fn is jnp.full else 0
-    casts = any(fn is each for each in (jnp.array, jnp.asarray, jnp.full))
-    dtype = kwargs.get("dtype", [*args, None, None][at + 1]) if casts else fn
-    if not (casts or type(fn) is type(jnp.int32)) or dtype is None or len(args) <= at:
-        return args
-    if type(host.sample(args[at])) is float and jnp.issubdtype(dtype, jnp.integer):
-        return [*args[:at], host.compute("int({0})", args[at]), *args[at + 1 :]]
-    return args
-
-
-def site() -> Any:
-    frame = next(ownership.user_frames(), None)
-    return frame and (frame.f_code, frame.f_lasti)
-
-
-def _note_numpy_changes(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-    name, owner = name_of(fn), owner_of(fn)
-    if name in NUMPY_MUTATORS and (
-        owner is not None or name not in ("sort", "partition", "resize")
-    ):
-        will_change(owner if type(owner) is np.ndarray else args[0] if args else None)
-    for out in [kwargs.get("out"), *(args[fn.nin :] if type(fn) is np.ufunc else ())]:
-        if out is not None:
-            will_change(out)
-
-
-def _is_replayable(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
-    if name_of(fn).startswith(("save", "load", "fromfile", "tofile", "genfromtxt", "insort")):
-        return False
-    passage = Passage(KEEP)
-    walk = forms.Outline(standins.is_traced)
-    walk(passage((tuple(args), kwargs)))
-    plain = (
-        all(type(node) in (tuple, list, dict, slice) for node in walk.nodes) and not passage.opaque
-    )
-    return plain and {*map(type, walk.leaves)} == {Host}
-
-
-def _replay(fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if type(owner_of(fn)) is np.ndarray:
-        fn = getattr(host.frozen(owner_of(fn)), fn.__name__)
-    if kwargs:
-        return host.compute("{0}(*{1}, **{2})", fn, args, kwargs)
-    return host.compute(f"{{0}}({fields(len(args), 1)})", fn, *args)
 
 
 def name_of(fn: Any) -> str:

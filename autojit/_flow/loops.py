@@ -18,6 +18,7 @@ from autojit._flow import (
     bars,
     branches,
     faults,
+    growth,
     iterables,
     library,
     plans,
@@ -34,9 +35,6 @@ from autojit._state.numbers import Number
 from autojit._state.standins import Run, Union
 from autojit._state.trace import UNBOUND, current
 
-# The room that a loop with no fixed limit gets for its lists, unless it counts to more.
-LIST_ITERATIONS, LIST_ELEMENTS = 4096, 2**20
-
 
 class Loop:
     """One execution of a loop statement."""
@@ -49,8 +47,7 @@ class Loop:
         self.goes_on = goes_on  # the flag's value while the loop continues
         self.wishes: dict[str, Any] = {}
         self.place, self.reason, self.done = ownership.here(), "", 0
-        frame = next(ownership.user_frames(), None)
-        self.site = body.__code__, frame and (frame.f_code, frame.f_lasti)
+        self.site = body.__code__, ownership.site()
         self.number: int | None = None
         self.outer = current().loop
         self.bar: bars.Bar | None = None
@@ -165,7 +162,7 @@ class Loop:
         try:
             if self.roll(source, first):
                 return
-        except rolling.Grows as grows:
+        except growth.Grows as grows:
             return self._roll_within(_capacity(grows.elements), source, first)
         ended: list[Any] = []  # Its body raises: see whether it does so at once.
         self.step(lambda: ended.append(iteration()), there)
@@ -198,8 +195,10 @@ class Loop:
 
 def _capacity(elements: int) -> int:
     """Room for what a loop appends: past any count that it tests for, and more if that is cheap."""
-    counts = [count for count in current().compared if abs(host.sample(count)) < LIST_ELEMENTS]
-    cheap = min(LIST_ITERATIONS, LIST_ELEMENTS // max(elements, 1))
+    counts = [
+        count for count in current().compared if abs(host.sample(count)) < costs.LIST_ELEMENTS
+    ]
+    cheap = min(costs.LIST_ITERATIONS, costs.LIST_ELEMENTS // max(elements, 1))
     capacity = max(cheap, 2, *(abs(host.sample(count)) + 2 for count in counts))
     for count in counts:
         host.pin(host.compute("abs({0}) < {1}", count, capacity))

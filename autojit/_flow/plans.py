@@ -3,18 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from autojit._state import heap, join
-from autojit._state.standins import Conflict, Run
+from autojit._state.standins import Conflict
 from autojit._state.trace import current
-
-
-class Growth(NamedTuple):
-    """What a pass did to the lists that are older than the loop, by their ids."""
-
-    appended: dict[int, Run]
-    ends: dict[int, tuple[Any, ...]]  # what the next iteration reads of each
 
 
 class Plan:

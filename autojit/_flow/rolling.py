@@ -17,17 +17,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from autojit._context.signals import Signal
-from autojit._flow import arithmetic, branches, containers, values
+from autojit._flow import arithmetic, branches, values
 from autojit._flow.carried import HostNumbers, IntegerBounds
+from autojit._flow.growth import Growth, Lists
 from autojit._flow.iterables import Source
-from autojit._flow.plans import Growth, Plan
+from autojit._flow.plans import Plan
 from autojit._ir import casts, costs, fold, jaxprs
 from autojit._ir import loops as emitter
 from autojit._ir.body import Body
 from autojit._state import (
     device,
-    forms,
     heap,
     host,
     join,
@@ -39,22 +38,14 @@ from autojit._state import (
     tables,
 )
 from autojit._state.exprs import Expr
-from autojit._state.forms import build
 from autojit._state.host import Host
 from autojit._state.kinds import Items
 from autojit._state.numbers import Number
-from autojit._state.standins import Column, Run
+from autojit._state.standins import Column
 from autojit._state.trace import UNBOUND, VOID, current, is_array
 
 _PASSES = 12
 Emitted = tuple[list[Any], str, str]  # the last carry and the stacked outputs, the rung, and why
-
-
-class Grows(Signal):
-    """A loop with no fixed limit appends to a list, so it needs one."""
-
-    def __init__(self, arrays: Sequence[Any]) -> None:
-        self.elements = sum(array.size for array in arrays)
 
 
 class Attempt:
@@ -71,8 +62,6 @@ class Attempt:
         self.sure = (
             type(self.left) is int and loop.going() is True and not (source and source.there)
         )
-        # For each list that grows: how far back it is read, and whether its length is.
-        self.reads: dict[int, tuple[int, bool]] = {}
         self.holds_sketch = self.masked = False
         self.numbers, self.bounds = HostNumbers(self.axis), IntegerBounds(self.axis)
 
@@ -94,13 +83,11 @@ class Attempt:
     def run(self) -> tuple[str, str]:
         """Compile the loop, and return its rung and why it got no better one."""
         trace, loop = current(), self.loop
-        if len(trace.snapshots) >= costs.REGION_DEPTH:
-            what = f"Traced loops are nested {costs.REGION_DEPTH} deep here."
-            trace.refuse("traced-recursion", what)
         values.unbind(loop.dead)
         values.unbind(loop.unread if self.sure else None)
         roots = [loop.body, *(self.source.lists if self.source else ())]
         self.snapshot = heap.Snapshot(roots, self.axis, self.axis)
+        self.lists = Lists(self.snapshot, loop.site, self.give_up)
         checks, plan = len(trace.checks), None
         try:
             for _ in range(_PASSES):
@@ -124,7 +111,7 @@ class Attempt:
         if self.axis and leaves.is_on_host(side.changes.get(id(self.loop.flag), {}).get(0)):
             self.masked, self.sure = True, False  # It goes on, idle, after it has ended.
         written = {key for key, after in side.changes.items() if self._is_written_only(key, after)}
-        plan = Plan(self.loop, side, written, self.end_of)
+        plan = Plan(self.loop, side, written, self.lists.end_of)
         self._screen(plan)
         return plan
 
@@ -176,7 +163,7 @@ class Attempt:
                 unbounded = 0, device.int_range()[1] - 1
                 self._iteration(Host(axis.index) if axis else Number(index, int, unbounded))
                 values.unbind(loop.dead)
-                return self._appended(installed)
+                return self.lists.take_off(installed)
         finally:
             trace.loops, trace.probes = loops, probes
             trace.indices.pop()
@@ -193,20 +180,7 @@ class Attempt:
             if plan.flag is not None:  # Under `vmap`, rows that have stopped go on running.
                 trace.conditions.append((given[plan.flag], loop.goes_on))
             heap.hold(loop.flag, loop.goes_on)
-        installed = {}
-        for key, form in plan.ends.items():
-            items, (size, *last) = self.snapshot.saved[key].node, build(form, leaves_, memo)
-            items.extend(last)
-            installed[key] = len(last)
-            if size is not None:
-                trace.lists.sizes[key] = len(runs.flat(items)), size
-        return installed
-
-    def end_of(self, key: int) -> tuple[Any, ...]:
-        """What the body reads of a list that it appends to: its length or None, then last items."""
-        items, (back, measures) = self.snapshot.saved[key].node, self.reads[key]
-        last = [containers.item_of(items, index) for index in range(-back, 0)]
-        return runs.length(items) if measures else None, *last
+        return self.lists.install(plan, leaves_, memo)
 
     def _iteration(self, index: Any) -> None:
         loop, source = self.loop, self.source
@@ -231,32 +205,6 @@ class Attempt:
                 loop.run_at(source, at)
 
         run(tests)
-
-    def _appended(self, installed: dict[int, int]) -> Growth:
-        """Take what the body appended off each older list."""
-        trace, made, ends = current(), {}, {}
-        for key, (node, _, label, _) in list(self.snapshot.saved.items()):
-            if type(node) is not list or (
-                len(node) <= len(self.snapshot.saved[key].items)
-                and key not in trace.lists.with_runs
-            ):
-                continue
-            before, now = list(self.snapshot.before(node).values()), runs.flat(node)
-            tail = now[len(before) + installed.get(key, 0) :]
-            if not tail:
-                continue
-            back, measures = self.reads.get(key, (0, False))
-            far = max(back, trace.lists.looked.get(key, 0))
-            if self.axis is None:
-                raise Grows(forms.outline(tail, is_array)[1])
-            if far > runs.least(before) or not all(map(heap.same, before, now)):
-                self.give_up(f"its body reads {join.name(label, 'a list')} as it grows")
-            if far or measures or key in trace.lists.measured:
-                self.reads[key] = int(far), measures or key in trace.lists.measured
-                ends[key] = self.end_of(key)
-            node[:] = before
-            made[key] = runs.gather(tail, self.snapshot, self.loop.site)
-        return Growth(made, ends)
 
     def _validate(self, checks: Sequence[Any]) -> None:
         """Check on the host, for every iteration, the arithmetic that could not be proved safe."""
@@ -311,7 +259,9 @@ class Attempt:
         """Leave the state as it is after the loop."""
         every = (column for run in plan.appended.values() for column in runs.columns_of(run))
         columns = {id(column): column for column in every if is_array(column.data)}
-        kept = {key: None if plan.exits else self._kept(run) for key, run in plan.appended.items()}
+        kept = {
+            key: None if plan.exits else self.lists.kept(run) for key, run in plan.appended.items()
+        }
         rows = {
             id(c): kept[key] for key, run in plan.appended.items() for c in runs.columns_of(run)
         }
@@ -325,12 +275,7 @@ class Attempt:
         plan.join.alive = (1,) if self.sure else (0, 1)
         plan.join.apply([final[index] for index in range(len(plan.slots))])
         stacks = dict(zip(columns, results[len(plan.on_device) :], strict=False))
-        for key, run in plan.appended.items():
-            items = containers.tracked(self.snapshot.saved[key].node)
-            if (some := kept[key]) is None:
-                items.append(self._whole_run(run, stacks, results[-1] if plan.exits else None))
-            elif some:
-                items.append(self._kept_run(run, stacks, some))
+        self.lists.extend(plan, stacks, kept, results[-1] if plan.exits else None)
         return rung, why
 
     def _result(self, plan: Plan, index: int, array: Any) -> Any:
@@ -356,54 +301,6 @@ class Attempt:
         return emitter.interruptible(
             body, start, self.axis.length if self.axis else limit, going_on, tests, loop.wishes
         )
-
-    def _whole_run(self, run: Run, stacks: dict[int, Any], ran: Any) -> Run:
-        """The run of all iterations, from the run of one."""
-        axis = self.axis
-        assert axis
-
-        def stacked(column: Column) -> Column:
-            if not is_array(column.data):
-                return Column(tables.sweep(axis, column.data), column.python, column.depth)
-            stack = stacks[id(column)]
-            return Column(lax.collapse(stack, 0, 2), column.python, column.depth)
-
-        whole = runs.map_columns(run, stacked, run.length * axis.length)
-        if ran is not None:
-            there = jnp.repeat(ran[:, 0], run.length)
-            whole.mask = Column(
-                there if whole.mask is None else there & runs.on_device(whole.mask), bool
-            )
-        elif whole.mask is not None and not is_array(whole.mask.data):
-            whole.site = self.loop.site
-        return whole
-
-    def _kept(self, run: Run) -> list[int] | None:
-        """Which items of all iterations are appended, if only some are and the host knows which."""
-        assert self.axis
-        if run.mask is None or is_array(run.mask.data):
-            return None
-        mask = tables.sweep(self.axis, run.mask.data)
-        if getattr(mask, "axes", None):
-            return None
-        flags = host.fix(mask) if type(mask) is Expr else mask
-        return [i for i, flag in enumerate(flags) if flag is not tables.FAILED and flag]
-
-    def _kept_run(self, run: Run, stacks: dict[int, Any], kept: list[int]) -> Run:
-        """The run of those items. The stacks hold no others."""
-        axis = self.axis
-        assert axis
-
-        def taken(column: Column) -> Column:
-            if is_array(column.data):
-                return Column(stacks[id(column)], column.python, column.depth)
-            parts = [tables.sweep(axis, column.data), kept]
-            data = tables.rebuilt("[*map({0}.__getitem__, {1})]", parts)
-            return Column(data, column.python, column.depth)
-
-        whole = runs.map_columns(run, taken, len(kept))
-        whole.mask = None
-        return whole
 
 
 def _converts_exactly(start: Any, kind: leaves.Type) -> bool:

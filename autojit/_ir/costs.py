@@ -14,6 +14,8 @@ from autojit._ir import jaxprs
 UNROLLED_TRIPS = 4
 # First iterations that may run as Python, for types to settle, before rolling is given up.
 PEELED_TRIPS = 4
+# Up to this many iterations, Python works out the floats that are made from the index.
+EXACT_FLOATS = 2**16
 # Both sides of a branch run, and `select` picks, while none of their arrays is larger than this.
 # In a rolled loop the two forms were mostly within 35% of each other up to 8,192 elements, so this
 # only bounds the wasted work. A `select` is less to compile, and is simpler to vectorize.
@@ -66,6 +68,8 @@ MASKED_ELEMENTS = 2**24
 TABLE_ENTRIES = 2 * 10**7  # values that the host works out for one loop nest
 ITERATIONS = 200_000  # that run as Python in one trace, folded or unrolled
 REGION_DEPTH = 64  # branches and loops on traced values, one inside another
+# The room that a loop with no fixed limit gets for its lists, unless it counts to more.
+LIST_ITERATIONS, LIST_ELEMENTS = 4096, 2**20
 WARNING_OPERATIONS = 2000  # in one unrolled loop
 
 

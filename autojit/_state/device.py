@@ -9,13 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autojit._ir import casts, scalars, slicing
+from autojit._ir import casts, costs, scalars, slicing
 from autojit._state import host, proofs, tables
 from autojit._state.exprs import Expr, upstream, value_of
 from autojit._state.tables import NAMES
 from autojit._state.trace import current
-
-EXACT_FLOATS = 2**16  # Up to this many iterations, Python works out floats made from the index.
 
 
 def int_range() -> tuple[int, int]:
@@ -120,7 +118,7 @@ def _is_native(expr: Expr) -> bool:
 
 def _has_small_table(expr: Expr) -> bool:
     fixed = all(part.axes for part in upstream([expr], lambda _: True))
-    return fixed and math.prod(axis.length for axis in expr.axes) <= EXACT_FLOATS
+    return fixed and math.prod(axis.length for axis in expr.axes) <= costs.EXACT_FLOATS
 
 
 def _natively(expr: Expr, done: dict[Expr, Any]) -> Any:

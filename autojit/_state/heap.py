@@ -9,7 +9,7 @@ import numpy as np
 from jax.extend import core
 
 from autojit._context import ownership
-from autojit._ir import jaxprs
+from autojit._ir import costs, jaxprs
 from autojit._state import constants, device, families, host, kinds, namespaces, runs, shadows
 from autojit._state.families import kind_of
 from autojit._state.forms import Outline
@@ -17,7 +17,7 @@ from autojit._state.host import Host
 from autojit._state.kinds import CELL, Items, Kind
 from autojit._state.numbers import Number
 from autojit._state.standins import Column, Unread
-from autojit._state.trace import UNBOUND, current, is_array, is_tracer
+from autojit._state.trace import BY_IDENTITY, UNBOUND, current, is_array, is_tracer
 
 _PLAIN = {type(None), bool, int, float, complex, str, Unread, Host, Number}
 
@@ -197,6 +197,9 @@ class Side:
 
     def _traced(self, run: Callable[..., Any], args: Sequence[Any]) -> list[Any]:
         trace = current()
+        if len(trace.snapshots) >= costs.REGION_DEPTH:
+            what = f"Traced branches and loops are nested {costs.REGION_DEPTH} deep here."
+            trace.refuse("traced-recursion", what)
         trace.snapshots.append(self.snapshot)
         trace.stamps.append(core.get_opaque_trace_state())
         conditions, masks = len(trace.conditions), len(trace.masks)
@@ -274,9 +277,7 @@ def will_change(node: Any, does: str = "changes") -> None:
         if loop.site == copy.site:
             trace.decline(loop, reason)
     trace.unroll(copy.site, reason)
-    if not trace.notes.by_identity:
-        trace.notes.by_identity = True
-        trace.restart()
+    trace.learn(trace.notes.needs, BY_IDENTITY)
     trace.refuse(
         "ambiguous-object", f"This line {does} a {type(node).__name__} that an array chose."
     )

@@ -37,7 +37,7 @@ from autojit._state.standins import (
     Union,
     Unread,
 )
-from autojit._state.trace import UNBOUND, VOID, current
+from autojit._state.trace import BY_IDENTITY, UNBOUND, VOID, current
 
 
 def name(label: str, otherwise: str = "The value") -> str:
@@ -367,7 +367,7 @@ def _has_identity(side: Any, value: Any) -> bool:
 def is_individual(value: Any) -> bool:
     """The caller's changeable instances are. So is all that can change, if merging has failed."""
     kind = kind_of(value)
-    if current().notes.by_identity:
+    if BY_IDENTITY in current().notes.needs:
         return bool(kind and kind.mutable)
     frozen = getattr(getattr(type(value), "__dataclass_params__", None), "frozen", False)
     return isinstance(kind, kinds.Object) and not frozen and shadows.record_of(value) is not None

@@ -86,8 +86,7 @@ class Record:
 
     def will_read(self) -> None:
         if self.unseen or self.added is not None:
-            current().notes.keyed.add(self.path.key)
-            current().restart()
+            current().learn(current().notes.keyed, self.path.key)
 
     def load(self, key: Any, route: Any, value: Any) -> Any:
         self.will_read()

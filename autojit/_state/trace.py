@@ -34,6 +34,8 @@ class Marker:
 
 UNBOUND: Any = Marker("unbound")  # in a slot that holds nothing
 VOID: Any = Marker("void")  # in a slot that nothing on this path will read
+BY_IDENTITY = "a merged copy would not do for a container that an array chose"
+ON_HOST = "float32 NumPy arithmetic is left to the host"
 _INDEX = re.compile(r"(?<=\[)\d+(?=\])")
 
 
@@ -51,8 +53,7 @@ class Notes:
         self.float_sums: set[Any] = set()  # calls of `sum` on Python's floats alone
         self.unrolled: dict[Any, str] = {}  # loops, with the reason
         self.shared: set[Any] = set()  # loops whose iterator is used again
-        self.numpy_stays = False  # float32 NumPy arithmetic is left to the host
-        self.by_identity = False  # a merged copy would not do for a container that an array chose
+        self.needs: set[str] = set()  # of the whole function: BY_IDENTITY and ON_HOST
 
     def will_change(self, key: str) -> None:
         """If one item of a list changes, the others are likely to."""
@@ -215,6 +216,12 @@ class Trace:
     def restart(self) -> NoReturn:
         self.abandon(Restart())
 
+    def learn(self, note: set[Any], fact: Any) -> None:
+        """Start again knowing `fact`, unless that was tried."""
+        if fact not in note:
+            note.add(fact)
+            self.restart()
+
     def unroll(self, site: Any, reason: str) -> None:
         """Start again with this loop as Python, unless that was tried."""
         if site is not None and site not in self.notes.unrolled:
@@ -223,9 +230,8 @@ class Trace:
 
     def leave_to_numpy(self, value: Any) -> None:
         """Start again if `value` has to be the NumPy array that plain Python would have."""
-        if id(value) in self.for_numpy and not self.notes.numpy_stays:
-            self.notes.numpy_stays = True
-            self.restart()
+        if id(value) in self.for_numpy:
+            self.learn(self.notes.needs, ON_HOST)
 
     def check(self) -> None:
         if self.signal is not None:

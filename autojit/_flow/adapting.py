@@ -1,0 +1,80 @@
+"""Arguments that a library would misread if they were converted by the general rules."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from autojit._flow import containers, library
+from autojit._state import (
+    host,
+    numbers,
+    rules,
+)
+from autojit._state.host import Host
+from autojit._state.numbers import Number
+from autojit._state.trace import is_tracer
+
+Arguments = tuple[Sequence[Any], dict[str, Any]]
+# Where each takes its starts.
+_SLICERS = {"dynamic_slice": 1, "dynamic_slice_in_dim": 1, "dynamic_index_in_dim": 1,
+            "dynamic_update_slice": 2, "dynamic_update_slice_in_dim": 2,
+            "dynamic_update_index_in_dim": 2}  # fmt: skip
+
+
+def adapted(fn: Any, package: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
+    name = library.name_of(fn)
+    if package == "flax" and name == "Rngs":  # It would take the value of a changing seed.
+        return [*map(_as_key, args)], {stream: _as_key(seed) for stream, seed in kwargs.items()}
+    defines = type(library.owner_of(fn)) in rules.CUSTOM and name.startswith("def")
+    if defines or type(fn) in rules.CUSTOM or any(fn is cls for cls in rules.CUSTOM):
+        return [*map(rules.lasting, args)], kwargs
+    if package == "jax" and name in _SLICERS:
+        return _clamped(_SLICERS[name], args, kwargs)
+    if package == "jax" and Host in map(type, args):
+        return _truncated(fn, args, kwargs), kwargs
+    return args, kwargs
+
+
+def _as_key(seed: Any) -> Any:
+    moving = type(seed) in (Host, Number) and numbers.kind_of_number(seed) is int
+    return jax.random.key(numbers.to_device(seed)) if moving else seed
+
+
+def _truncated(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
+    """A Python float that is cast to an integer type must not be rounded to float32 first."""
+    at = 1 if fn is jnp.full else 0
+    casts = any(fn is each for each in (jnp.array, jnp.asarray, jnp.full))
+    dtype = kwargs.get("dtype", [*args, None, None][at + 1]) if casts else fn
+    if not (casts or type(fn) is type(jnp.int32)) or dtype is None or len(args) <= at:
+        return args
+    if type(host.sample(args[at])) is float and jnp.issubdtype(dtype, jnp.integer):
+        return [*args[:at], host.compute("int({0})", args[at]), *args[at + 1 :]]
+    return args
+
+
+def _clamped(at: int, args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
+    """Hide how starts were made, or the vectorizer would take `k` and `k + 1` for two places.
+
+    XLA may clamp both to one. JAX hides them itself where it allows for a negative start.
+    """
+
+    def hidden(start: Any) -> Any:
+        if type(start) in (list, tuple):
+            return [*map(hidden, containers.opened(start))]
+        array = (
+            numbers.to_device(start) if host.is_indexed(start) or type(start) is Number else start
+        )
+        if not is_tracer(array) or array.dtype.kind not in "iu":
+            return start
+        plain = array.dtype.kind == "u" or "allow_negative_indices" in kwargs
+        return (
+            jax.lax.min(array, np.array(np.iinfo(array.dtype).max, array.dtype)) if plain else start
+        )
+
+    named = {k: hidden(v) if k.startswith(("start_", "index")) else v for k, v in kwargs.items()}
+    return [hidden(arg) if i == at else arg for i, arg in enumerate(args)], named
