@@ -52,6 +52,8 @@ def checkpointed_while(cond: Callable[..., Any], body: Callable[..., Any], start
 # that the user never asked for, so objects must stay writable inside them.
 
 NNX_STAMP, NNX_STATE = "_trace_state", "_pytree__state"
+# The modules that see an object only as a graph, whose attributes are in sorted order.
+NNX_GRAPHS = "flax.nnx.graph", "flax.nnx.transforms", "flax.nnx.training.optimizer"
 
 
 def is_nnx_jit(cls: type) -> bool:

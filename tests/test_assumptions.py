@@ -188,3 +188,12 @@ def test_an_updated_equinox_state_holds_the_known_marker():
 
 def test_a_partial_of_a_partial_holds_the_known_shim():
     assert _private.is_partials_shim(type(jax.tree_util.Partial(functools.partial(min)).func))
+
+
+def test_nnx_graphs_forget_the_order_of_attributes():
+    users = nnx.split, nnx.grad, nnx.Optimizer.update
+    assert all(fn.__module__.startswith(_private.NNX_GRAPHS) for fn in users)
+    one, other = (nnx.Dict({name: nnx.Param(1.0) for name in order}) for order in ("ab", "ba"))
+    assert list(one) != list(other)
+    assert nnx.graphdef(one) == nnx.graphdef(other)
+    assert jax.tree.structure(one) == jax.tree.structure(other)

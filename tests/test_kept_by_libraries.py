@@ -424,3 +424,13 @@ def test_a_python_int_that_an_array_chose_stays_one_through_a_pytree(jit):
         return eqx.tree_at(lambda cell: cell.total, cell, cell.total + 1).count
 
     return [repr(bump(Cell(total, 0))) for total in X - 2]
+
+
+@same_as_python(compiles=3)
+def test_the_order_and_names_of_attributes_are_seen_after_nnx_has_split_them(jit):
+    @jit
+    def names(table):
+        return list(nnx.state(table)), list(table)
+
+    tables = (nnx.Dict({name: nnx.Param(X) for name in order}) for order in ("ab", "ba", "ac"))
+    return [*map(names, tables)]

@@ -206,7 +206,8 @@ class Compiled(Decorated, Generic[P, R]):
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         if instance is not None and self._binds:
-            is_tree = type(type(instance)).__module__.startswith("equinox")
+            meta = type(type(instance))
+            is_tree = meta is not type and meta.__module__.startswith("equinox")
             return (BoundTree if is_tree else Bound)(self, instance)
         return self
 

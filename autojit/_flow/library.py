@@ -177,6 +177,7 @@ def _try_each(
     while True:
         passage = Passage(modes[min(level, len(modes) - 1)])
         passage.packages.add(module)
+        passage.sorts = module.startswith(_private.NNX_GRAPHS)
         try:
             return enter(passage, fn, args, kwargs)
         except (Exception, Refuse) as error:

@@ -61,6 +61,7 @@ class Passage:
         self.mode = mode
         self.keys_only = False  # The callee only asks which attributes there are.
         self.kept = kept  # The callee may keep what it can hash, so that has to be whole.
+        self.sorts = False  # The callee takes attributes in sorted order, as Flax NNX does.
         self.guessed = False  # It was given a stand-in or a tracer for a value that we know.
         self.has_code = False  # It can call back into the user's code.
         self.packages: set[str] = set()  # whose objects it was given
@@ -144,7 +145,7 @@ class Passage:
             return node
         if type(node) is list:
             runs.expand(node)
-        shadows.open_slots(node)
+        shadows.open_slots(node, self.sorts)
         stays = kind.mutable and not copy and self.mode.ints != "keep"
         before = kind.items(node)
         after = {key: self(value, sealed or stays) for key, value in before.items()}

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from autojit._ir import jaxprs
-from autojit._state import device, proofs, tables
+from autojit._state import device, proofs, tables, templates
 from autojit._state.exprs import Expr, evaluator, fields, upstream, value_of
 from autojit._state.tables import FAILED, NAMES, TEMPLATES
 from autojit._state.trace import active, current
@@ -148,7 +148,7 @@ def fix(expr: Expr) -> Any:
         if value is None or type(value) is bool:
             trace.guard("{0} is {1}", expr, value)
         elif type(value) in (int, str) or (type(value) is float and value and value == value):
-            trace.guard("type({0}) is {2} and {0} == {1}", expr, value, type(value))
+            trace.guard(templates.SAME_VALUE, expr, value, type(value))
         else:
             held = copy.deepcopy(value) if type(value) in (list, dict, set) else value
             trace.guard("{2}({0}, {1})", expr, held, same_value)

@@ -41,6 +41,7 @@ class Record:
     shadow: Any = None
     initial: Items = dataclasses.field(default_factory=dict)
     counted: bool = False  # its keys, or its length, are guarded
+    measured: bool = False  # its attributes are, but not their order
     absent: set[Any] = dataclasses.field(default_factory=set)
     owner: type | None = None  # the class whose namespace this is
     keys: dict[int, Expr] = dataclasses.field(default_factory=dict)  # of keys that are shadows
@@ -107,6 +108,14 @@ class Record:
         if kind.has_dict:
             trace.guard(templates.HAS_KEYS, self.holder(), list(kinds.attributes(self.real)))
 
+    def measure(self) -> None:
+        """Guard an object's attributes but not their order: each is read, and there is no other."""
+        if not (self.counted or self.measured):
+            self.measured = True
+            current().guard("len({0}) == {1}", self.holder(), len(self.initial))
+            for unread in self.initial.values():
+                unread.load()
+
     def lacks(self, key: Any, even_if_counted: bool = False) -> None:
         """The code looked for `key` and did not find it."""
         if key in self.initial or key in self.absent or (self.counted and not even_if_counted):
@@ -136,10 +145,16 @@ def entry(mapping: dict[Any, Any], key: Any) -> Any:
     return read(value)
 
 
-def open_slots(node: Any) -> None:
-    """Read every slot of `node`, so that code that was not rewritten can use it."""
-    kind = kind_of(node)
-    if record := record_of(node):
+def open_slots(node: Any, sorts: bool = False) -> None:
+    """Read every slot of `node`, so that code that was not rewritten can use it.
+
+    Code that `sorts` an object's attributes cannot tell their order, which is slow to guard.
+    """
+    kind, record = kind_of(node), record_of(node)
+    plain = isinstance(kind, kinds.Object) and kind.has_dict and not kind.members
+    if record and sorts and plain and kinds.attributes(node).keys() == record.initial.keys():
+        record.measure()
+    elif record:
         record.count()
     if isinstance(kind, kinds.Mutable):
         items = kind.items(node)

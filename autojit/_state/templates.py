@@ -8,6 +8,7 @@ APPEND = "{0} += {1}"
 
 SAME = "{0} is {1}"
 EQUAL = "{0} is {1} or {2}({0}, {1})"
+SAME_VALUE = "type({0}) is {2} and {0} == {1}"
 LACKS = "{1} not in {0}"
 HAS_KEYS = "[*{0}] == {1}"
 HAS_AVAL = "{0}.aval == {1}"

@@ -76,6 +76,8 @@ class FastWriter(Writer):
             if type(type(args[1]).__eq__) is types.FunctionType:
                 template = "{0} is {1} or id({0}) in {3} or {2}({3}, {0}, {1})"
                 args = (*args[:2], _remember, {})
+        elif template == templates.SAME_VALUE:  # It is nearly always the very same object.
+            template = f"{templates.SAME} or {template}"
         elif template == templates.IS_ARRAY and args[0] in self._state:
             template = template.replace(
                 templates.HAS_AVAL, f"({JIT_CHECKS} or {templates.HAS_AVAL})"
