@@ -12,7 +12,7 @@ from autojit._dispatch import causes, donation, options
 from autojit._dispatch.warm import parameters
 from autojit._dispatch.warm.generate import Stale, WarmPath
 from autojit._dispatch.warm.objections import Objection
-from autojit._dispatch.warm.peephole import JIT_CHECKS
+from autojit._dispatch.warm.peephole import TRUSTED
 from autojit._state.trace import is_tracer
 
 
@@ -30,9 +30,9 @@ def _flat(jaxpr: Any, name: str, settings: Any, scope: dict[str, Any]) -> Callab
         now = [*map(jax.typeof, args)]
         if not first:
             first.append(now)
-            scope[JIT_CHECKS] = True
+            scope[TRUSTED] = _private.ARRAY
         elif now != first[0]:
-            scope[JIT_CHECKS] = False
+            scope[TRUSTED] = None
             raise Stale
         return tuple(core.jaxpr_as_fun(jaxpr)(*args))
 
@@ -71,7 +71,7 @@ class Program:
     def trace(self, inputs: list[Any]) -> Any:
         """JAX's first stage. What it compiles to ignores weak types, so the guards must look."""
         stage = self.jitted.trace(*inputs)
-        self._scope[JIT_CHECKS] = False
+        self._scope[TRUSTED] = None
         return stage
 
     def objection(self, fn: Any, args: Any, kwargs: Any) -> Objection | None:

@@ -29,7 +29,7 @@ from autojit._dispatch import causes, donation
 from autojit._dispatch.raising import Raiser
 from autojit._dispatch.warm import compact, parameters, settled
 from autojit._dispatch.warm.objections import Checker
-from autojit._dispatch.warm.peephole import JIT_CHECKS, FastWriter
+from autojit._dispatch.warm.peephole import TRUSTED, FastWriter
 from autojit._dispatch.warm.rebuild import Rebuilder
 from autojit._ir import jaxprs
 from autojit._state import templates
@@ -73,11 +73,11 @@ class WarmPath:
         steps, signature = self._gather(), Signature.of(captured.arguments.fn.value)
         body = self._body(*self._guards(steps), self._run(donated, undonated))
         free = ["fn", "run", "ready", "defaults"]
-        self.code = parameters.code(signature, body, free, writer.attributes)
+        self.code = parameters.code(signature, body, free, writer.texts)
         clues = [causes.clue(step, writer.names) for step in steps]
-        writer.scope[JIT_CHECKS] = False
+        writer.scope[TRUSTED] = None
         self.scope = writer.scope | {"MISS": MISS, "Stale": Stale, "Tracer": jax.core.Tracer}
-        self.checker = Checker(signature, writer.lines, clues, writer.attributes, writer.scope)
+        self.checker = Checker(signature, writer.lines, clues, writer.texts, writer.scope)
 
     def _body(self, always: list[str], once: list[str], call: list[str]) -> list[str]:
         locks = ", ".join(map(self._writer.name, self._captured.trace.locks.values()))

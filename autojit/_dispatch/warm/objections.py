@@ -37,11 +37,11 @@ class Checker:
         signature: Signature,
         lines: Sequence[str],
         clues: Sequence[causes.Clue],
-        attributes: Mapping[str, str],
+        texts: Mapping[str, str],
         scope: dict[str, Any],
     ) -> None:
         self._signature, self._lines, self._clues = signature, lines, clues
-        self._attributes, self._scope = attributes, scope
+        self._texts, self._scope = texts, scope
 
     @functools.cached_property
     def _code(self) -> types.CodeType:
@@ -53,7 +53,7 @@ class Checker:
             for line in self._lines
         ]
         body = ["try:", *lines, "except Exception: return line(), locals()"]
-        return parameters.code(self._signature, body, ["fn", "line"], self._attributes)
+        return parameters.code(self._signature, body, ["fn", "line"], self._texts)
 
     def __call__(self, fn: Any, args: Any, kwargs: Any) -> Objection | None:
         check = parameters.function(self._code, self._scope, fn, {"fn": fn, "line": _failed_line})

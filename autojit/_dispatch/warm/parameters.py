@@ -30,7 +30,7 @@ def code(
     """Compile `body`, in which the parameters are `v0`, `v1` and so on.
 
     The user's names never appear in source text. They are put into the code object afterwards:
-    those of the parameters, and the attribute that each key of `names` stands for.
+    those of the parameters, and the attribute or the text that each key of `names` stands for.
     """
     lines = [f"def outer({', '.join(free)}):", f" def call({_head(signature)}):"]
     found = compile("\n".join([*lines, *(f"  {line}" for line in body)]), "<autojit>", "exec")
@@ -41,6 +41,7 @@ def code(
         co_varnames=(*signature.names, *(f"@{name}" for name in ours)),
         co_freevars=tuple(f"@{name}" for name in found.co_freevars),
         co_names=tuple(sys.intern(names.get(name, name)) for name in found.co_names),
+        co_consts=tuple(names.get(x, x) if type(x) is str else x for x in found.co_consts),
     )
 
 

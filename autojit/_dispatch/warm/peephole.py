@@ -11,9 +11,10 @@ from autojit._state import host, templates
 from autojit._state.exprs import Expr, Writer, fields, value_of
 
 _EQUALS = 256  # objects that one guard remembers as equal to its own
-# A global of generated code. `jax.jit` checks every input's shape and dtype too, and traces again
-# if one differs. That is slow, so it is relied on only for state, and only until it first happens.
-JIT_CHECKS = "jit_checks"
+# A global of generated code: the type of arrays whose shapes need no guard, or None. `jax.jit`
+# checks them too, and traces again if one differs. That is slow, so it is relied on only for
+# state, and only until it first happens.
+TRUSTED = "trusted"
 
 
 def _remember(equals: dict[int, Any], value: Any, wanted: Any) -> bool:
@@ -48,7 +49,7 @@ def _contents(value: Any) -> Any:
 
 
 class FastWriter(Writer):
-    """`attributes` has the real name for each stand-in that it wrote after a dot.
+    """`texts` has the real text for each stand-in that it wrote after a dot or in quotes.
 
     `state` are input arrays whose shapes are unlikely to change.
     """
@@ -57,7 +58,7 @@ class FastWriter(Writer):
         super().__init__(roots)
         self._state = set(state)
         self._alike: dict[Any, Any] = {}
-        self.attributes: dict[str, str] = {}
+        self.texts: dict[str, str] = {}
 
     def constant(self, value: Any) -> str:
         if value is None or type(value) is bool:
@@ -69,8 +70,11 @@ class FastWriter(Writer):
     def text(self, template: str, args: Iterable[Any]) -> str:
         args = tuple(args)
         if template == templates.MEMBER and (slot := _slot_name(args[1], value_of(args[0]))):
-            self.attributes[stand_in := f"a{self.constant(slot)}"] = slot
+            self.texts[stand_in := f"a{self.constant(slot)}"] = slot
             template = f"{{0}}.{stand_in}"
+        elif template == templates.ITEM and type(args[0]) is Expr and type(args[1]) is str:
+            self.texts[stand_in := f"s{self.constant(args[1])}"] = args[1]
+            template = f"{{0}}['{stand_in}']"
         elif template == templates.EQUAL:
             # Each NNX module has a table of its own, which is hashable and compares in Python.
             if type(type(args[1]).__eq__) is types.FunctionType:
@@ -79,9 +83,7 @@ class FastWriter(Writer):
         elif template == templates.SAME_VALUE:  # It is nearly always the very same object.
             template = f"{templates.SAME} or {template}"
         elif template == templates.IS_ARRAY and args[0] in self._state:
-            template = template.replace(
-                templates.HAS_AVAL, f"({JIT_CHECKS} or {templates.HAS_AVAL})"
-            )
+            template = f"type({{0}}) is {TRUSTED} or {template}"
         elif template == templates.distinct(len(args)):
             template = f"{self._unshared(len(args))} or {template}"
         return super().text(template, args)
