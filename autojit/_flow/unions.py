@@ -11,6 +11,8 @@ from autojit._state.numbers import Facts, Number
 from autojit._state.standins import DATA, Union
 from autojit._state.trace import VOID, current
 
+_FACTS = 100  # Along a chain of traced exits they would take quadratic memory.
+
 
 def has_tag(union: Union, tag: int) -> Any:
     others = [other for other in union.options if other != tag]
@@ -46,7 +48,10 @@ def pass_on_facts(test: Number, values: list[Any], merged: Number) -> None:
                 ways.append(facts | value.facts[outcome])
             elif type(value) is not Number and value is not VOID and value is not (not outcome):
                 ways.append(facts)
-        merged.facts[outcome] |= frozenset.intersection(*ways) if ways else frozenset()
+        known = frozenset.intersection(*ways) if ways else frozenset()
+        if len(known) > _FACTS:  # Those about tags matter, and the rest are of old tests.
+            known = frozenset(fact for fact in known if type(fact[1]) is not bool)
+        merged.facts[outcome] |= known
 
 
 def each_option(operation: Callable[..., Any], *operands: Any) -> Any:
