@@ -434,3 +434,50 @@ def test_the_order_and_names_of_attributes_are_seen_after_nnx_has_split_them(jit
 
     tables = (nnx.Dict({name: nnx.Param(X) for name in order}) for order in ("ab", "ba", "ac"))
     return [*map(names, tables)]
+
+
+@same_as_python(compiles=2)
+def test_a_cache_that_the_call_makes_is_new_at_each_call(jit):
+    @jit
+    def powers(x, settings):
+        power = functools.cache(lambda n: x**n * settings.gain)
+        return power(2) + power(2) + power(3)
+
+    return [powers(X * gain, types.SimpleNamespace(gain=gain)) for gain in (1.0, 2.0)]
+
+
+@same_as_python()
+def test_a_cached_method_sees_what_the_call_set_before_it(jit):
+    class Grid:
+        count = None
+
+        @functools.cache  # noqa: B019
+        def points(self):
+            return np.arange(self.count)
+
+    @jit
+    def shift(grid, x):
+        grid.count = len(x)
+        return x + grid.points()
+
+    return shift(Grid(), X), shift(Grid(), 2 * X)
+
+
+@same_as_python()
+def test_a_returned_treedef_is_that_of_the_callers_object(jit):
+    network = eqx.nn.Lambda(lambda x: x), eqx.nn.Conv1d(1, 1, 3, key=jax.random.key(0))
+    carrier = Carrier(eqx.filter(network, eqx.is_array), Config(1.0))
+    treedef = jit(lambda carrier: jax.tree.structure(carrier))(carrier)
+    restored = treedef.unflatten(jax.tree.leaves(carrier))
+    return treedef == jax.tree.structure(carrier), restored.config is carrier.config
+
+
+@same_as_python(compiles=2)
+def test_a_rule_that_runs_inside_the_call_takes_a_changing_number_as_an_input(jit):
+    @jit
+    def step(state, x):
+        sign = jax.custom_jvp(jnp.sign)
+        sign.defjvp(lambda primals, tangents: (sign(*primals), tangents[0] * state.heat))
+        return slope(sign)(x)
+
+    return [step(types.SimpleNamespace(heat=0.5**i), X) for i in range(5)]

@@ -102,3 +102,17 @@ def test_text_is_picked_by_a_traced_index(jit):
     names = np.array(["ash", "elm", "oak"])
     pick = jit(lambda i: ("abc"[int(i)], str(names[i]), "#" * int(i), np.isscalar(int(i))))
     return [pick(i) for i in jnp.arange(3)]
+
+
+@same_as_python()
+def test_a_loop_over_the_rows_of_an_input_compiles_once(jit):
+    @jit
+    def total(batch, counts):
+        kept = jnp.zeros(3)
+        for row, count in zip(batch.reshape(-1, 3), counts):
+            if row.sum() > 0:
+                kept += row * count
+        return kept
+
+    draw = np.random.default_rng(0)
+    return [total(draw.normal(size=30).astype("f4"), draw.integers(0, 9, 10)) for _ in range(3)]

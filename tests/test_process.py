@@ -104,23 +104,6 @@ def test_what_would_be_frozen_at_its_first_value_is_refused(kind, program):
         autojit(program)(X)
 
 
-@pytest.mark.parametrize(
-    "send",
-    [lambda fn, x: autojit.on_host(fn)(x), jax.debug.callback],
-    ids=["on_host", "callback"],
-)
-def test_a_host_function_that_would_read_a_stale_attribute_is_refused(send):
-    run = types.SimpleNamespace(step=0)
-
-    def step(x):
-        run.step += 1
-        send(lambda x: print(run.step, x), x)
-
-    with refused("hidden-state"):
-        autojit(step)(X)
-    assert run.step == 0
-
-
 def test_an_installed_package_that_uses_autojit_is_refused_as_any_other_code(tmp_path, monkeypatch):
     (folder := tmp_path / "site-packages").mkdir()
     source = "import time, autojit\n@autojit\ndef stamp(x):\n    return x + time.time()\n"
@@ -128,3 +111,62 @@ def test_an_installed_package_that_uses_autojit_is_refused_as_any_other_code(tmp
     monkeypatch.syspath_prepend(folder)
     with refused("hidden-state"):
         importlib.import_module("stamping").stamp(X)
+
+
+@pytest.mark.parametrize(
+    "send", [lambda fn: autojit.on_host(fn)(), jax.debug.callback], ids=["on_host", "callback"]
+)
+def test_a_host_function_sees_what_the_call_has_changed_so_far(send):
+    def body(jit):
+        class Trainer:
+            def __init__(self):
+                self.step, self.params, self.losses, self.rows = 0, {"w": X}, [], []
+
+            def row(self):
+                return self.step, self.params["w"].tolist(), [*map(float, self.losses)]
+
+            def log(self):
+                self.rows.append(self.row())
+
+            @jit.method
+            def run(self):
+                for _ in range(6):
+                    self.step += 1
+                    self.params["w"] = self.params["w"] * 2
+                    self.losses.append(self.params["w"].sum())
+                    if self.params["w"][0] > 4:
+                        send(self.log)
+
+        trainer = Trainer()
+        trainer.run(), trainer.run(), jax.effects_barrier()
+        return trainer.rows, trainer.row()
+
+    scenario(body)
+
+
+def test_a_pure_callback_that_would_read_a_stale_attribute_is_refused():
+    run = types.SimpleNamespace(gain=1.0)
+
+    def step(x):
+        run.gain += 1
+        return jax.pure_callback(lambda x: np.asarray(x) * np.float32(run.gain), x, x)
+
+    with refused("hidden-state"):
+        autojit(step)(X)
+    assert run.gain == 1
+
+
+def test_a_lock_that_a_host_function_would_wait_for_is_refused():
+    lock = threading.Lock()
+
+    def log(x):
+        with lock:
+            print(x)
+
+    def step(x):
+        with lock:
+            x = x + 1
+        autojit.on_host(log)(x)
+
+    with refused("hidden-state"):
+        autojit(step)(X)

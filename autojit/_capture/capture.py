@@ -14,7 +14,7 @@ from autojit._capture.fallbacks import Fallbacks
 from autojit._context import ownership
 from autojit._context.decorated import Options
 from autojit._context.signals import Refuse, Restart, Unreachable
-from autojit._flow import calls, effects, faults
+from autojit._flow import calls, effects, faults, hosted
 from autojit._ir import fold, jaxprs
 from autojit._report.errors import Place, refusal
 from autojit._state import export, families, numbers, shadows
@@ -54,6 +54,7 @@ def _run(captured: Capture) -> list[Any]:
             try:
                 captured.result = calls.callee(fn)(*args, **kwargs)
                 trace.check()
+                hosted.refuse_deadlock()
                 known = set(notes.changing)
                 captured.writes = writes.collect()
                 if notes.changing != known:

@@ -32,6 +32,7 @@ from autojit._state import (
     escape,
     families,
     heap,
+    hidden,
     hooks,
     host,
     kinds,
@@ -101,8 +102,8 @@ def attribute(obj: Any, name: str, default: Any = UNBOUND) -> Any:
     """`obj.name`. Where a traced branch decides whether it is set, `default` stands for unset."""
     trace, cls = current(), type(obj)
     if is_array(obj):
-        if name == "astype":  # NumPy has wider types.
-            trace.leave_to_numpy(obj)
+        if name == "astype" and id(obj) in trace.for_numpy:
+            return Method(_cast_for_numpy, obj)
         if name in _OF_ARRAYS and is_tracer(obj):
             return Method(_OF_ARRAYS[name], obj)
         return indexing.Updater(obj) if name == "at" else getattr(obj, name)
@@ -174,6 +175,12 @@ def _users_attribute(obj: Any, name: str, find: Any, default: Any) -> Any:
             raise
         return default
     return unions.each_option(or_else, value) if standins.is_maybe_unset(value) else value
+
+
+def _cast_for_numpy(array: Any, dtype: Any, **options: Any) -> Any:
+    if jax.dtypes.canonicalize_dtype(dtype) != np.dtype(dtype):  # Only NumPy has so wide a type.
+        current().leave_to_numpy(array)
+    return arithmetic.for_numpy(array.astype(dtype, **options), [array])
 
 
 def _python_number(array: Any, *index: Any) -> Any:
@@ -358,7 +365,7 @@ def _for_flax(obj: Any, name: str, value: Any) -> Any:
 
 def plain_set_attribute(obj: Any, name: str, value: Any = UNBOUND) -> None:
     """`object.__setattr__`."""
-    cls, deleting = type(obj), value is UNBOUND
+    obj, cls, deleting = hidden.twin(obj), type(obj), value is UNBOUND
     heap.will_change(obj)
     if hooks.is_data_descriptor(cls, name):
         found = hooks.class_attribute(cls, name)

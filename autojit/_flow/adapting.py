@@ -31,8 +31,10 @@ def adapted(fn: Any, package: str, args: Sequence[Any], kwargs: dict[str, Any]) 
     if package == "flax" and name == "Rngs":  # It would take the value of a changing seed.
         return [*map(_as_key, args)], {stream: _as_key(seed) for stream, seed in kwargs.items()}
     defines = type(library.owner_of(fn)) in rules.CUSTOM and name.startswith("def")
-    if defines or type(fn) in rules.CUSTOM or any(fn is cls for cls in rules.CUSTOM):
+    if defines or any(fn is cls for cls in rules.CUSTOM):
         return [*map(rules.lasting, args)], kwargs
+    if type(fn) in rules.CUSTOM:
+        return [rules.argument(fn, arg) for arg in args], kwargs
     if package == "jax" and name in _SLICERS:
         return _clamped(_SLICERS[name], args, kwargs)
     if package == "jax" and Host in map(type, args):

@@ -28,6 +28,7 @@ from autojit._flow import (
     calls,
     containers,
     effects,
+    hosted,
     iterables,
     library,
     numeric,
@@ -36,7 +37,6 @@ from autojit._flow import (
     text,
     unions,
     values,
-    world,
 )
 from autojit._flow.known import KNOWN, known
 from autojit._report.errors import refusal
@@ -291,10 +291,10 @@ def _text(fn: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 @known(json.dumps)
-def _json(fn: Any, value: Any, /, **options: Any) -> Any:
-    if not constants.is_constant(tuple(options.values())):
-        return library.call(fn, (value,), options)
-    return text.render(functools.partial(fn, **options), value)
+def _json(fn: Any, *args: Any, **options: Any) -> Any:
+    if not (args and constants.is_constant(tuple(options.values()))):
+        return library.call(fn, args, options)
+    return text.render(functools.partial(fn, **options), *args)
 
 
 @known(jnp.load)
@@ -306,5 +306,9 @@ def _load(_: Any, *args: Any, **kwargs: Any) -> Any:
 @known(jax.pure_callback, jax.experimental.io_callback, jax.debug.callback)
 def _callback(fn: Any, callback: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The host calls back after the trace has ended, so it is given the real function."""
-    world.refuse_stale_reader(callback)
+    changes = hosted.reach(callback).changes
+    if changes and fn is jax.debug.callback:
+        options = {k: v for k, v in kwargs.items() if k not in ("ordered", "partitioned")}
+        return hosted.call(callback, *args, **options)
+    hosted.refuse_stale(changes)
     return library.call(access.Method(fn, export.real(callback)), args, kwargs, package="jax")

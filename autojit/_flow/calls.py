@@ -17,7 +17,7 @@ from typing import Any
 from autojit import _private, _rewrite
 from autojit._context import markers, ownership
 from autojit._context.decorated import Decorated
-from autojit._flow import access, containers, effects, frames, known, library, unions, world
+from autojit._flow import access, containers, effects, frames, hosted, known, library, unions, world
 from autojit._flow import prelude as written
 from autojit._state import constants, escape, hidden, hooks, host, shadows, wishes
 from autojit._state.exprs import Expr
@@ -150,7 +150,7 @@ _BY_TYPE: dict[type, Callable[[Any], Any]] = {
     Union: _of_union,
     type: _of_class,
     enum.EnumType: lambda fn: functools.partial(_member, fn),
-    markers.OnHost: lambda fn: functools.partial(effects.on_host, fn.fn),
+    markers.OnHost: lambda fn: functools.partial(hosted.call, fn.fn),
     Decorated: lambda fn: functools.partial(_inline, fn),
 }
 

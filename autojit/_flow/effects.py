@@ -15,7 +15,7 @@ from jax import lax
 
 from autojit._context import tickets
 from autojit._context.ownership import here, user_frames
-from autojit._flow import branches, world
+from autojit._flow import branches
 from autojit._state import export, numbers
 from autojit._state.exprs import Expr, value_of
 from autojit._state.trace import active, current, is_array, is_tracer
@@ -80,11 +80,6 @@ def printer(*args: Any, **kwargs: Any) -> None:
 def _print(*args: Any, **kwargs: Any) -> None:
     """Whichever `print` is the builtin by then."""
     print(*args, **kwargs)
-
-
-def on_host(fn: Any, /, *args: Any, **kwargs: Any) -> None:
-    world.refuse_stale_reader(fn)
-    emit(fn, args, kwargs)
 
 
 LOG_LEVELS = {"debug": 10, "info": 20, "warning": 30, "error": 40, "exception": 40, "critical": 50}

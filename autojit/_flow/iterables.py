@@ -256,11 +256,8 @@ def source(items: Any, stack: bool = False) -> Source | None:
     if cls is Range:
         return Source(items.length, items.at)
     if is_array(items) or type(host.sample(items)) is np.ndarray:
-        return (
-            Source(len(host.sample(items)), lambda k: subscripts.item(items, k))
-            if items.ndim
-            else None
-        )
+        shape = host.sample(items).shape
+        return Source(shape[0], lambda k: subscripts.item(items, k)) if shape else None
     if issubclass(cls, Lazy):
         library.will_use(items)
         whole = items.whole(stack) if items.iterator is None else None

@@ -25,13 +25,12 @@ from autojit._state import (
     hooks,
     host,
     kinds,
-    rules,
     standins,
 )
 from autojit._state.escape import DEVICE, KEEP, PIN, Mode, Passage
 from autojit._state.host import Host
 from autojit._state.standins import Union
-from autojit._state.trace import current, is_array
+from autojit._state.trace import UNBOUND, current, is_array
 
 # They move values about and look at few, so stand-ins can pass through them.
 _CARRIERS = {
@@ -155,7 +154,12 @@ def call(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], package: str = ""
         world.refuse_hidden_state(fn, module, values)
         if world.is_output(fn, module):
             return world.tell(fn, args, kwargs)
-        if world.is_cached(fn, values) or world.is_lookup(fn, module, args, kwargs):
+        if (
+            type(fn) is constants.CACHED
+            and (found := world.from_cache(fn, args, kwargs)) is not UNBOUND
+        ):
+            return found
+        if world.is_lookup(fn, module, args, kwargs):
             return world.look_up(fn, args, kwargs)
         world.refuse_leak(fn, values)
     if package == "numpy":
@@ -226,7 +230,7 @@ def enter(
     """Make the call, with everything that it can reach converted by `passage`."""
     trace, owner = current(), owner_of(fn)
     caches = type(fn) in constants.CACHING or _private.is_nnx_jit(type(fn))
-    passage.kept = caches or type(fn) in rules.CUSTOM
+    passage.kept = caches
     fn, given = passage(fn), [passage(arg) for arg in args]
     named = {name: passage(value) for name, value in kwargs.items()}
     direct = {id(value) for value in (owner, *args, *kwargs.values())}

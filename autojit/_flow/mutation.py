@@ -17,7 +17,7 @@ def _require_own(target: Host) -> None:
     given = (path for path in trace.arrays if type(path.value) is np.ndarray)
     for path in (path for path in given if np.may_share_memory(path.value, array)):
         trace.refuse("numpy-in-place", f"`{path.label}` is the caller's, and is changed in place.")
-    if trace.snapshots or array.base is not None or target.expr.pinned:
+    if trace.snapshots or array.base is not None:
         what = "A view, or an array outside this block, is changed in place."
         trace.refuse("numpy-in-place", what)
 

@@ -39,7 +39,7 @@ def render(fn: Callable[..., Any], *args: Any, is_text: bool = True) -> Any:
         _guard_constants(args)
         return library.enter(escape.Passage(escape.PIN), fn, args, {})
     if all(type(leaf) is Host for leaf in walk.leaves) and all(
-        type(n) in (tuple, list) for n in walk.nodes
+        type(n) in (tuple, list, dict) for n in walk.nodes
     ):
         return host.compute("{0}(*{1})", fn, args)
     now = [Host(leaf.expr) if type(leaf) is Host else leaf for leaf in walk.leaves]

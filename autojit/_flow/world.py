@@ -7,11 +7,9 @@ every call. What can be neither, such as a draw from a global stream, is refused
 from __future__ import annotations
 
 import dis
-import functools
 import os
 import random
 import sys
-import types
 from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -19,18 +17,19 @@ from typing import Any
 import jax
 import numpy as np
 
-from autojit import _private, _rewrite
+from autojit import _private
 from autojit._context import ownership
-from autojit._flow import access, effects, library
+from autojit._flow import access, effects, hosted, library
 from autojit._state import (
     constants,
     escape,
-    export,
     families,
     forms,
     heap,
+    hidden,
     host,
     kinds,
+    pending,
     shadows,
     standins,
 )
@@ -151,33 +150,6 @@ def is_lookup(fn: Any, module: str, args: Sequence[Any], kwargs: dict[str, Any])
     return reads and all(constants.is_constant(host.pin(x)) for x in (*args, *kwargs.values()))
 
 
-def is_cached(fn: Any, args: Sequence[Any]) -> bool:
-    """Whether it is under `functools.lru_cache`, and given only what the caller could give it."""
-    if type(fn) is not constants.CACHED or current().detached:
-        return False
-    return all(shadows.record_of(x) or constants.is_constant(host.pin(x)) for x in args)
-
-
-def refuse_stale_reader(fn: Any, args: Sequence[Any] = ()) -> None:
-    """`fn` will run on the real objects, which get this call's changes only when it has ended."""
-    while type(fn) in (types.MethodType, functools.partial):
-        is_bound = type(fn) is types.MethodType
-        fn, args = (fn.__func__, [fn.__self__, *args]) if is_bound else (fn.func, [*fn.args, *args])
-    fn = fn.__wrapped__ if type(fn) is constants.CACHED else fn
-    if type(fn) is not types.FunctionType or not current().is_users(fn):
-        return
-    cells, names = fn.__closure__ or (), {0, *_rewrite.names(_rewrite.original(fn.__code__))}
-    held = [heap.held(cell) for cell in cells]
-    twins = [current().shadows.get(id(x.value)) if type(x) is Unread else x for x in held]
-    for record in filter(None, map(shadows.record_of, [*args, *cells, *twins, fn.__globals__])):
-        now = record.kind.items(record.shadow)
-        for key in now.keys() & names if isinstance(record.kind, kinds.Mutable) else ():
-            if not heap.same(now[key], record.initial.get(key, UNBOUND)):
-                name = record.kind.label(record.path.label, key)
-                what = f"`{fn.__name__}` runs on the host, and would not see that `{name}` changed."
-                current().refuse("hidden-state", f"{what} Pass it the value as an argument.")
-
-
 def _outcome(fn: Any, kwargs: Any, *args: Any) -> Any:
     try:
         return fn(*args, **kwargs)
@@ -185,19 +157,51 @@ def _outcome(fn: Any, kwargs: Any, *args: Any) -> Any:
         return UNBOUND
 
 
-def look_up(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    name, texts = library.name_of(fn), [repr(arg) for arg in args if type(arg) is str]
-    if current().told and type(fn) is not constants.CACHED:
-        what = f"`{name}` reads state of the host that this call may have changed."
-        current().refuse("hidden-state", what)
-    refuse_stale_reader(fn, args)
-    named = {key: export.real(value) for key, value in kwargs.items()}
-    given = [record.path if (record := shadows.record_of(x)) else host.pin(x) for x in args]
+def _on_real_objects(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Expr:
+    """Make the call now, as a guard will make it before each later one."""
+
+    def real(value: Any) -> Any:
+        record = shadows.record_of(value)
+        return Host(record.path) if record else host.pin(value)
+
+    named = host.argument({key: real(value) for key, value in kwargs.items()})
+    given = [host.argument(real(value)) for value in args]
     with jax.ensure_compile_time_eval(), unshadowed():
-        found = _outcome(fn, named, *map(value_of, given))
+        found = _outcome(fn, value_of(named), *map(value_of, given))
         if found is UNBOUND:
-            fn(*map(value_of, given), **named)
+            fn(*map(value_of, given), **value_of(named))
+    label = f"{library.name_of(fn)}({', '.join(repr(x) for x in args if type(x) is str)})"
     template = f"{{0}}({{1}}, {{2}}, {fields(len(given), 3)})"
-    return shadows.shadow(
-        Expr(template, (_outcome, fn, named, *given), found, f"{name}({', '.join(texts)})")
-    )
+    return Expr(template, (_outcome, fn, named, *given), found, label)
+
+
+def look_up(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    if current().told:
+        what = f"`{library.name_of(fn)}` reads state of the host that this call may have changed."
+        current().refuse("hidden-state", what)
+    return shadows.shadow(_on_real_objects(fn, args, kwargs))
+
+
+def from_cache(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """What a function under `functools.lru_cache` gives for the caller's own objects.
+
+    It is UNBOUND if the call has made or changed them, or if the entry may not stay.
+    """
+    values = [*args, *kwargs.values()]
+    given = all(shadows.record_of(x) or constants.is_constant(host.pin(x)) for x in values)
+    if current().detached or not given or hidden.holds_shadows(fn.__wrapped__):
+        return UNBOUND
+    hosted.refuse_stale(pending.Reach([fn]).changes)
+    if pending.Reach([fn, *values]).changes:
+        return UNBOUND
+    path = _on_real_objects(fn, args, kwargs)
+    for record in filter(None, map(shadows.record_of, values)):
+        before = {
+            key: unread.value for key, unread in record.initial.items() if type(unread) is Unread
+        }
+        if isinstance(record.kind, kinds.Object) and not heap.same_items(
+            before, record.kind.items(record.real)
+        ):
+            current().restart()  # Filling the cache has set an attribute.
+    info = fn.cache_info()
+    return UNBOUND if info.currsize == info.maxsize else shadows.shadow(path)

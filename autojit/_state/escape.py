@@ -130,13 +130,23 @@ class Passage:
             self.packages.update(c.__module__ for c in cls.__mro__ if not current().is_users(c))
             is_key = self.kept and constants.compares_by_value(cls)
             if is_key and not jax.tree_util.is_tree_node(cls):
-                pinning = Passage(self.mode._replace(ints="pin", floats="pin"), kept=True)
-                pinning._seen = self._seen
-                return pinning.contents(value, sealed=True)
+                return self._key(value, kind)
             if hooks.is_hooked(cls):
                 return value
             sealed = sealed or not current().is_users(cls)
         return self.contents(value, sealed, self.mode.pure and cls in (list, dict) and not sealed)
+
+    def _key(self, node: Any, kind: kinds.Object) -> Any:
+        """Give an object real values for all that its `==` and its hash read."""
+        pinning = Passage(self.mode._replace(ints="pin", floats="pin"), kept=True)
+        pinning._seen, items = self._seen, kind.items(node)
+        names = watching.through_methods(type(node), {"__eq__", "__hash__"})
+        if names.isdisjoint(items) or names & {"__dict__", "vars", "getattr", "astuple"}:
+            return pinning.contents(node, sealed=True)
+        for name in filter(names.__contains__, items):
+            current().swapped.add((id(node), name))
+            kind.store(node, name, pinning(items[name], sealed=True))
+        return node
 
     def contents(self, node: Any, sealed: bool = False, copy: bool = False) -> Any:
         """Convert what `node` holds: in place, unless it is immutable or `copy` is true."""

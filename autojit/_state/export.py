@@ -113,6 +113,8 @@ class Export(Outline):
             value = value.load()
         value = postponed(heap.settled(value))
         value = self._view(_exact(value))
+        if type(value) is jax.tree_util.PyTreeDef and hidden.holds_shadows(value):
+            value = Later(jax.tree.structure, (value.unflatten([0] * value.num_leaves),), False)
         if type(value) is Conflict:
             trace.refuse(value.kind, value.what, value.place)
         if self.by_value and id(value) in trace.records and self._copies(value):
@@ -180,7 +182,7 @@ def _can_stay(value: Any) -> bool:
     """Whether every call may hand out this very object."""
     if value is UNBOUND or value is VOID or is_array(value) or id(value) in current().constants:
         return True
-    return constants.is_value(value) and not hidden.holds_trace(value)
+    return constants.is_value(value) and not hidden.holds_traced(value)
 
 
 def _source(leaf: Any) -> Source:

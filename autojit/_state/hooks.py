@@ -13,7 +13,7 @@ from typing import Any
 
 from autojit import _private
 from autojit._context.decorated import Decorated
-from autojit._state import constants, escape, families, kinds, namespaces, shadows
+from autojit._state import constants, escape, families, hidden, kinds, namespaces, shadows
 from autojit._state.exprs import Expr
 from autojit._state.standins import is_maybe_unset
 from autojit._state.trace import UNBOUND, active, current, is_array
@@ -50,7 +50,7 @@ def is_data_descriptor(cls: type, name: str) -> bool:
 
 def instance_attribute(obj: Any, name: str) -> Any:
     """What `obj` itself holds as `name`, or UNBOUND."""
-    kind = families.kind_of(obj)
+    obj, kind = hidden.twin(obj), families.kind_of(obj)
     if not isinstance(kind, kinds.Object):
         return shadows.entry(kinds.attributes(obj), name) if type(obj).__dictoffset__ else UNBOUND
     value = kind.get(obj, name)

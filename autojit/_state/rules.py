@@ -7,9 +7,9 @@ from typing import Any
 
 import jax
 
-from autojit import _private, _rewrite
-from autojit._context import ownership
-from autojit._state import escape, export, families, heap, kinds, shadows, watching
+from autojit import _private
+from autojit._context import ownership, tickets
+from autojit._state import escape, export, families, heap, host, kinds, pending, shadows, watching
 from autojit._state.exprs import Expr, value_of
 from autojit._state.trace import active, current, detached, is_array
 
@@ -34,34 +34,47 @@ def with_rewritten_rules(path: Expr) -> Any:
 
 
 def lasting(rule: Any) -> Any:
-    """A rule that traced code defines, or what a rule will be given besides arrays."""
+    """A rule that traced code defines. One that closes over traced state cannot outlast it."""
     if families.kind_of(rule) is not kinds.FUNCTION:
-        record = shadows.record_of(rule)
-        if record and not jax.tree_util.is_tree_node(type(rule)):
-            _watch(
-                [record.path], {name for name in object.__dir__(record.real) if name[:2] != "__"}
-            )
         return rule
-    (leaving := export.Export())(rule)
-    held = [source.value for source in leaving.sources]
-    if any(map(_is_state, map(value_of, held))):  # It stays as it is.
-        codes = [fn.__code__ for fn in leaving.nodes if families.kind_of(fn) is kinds.FUNCTION]
-        names = {name for code in codes for name in _rewrite.names(_rewrite.original(code))}
-        _watch([path for path in held if type(path) is Expr and not is_array(path.value)], names)
-        return rule
-    rule = export.real(rule)
-    return _held(Expr("{0}", (rule,), rule))
+    if not any(map(_is_state, map(value_of, _closed_over(rule)))):
+        rule = export.real(rule)
+        return _held(Expr("{0}", (rule,), rule))
+    if current().eager:  # With no transformation outside, it runs during this trace or never.
+        current().guard("{0}", Expr("{0}()", (tickets.is_eager,), True, "the transformation"))
+    else:
+        _watch(_closed_over(rule), pending.Reach([rule]))
+    return rule
+
+
+def argument(fn: Any, value: Any) -> Any:
+    """A function or an object that the rules of `fn` will be given."""
+    kind, record = families.kind_of(value), shadows.record_of(value)
+    is_object = isinstance(kind, kinds.Object) and not jax.tree_util.is_tree_node(type(value))
+    if kind is kinds.FUNCTION or (is_object and record):
+        reach = pending.Reach([*map(vars(fn).get, _private.RULES), value])
+        _watch([record.path] if is_object and record else _closed_over(value), reach)
+    return value
+
+
+def _closed_over(fn: Any) -> list[Any]:
+    (leaving := export.Export())(fn)
+    return [source.value for source in leaving.sources]
 
 
 def _is_state(value: Any) -> bool:
     return is_array(value) or isinstance(families.kind_of(value), kinds.Object)
 
 
-def _watch(paths: list[Expr], names: set[str]) -> None:
+def _watch(paths: list[Any], reach: pending.Reach) -> None:
     """A rule reads their shadows, so it sees this call's changes, but too late to guard them."""
     watched = dict(current().watched)
     for path in paths:
-        watching.watch(path, names)
+        if type(path) is Expr and not is_array(path.value):
+            watching.watch(path, reach.names)
+    for value in reach.found.values():  # It can be given no input.
+        if type(value) is host.Host and type(value.expr.value) in host.NUMBERS:
+            host.pin(value)
     current().watched = watched
 
 

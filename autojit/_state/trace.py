@@ -16,7 +16,7 @@ import numpy as np
 from jax.extend import core
 
 from autojit import _private
-from autojit._context import ownership
+from autojit._context import ownership, tickets
 from autojit._context.decorated import Options, tracing
 from autojit._context.signals import Decline, Refuse, Restart, Signal
 from autojit._ir import jaxprs
@@ -118,6 +118,7 @@ class Trace:
         self.streams = sys.stdout, sys.stderr
         self._is_users: dict[Any, bool] = {}  # by class or by module
         self.detached = False
+        self.eager = tickets.is_eager()  # no JAX transformation is around the call
         self.abstract = False  # a `ShapeDtypeStruct` stands for an array
         self.by_value: set[str] = set()  # the paths of the arrays that are constants
         self.jax_trace: Any = None  # the one that takes the program's inputs
@@ -133,6 +134,8 @@ class Trace:
         self.outside: dict[int, Expr] = {}  # the caller's objects that could not be copied
         self.constants: dict[int, Expr] = {}  # those, and the caller's other constants
         self.locks: dict[int, Expr] = {}  # those that the code takes, and so each call must
+        self.for_host: dict[int, Any] = {}  # what the functions that run on the host can reach
+        self.strays: dict[int, Expr] = {}  # the caller's objects that are inside those
         self.told = False  # a call on one of them was left for the host to make
         self.watched: dict[tuple[int, Any], Expr] = {}  # slots that unshadowed code reads
         self.reads: dict[str, tuple[str, str]] = {}  # for each label, its role and the reason

@@ -12,7 +12,8 @@ from autojit._state.families import innermost_function, kind_of
 from autojit._state.kinds import DICT, FUNCTION
 from autojit._state.trace import current, is_array
 
-_CONSTRUCTORS = "__init__", "__post_init__", "__new__"
+# Methods that code calls without naming them.
+_IMPLICIT = {f"__{name}__" for name in "call getitem getattr len iter contains bool".split()}
 
 
 def watch(path: Expr, names: set[str]) -> None:
@@ -42,8 +43,10 @@ def watch(path: Expr, names: set[str]) -> None:
             _watch_slots(
                 shadows.Record(record.path_to("__globals__", value.__globals__), DICT), names, names
             )
+        if type(value) is types.MethodType and type(value.__func__) is types.FunctionType:
+            names = names | _rewrite.names(value.__func__.__code__)
         if isinstance(kind, kinds.Object) and trace.is_users(type(value)):
-            names = _through_methods(type(value), names)
+            names = through_methods(type(value), names | _IMPLICIT)
             for cls in filter(trace.is_users, type(value).__mro__):
                 _watch_slots(namespaces.namespace_record(cls), names, names)
             for name in sorted(names & {*dir(type(value))}):  # It may come to hide the class's.
@@ -53,12 +56,11 @@ def watch(path: Expr, names: set[str]) -> None:
         _watch_slots(record, record.initial, names)
 
 
-def _through_methods(cls: type, names: set[str]) -> set[str]:
-    """`names`, and all that the methods which they name, or the special ones, mention in turn."""
+def through_methods(cls: type, names: set[str]) -> set[str]:
+    """`names`, and all that the methods which they name mention in turn."""
     spaces = [*map(namespaces.original_namespace, filter(current().is_users, cls.__mro__))]
-    names = names | {"__call__"}
-    pending = [*names, *(name for space in spaces for name in space if name[:2] == "__")]
-    for name in (name for name in pending if name not in _CONSTRUCTORS):
+    pending = list(names)
+    for name in pending:
         for found in (space[name] for space in spaces if name in space):
             fn: Any = found.fget if type(found) is property else found
             fn = innermost_function(fn.__func__ if type(fn) in (staticmethod, classmethod) else fn)

@@ -1,0 +1,80 @@
+"""What a function that runs on the real objects could read, and the call has changed so far."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Iterable
+from typing import Any
+
+from autojit import _rewrite
+from autojit._context import ownership
+from autojit._state import heap, kinds, namespaces, shadows, standins
+from autojit._state.families import kind_of
+from autojit._state.trace import UNBOUND, current
+
+LONGEST = 1000  # items of a container that the call has not read. A longer one is taken for data.
+
+
+class Reach:
+    """Follows the attributes and globals that the user's code names, and all of anything else.
+
+    It reads nothing, and so adds no guard.
+    """
+
+    def __init__(self, roots: Iterable[Any]) -> None:
+        self.names: set[str] = {"__call__"}
+        self.found: dict[int, Any] = {}
+        self.changes: list[tuple[shadows.Record, list[Any]]] = []  # with the keys that differ
+        roots, count = list(roots), 0
+        while count < (count := len(self.names)):
+            self.found, self.changes, pending = {}, [], list(roots)
+            for value in map(_as_traced, pending):
+                if id(value) not in self.found:
+                    self.found[id(value)] = value
+                    pending += self._parts(value)
+
+    def _parts(self, value: Any) -> list[Any]:
+        trace, kind = current(), kind_of(value)
+        if namespaces.is_users_namespace(value):
+            is_class = isinstance(value, type)
+            space = trace.shadows.get(id(value if is_class else vars(value)))
+            space = space or (namespaces.original_namespace(value) if is_class else vars(value))
+            return [*self._slots(space, kinds.DICT, True), *getattr(value, "__bases__", ())]
+        if type(value) is types.FunctionType and trace.is_users(value):
+            self.names |= _rewrite.names(_rewrite.original(value.__code__))
+            scope = _as_traced(value.__globals__)
+            return [*(value.__closure__ or ()), *self._slots(scope, kinds.DICT, True)]
+        if kind is None:
+            return [vars(value)["__wrapped__"]] if _is_wrapper(value) else []
+        if kind is kinds.FUNCTION and ownership.package(value.__module__) != "autojit":
+            return list(value.__closure__ or ())
+        is_users = isinstance(kind, kinds.Object) and trace.is_users(value)
+        return [*self._slots(value, kind, is_users), type(value)]
+
+    def _slots(self, node: Any, kind: kinds.Kind, by_name: bool) -> list[Any]:
+        record, now = shadows.record_of(node), kind.items(node)
+        named = self.names.__contains__ if by_name else lambda key: True
+        if record and kind.mutable:
+            before = record.initial
+            keys = filter(named, now | before)
+            changed = [
+                k for k in keys if not heap.same(now.get(k, UNBOUND), before.get(k, UNBOUND))
+            ]
+            self.changes += [(record, changed)] if changed or record.added else []
+        elif isinstance(kind, kinds.Container) and len(now) > LONGEST and not by_name:
+            return []
+        return [value for key, value in now.items() if named(key)]
+
+
+def _is_wrapper(value: Any) -> bool:
+    return callable(value) and "__wrapped__" in getattr(value, "__dict__", ())
+
+
+def _as_traced(value: Any) -> Any:
+    """Its shadow if it has one, by whichever path that was made."""
+    value = (
+        value.value
+        if type(value) is standins.Unread and value.loaded is UNBOUND
+        else heap.settled(value)
+    )
+    return current().shadows.get(id(value), value) if not isinstance(value, type) else value
