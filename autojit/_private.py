@@ -21,6 +21,11 @@ def settings() -> Any:
     return config.trace_context()
 
 
+def staged() -> Any:
+    """Undoes `jax.ensure_compile_time_eval`, which would evaluate an input that is made in it."""
+    return config.eager_constant_folding(False)
+
+
 SUPPRESSED = "_exceptions"  # where `contextlib.suppress` keeps what it was given
 
 

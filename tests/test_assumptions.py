@@ -197,3 +197,17 @@ def test_nnx_graphs_forget_the_order_of_attributes():
     assert list(one) != list(other)
     assert nnx.graphdef(one) == nnx.graphdef(other)
     assert jax.tree.structure(one) == jax.tree.structure(other)
+
+
+def test_operations_can_be_staged_again_inside_compile_time_evaluation():
+    def both():
+        with jax.ensure_compile_time_eval():
+            early = jax.lax.iota("int32", 2)
+            with _private.staged():
+                seen.extend(
+                    isinstance(x, jax.core.Tracer) for x in (early, jax.lax.iota("int32", 2))
+                )
+
+    seen = []
+    jax.make_jaxpr(both)()
+    assert seen == [False, True]

@@ -192,7 +192,7 @@ class Trace:
     def input(self, expr: Expr, aval: Any) -> Any:
         """The tracer by which the value of `expr` enters the program."""
         if expr not in self.inputs:
-            with core.set_current_trace(self.jax_trace):
+            with core.set_current_trace(self.jax_trace), _private.staged():
                 tracer = jaxprs.new_input(len(self.inputs), aval)
             self.inputs[expr], self.sources[id(tracer)] = tracer, expr
         return self.inputs[expr]
