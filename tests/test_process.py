@@ -133,9 +133,9 @@ def test_a_host_function_sees_what_the_call_has_changed_so_far(send):
                 for _ in range(6):
                     self.step += 1
                     self.params["w"] = self.params["w"] * 2
-                    self.losses.append(self.params["w"].sum())
                     if self.params["w"][0] > 4:
                         send(self.log)
+                    self.losses.append(self.params["w"].sum())
 
         trainer = Trainer()
         trainer.run(), trainer.run(), jax.effects_barrier()

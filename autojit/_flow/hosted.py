@@ -16,6 +16,8 @@ from autojit._state.trace import UNBOUND, current
 def reach(fn: Any) -> pending.Reach:
     found = pending.Reach([fn])
     current().for_host.update(found.found)
+    for value in found.found.values():  # A rolled loop would hide what it has appended.
+        current().lists.look(value)
     return found
 
 
@@ -43,7 +45,6 @@ def call(fn: Any, /, *args: Any, **kwargs: Any) -> None:
     for record, keys in changes:
         now, size = heap.contents(record.shadow, record.kind), len(record.initial)
         if record.kind is kinds.LIST and min(keys) >= size:
-            current().lists.look(record.shadow)
             edits.append((record.shadow, None, containers.tracked([*now.values()][size:])))
         elif record.owner or isinstance(record.kind, kinds.Sequence):
             refuse_stale([(record, keys)])
