@@ -118,12 +118,23 @@ class World:
         return flatten(roots, "", {}, {})
 
 
+def rounded(got, want):
+    """Whether two arrays differ by rounding alone. Only a derivative can need it: `max` shares its
+    own among tied entries, and thirds add up differently in another order."""
+    if got is None or got[0] != want[0] or want[0] != "float32":
+        return False
+    got, want = np.array(got[1]), np.array(want[1])
+    if got.shape != want.shape or not np.any(want * 2**16 % 1):
+        return False
+    return np.max(np.abs(got - want)) <= 1e-6 * np.max(np.abs(want))
+
+
 def difference(got, want, mixed):
     for path, (kind, value) in want.items():
+        if got.get(path) == (kind, value) or rounded(got.get(path), (kind, value)):
+            continue
         # A variable that is a Python float on one path and an array on another is an array.
-        if got.get(path) != (kind, value) and not (
-            mixed and kind == "float" and got.get(path) == ("float32", value)
-        ):
+        if not (mixed and kind == "float" and got.get(path) == ("float32", value)):
             cause = "value" if got.get(path, [None])[0] == kind else "type"
             return Outcome("different", cause, f"{path[1:]} is {got.get(path)}, not {kind, value}")
     return None
