@@ -12,7 +12,7 @@ import time
 from generator.compare import Outcome, compare, rungs
 from generator.programs import program
 
-BATCH = 1000  # programs in one process, whose caches only grow
+BATCH = 250  # programs in one process, whose caches take about 7 MB for each at first
 PATIENCE = 600  # seconds for one program
 EXPLAINED = 10  # Rungs take another trace to find, so one program in this many is counted.
 SPAWN = multiprocessing.get_context("spawn")
