@@ -90,6 +90,28 @@ def test_a_lock_that_the_method_takes_is_held_at_every_call(jit):
     return counter.total, counter.calls
 
 
+@same_as_python(compiles=3)  # A lock is a constant, so each pair has its own program.
+def test_locks_taken_one_at_a_time_cannot_deadlock(jit):
+    @jit
+    def move(source, target):
+        with source.lock:
+            source.total -= 1
+        with target.lock:
+            target.total += 2
+
+    a, b, c = (types.SimpleNamespace(lock=threading.Lock(), total=X) for _ in range(3))
+    c.lock = a.lock
+    move(a, b)
+    work = lambda *pair: [move(*pair) for _ in range(500)]
+    pairs = (a, b), (b, a), (a, c)
+    threads = [threading.Thread(target=work, args=pair, daemon=True) for pair in pairs]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(60)
+    return a.total, b.total, c.total
+
+
 @pytest.mark.parametrize(
     "kind, program",
     [

@@ -262,9 +262,7 @@ def enter(
     trace.caller, trace.sealed = passage, len(trace.loops) if seals else trace.sealed
     trace.plain = caches
     try:
-        if (
-            type(fn) is constants.CACHED
-        ):  # What it caches outlives the trace, so it must be concrete.
+        if type(fn) is constants.CACHED:  # Its entries outlive the trace, so must be concrete.
             with jax.ensure_compile_time_eval():
                 result = fn(*given, **named)
         else:

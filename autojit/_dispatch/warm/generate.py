@@ -27,7 +27,7 @@ from autojit._capture.capture import Capture
 from autojit._context import tickets
 from autojit._dispatch import causes, donation
 from autojit._dispatch.raising import Raiser
-from autojit._dispatch.warm import compact, parameters, settled
+from autojit._dispatch.warm import compact, locks, parameters, settled
 from autojit._dispatch.warm.objections import Checker
 from autojit._dispatch.warm.peephole import TRUSTED, FastWriter
 from autojit._dispatch.warm.rebuild import Rebuilder
@@ -80,12 +80,13 @@ class WarmPath:
         self.checker = Checker(signature, writer.lines, clues, writer.texts, writer.scope)
 
     def _body(self, always: list[str], once: list[str], call: list[str]) -> list[str]:
-        locks = ", ".join(map(self._writer.name, self._captured.trace.locks.values()))
-        always, rest = compact.compacted(always, [*once, f"with {locks}:", *call])
+        taken = self._captured.trace.locks.values()
+        hold = f"with {self._writer.constant(locks.holding)}({self._listed(taken)}):"
+        always, rest = compact.compacted(always, [*once, hold, *call])
         once, (locked, *call) = rest[: len(once)], rest[len(once) :]
         # A path that is not there, or arithmetic that raises, is one more failed guard.
         guards = ["try:", *_indented([*always, *once]), "except Exception: return MISS"]
-        if locks:  # The state is read again once they are held.
+        if taken:  # The state is read again once they are held.
             call = [locked, *_indented([*guards, *call])]
         return [*guards, "if ready: ready()", *call]
 

@@ -1,0 +1,22 @@
+"""A call holds its locks all at once, where plain Python may have taken them one at a time."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+
+@contextlib.contextmanager
+def holding(*locks: Any) -> Iterator[None]:
+    """Waits only while it holds none, so no order that another thread takes can deadlock."""
+    distinct, awaited = set(locks), locks[0]
+    while True:
+        with contextlib.ExitStack() as held:
+            held.enter_context(awaited)
+            for lock in distinct - {awaited}:
+                if not lock.acquire(blocking=False):
+                    awaited = lock
+                    break
+                held.callback(lock.release)
+            else:
+                yield
+                return
