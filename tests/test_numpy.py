@@ -4,7 +4,11 @@ import types
 
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from behaviour import same_as_python
+from oracle import refused, scenario
+
+from autojit import Traced, autojit
 
 X = jnp.arange(1.0, 4.0)
 BATCH = np.array([0.5, 2, 3], np.float32)
@@ -116,3 +120,63 @@ def test_a_loop_over_the_rows_of_an_input_compiles_once(jit):
 
     draw = np.random.default_rng(0)
     return [total(draw.normal(size=30).astype("f4"), draw.integers(0, 9, 10)) for _ in range(3)]
+
+
+@same_as_python()
+def test_changing_a_stored_row_of_a_local_table_leaves_later_calls_alone(jit):
+    @jit
+    def advance(state):
+        state.row = np.eye(4)[state.step % 4]
+        state.step += 1
+
+    state, seen = types.SimpleNamespace(step=0), []
+    for _ in range(9):
+        advance(state)
+        seen.append(state.row.tolist())
+        state.row *= 2
+    return seen
+
+
+@pytest.mark.parametrize("gather", [list, lambda rows: rows[-1:]], ids=["all", "last"])
+def test_changing_rows_that_a_loop_took_leaves_later_calls_alone(gather):
+    def body(jit):
+        @jit
+        def take(x, shift):
+            table, rows = np.eye(8), []
+            for i in range(8):
+                x = x * 2
+                rows.append(table[(i + shift) % 8])
+            return x, gather(rows)
+
+        seen = []
+        for shift in range(4):
+            _, rows = take(X, shift)
+            seen.append([row.tolist() for row in rows])
+            rows[0] += 1
+        return seen
+
+    scenario(body)
+
+
+def test_a_row_of_a_local_table_that_has_changed_since_is_refused():
+    @autojit
+    def take(at: Traced[int]):
+        table = np.zeros((4, 2))
+        row = table[at]
+        table += 1
+        return row
+
+    with refused("numpy-in-place"):
+        take(1)
+
+
+def test_a_copy_that_becomes_a_view_of_the_callers_array_is_not_changed_in_place():
+    @autojit
+    def mark(grid):
+        flat = grid.ravel()
+        flat[0] = 5
+        return flat.sum()
+
+    assert mark(np.zeros((3, 2)).T) == 5
+    with refused("numpy-in-place"):
+        mark(np.zeros((2, 3)))

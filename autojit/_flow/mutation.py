@@ -8,6 +8,7 @@ import numpy as np
 
 from autojit._flow import access, arithmetic, containers
 from autojit._state import host
+from autojit._state.exprs import Expr, upstream, value_of
 from autojit._state.host import Host
 from autojit._state.trace import current
 
@@ -17,9 +18,22 @@ def _require_own(target: Host) -> None:
     given = (path for path in trace.arrays if type(path.value) is np.ndarray)
     for path in (path for path in given if np.may_share_memory(path.value, array)):
         trace.refuse("numpy-in-place", f"`{path.label}` is the caller's, and is changed in place.")
-    if trace.snapshots or array.base is not None:
+    if trace.snapshots or array.base is not None or id(array) in trace.lent:
         what = "A view, or an array outside this block, is changed in place."
         trace.refuse("numpy-in-place", what)
+    _guard_sharing(target.expr)
+
+
+def _guard_sharing(made: Expr) -> None:
+    """Whether `ravel` and its kin copy depends on a layout, which may differ in a later call."""
+
+    def is_alias(expr: Expr) -> bool:
+        return type(expr.value) is np.ndarray and np.may_share_memory(expr.value, made.value)
+
+    for step in upstream([made], lambda e: type(e.value) in (tuple, list, dict) or is_alias(e)):
+        for operand in (arg for arg in step.args if type(value_of(arg)) is np.ndarray):
+            shares = np.may_share_memory(made.value, value_of(operand))
+            current().guard("{2}({0}, {1}) == {3}", made, operand, np.may_share_memory, shares)
 
 
 def _become(target: Host, result: Any) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import jax
@@ -23,6 +23,10 @@ def as_number(kind: type, array: Any) -> Any:
 
 def as_rounded(digits: int, array: Any) -> Any:
     return array if is_tracer(array) else round(as_number(float, array), digits)
+
+
+def detached(constants: Container[int], array: Any) -> Any:
+    return array.copy() if id(host.base_of(array)) in constants else array
 
 
 AS_NUMBER: dict[type, Any] = {kind: functools.partial(as_number, kind) for kind in host.NUMBERS}

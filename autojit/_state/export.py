@@ -185,6 +185,14 @@ def _can_stay(value: Any) -> bool:
     return constants.is_value(value) and not hidden.holds_traced(value)
 
 
+def _detacher(value: Any) -> Callable[[Any], Any] | None:
+    """What the host works out may be a view of a constant, which the caller must not change."""
+    lent = current().lent
+    if type(value) is not np.ndarray or not lent:
+        return None
+    return functools.partial(arrival.detached, {key: twin for key, (_, twin) in lent.items()})
+
+
 def _source(leaf: Any) -> Source:
     trace = current()
     if id(leaf) in trace.records:
@@ -197,7 +205,7 @@ def _source(leaf: Any) -> Source:
     if type(leaf) is Column:
         return Source(leaf.data, functools.partial(arrival.Rows, leaf.python, leaf.depth))
     if type(leaf) is Host:
-        return Source(host.argument(leaf))
+        return Source(host.argument(leaf), _detacher(leaf.expr.value))
     if type(leaf) is np.ndarray:
         original = trace.constants.get(id(leaf))
         if not original and leaf.dtype == object and not all(map(constants.is_constant, leaf.flat)):

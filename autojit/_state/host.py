@@ -127,7 +127,7 @@ def same_value(left: Any, right: Any) -> bool:
     if is_numpy(left):
         alike = left.shape == right.shape and left.dtype == right.dtype
         return bool(alike and left.tobytes() == right.tobytes())
-    if type(left) in (tuple, list):
+    if type(left) in (tuple, list, frozenset):
         return len(left) == len(right) and all(map(same_value, left, right))
     shown = type(left).__module__ in ("datetime", "decimal") or type(left) is range
     return bool(left == right) and (not shown or repr(left) == repr(right))
@@ -172,10 +172,7 @@ def pin(value: Any) -> Any:
 def argument(value: Any) -> Any:
     """`value` as an argument of an expression. Containers are rebuilt at each call."""
     if type(value) is Host:
-        if (
-            type(value.expr.value) is np.ndarray
-            and id(base_of(value.expr.value)) in current().stale
-        ):
+        if type(value.expr.value) is np.ndarray and _is_stale(id(base_of(value.expr.value))):
             current().refuse("numpy-in-place", "This NumPy array was changed under another name.")
         return value.expr.value if value.expr.pinned else value.expr
     if type(value) is np.ndarray:
@@ -191,6 +188,11 @@ def argument(value: Any) -> Any:
     return value
 
 
+def _is_stale(memory: int) -> bool:
+    trace = current()
+    return memory in trace.stale or (memory in trace.lent and not same_value(*trace.lent[memory]))
+
+
 def _parts(value: Any) -> Any:
     if type(value) is slice:
         return value.start, value.stop, value.step
@@ -201,10 +203,11 @@ def frozen(array: Any) -> Any:
     """A copy of a NumPy array that the traced code may yet change, since JAX keeps a reference."""
     if not array.flags.writeable:
         return array
-    copies = current().frozen
-    if id(array) not in copies:
-        copies[id(array)] = array, array.copy()
-    return copies[id(array)][1]
+    trace = current()
+    if id(array) not in trace.frozen:
+        twin = array.copy()
+        trace.frozen[id(array)] = trace.lent[id(twin)] = array, twin
+    return trace.frozen[id(array)][1]
 
 
 def compute(template: str, *operands: Any) -> Any:

@@ -154,6 +154,7 @@ class Trace:
         self.stale: dict[int, Any] = {}  # NumPy arrays whose stand-ins miss a change in place
         self.swapped: set[tuple[int, Any]] = set()  # slots converted for a library
         self.frozen: dict[int, tuple[Any, Any]] = {}  # NumPy arrays, as JAX was given them
+        self.lent: dict[int, tuple[Any, Any]] = {}  # every such pair, by the id of the copy
         self.ticket: Any = None
         self.rules_speak = False  # a custom derivative rule has output
         self.for_effects: list[Any] = []
