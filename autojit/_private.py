@@ -1,7 +1,8 @@
 """Every use of a library's private API, with its reason. tests/test_assumptions.py covers each.
 
-One more is not a name that could be imported: guards read `array.aval`, which takes 0.06 µs
-where `jax.typeof` takes over 1 µs.
+Two more are not names that could be imported. Guards read `array.aval`, which takes 0.06 µs
+where `jax.typeof` takes over 1 µs. And one shortcut reads reference counts, with an exact check
+behind it.
 """
 
 import functools
@@ -35,6 +36,15 @@ LINEN = "flax.linen", "flax.core.scope"  # the modules that hold a Linen call's 
 DISPATCHES = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
 
 
+WHERE = "_where"  # the name of the `jit` inside `jnp.where`, which is all that marks it in a jaxpr
+
+
+def reload_rules() -> list[Any] | None:
+    """How IPython's `%autoreload` updates each type, if it is loaded. It has no public hook."""
+    extension = sys.modules.get("IPython.extensions.autoreload")
+    return extension.UPDATE_RULES if extension else None
+
+
 def mapping_of(view: Any) -> Any:
     """The dict behind a view or a `MappingProxyType`, which neither gives out."""
     return gc.get_referents(view)[0]
@@ -59,6 +69,11 @@ def checkpointed_while(cond: Callable[..., Any], body: Callable[..., Any], start
 NNX_STAMP, NNX_STATE = "_trace_state", "_pytree__state"
 # The modules that see an object only as a graph, whose attributes are in sorted order.
 NNX_GRAPHS = "flax.nnx.graph", "flax.nnx.transforms", "flax.nnx.training.optimizer"
+
+
+def without_nnx_slots(path: str) -> str:
+    """A path as the user would write it, less the slots in which variables and states keep data."""
+    return path.replace("._raw_value", "").replace("._mapping[", "[")
 
 
 def is_nnx_jit(cls: type) -> bool:

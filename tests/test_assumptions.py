@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import importlib
 import inspect
 import pathlib
 import types
@@ -211,3 +212,21 @@ def test_operations_can_be_staged_again_inside_compile_time_evaluation():
     seen = []
     jax.make_jaxpr(both)()
     assert seen == [False, True]
+
+
+def test_where_is_a_jit_of_the_known_name():
+    (eqn,) = jax.make_jaxpr(jnp.where)(True, jnp.ones(2), jnp.ones(2)).eqns
+    assert (eqn.primitive.name, eqn.params["name"]) == ("jit", _private.WHERE)
+
+
+def test_autoreload_keeps_pairs_of_a_test_and_an_update():
+    importlib.import_module("IPython.extensions.autoreload")
+    assert {(callable(test), callable(fn)) for test, fn in _private.reload_rules()} == {
+        (True, True)
+    }
+
+
+def test_nnx_keeps_its_data_in_the_slots_that_messages_leave_out():
+    state = nnx.State({"w": nnx.Param(2.0)})
+    assert state._mapping["w"]._raw_value == 2.0
+    assert _private.without_nnx_slots("state._mapping['w']._raw_value") == "state['w']"

@@ -4,7 +4,9 @@ import collections
 import math
 
 import jax.numpy as jnp
+import pytest
 from behaviour import f32, noise, outcome, same_as_python
+from oracle import check
 
 
 @same_as_python()
@@ -107,3 +109,17 @@ def test_a_deque_is_appended_to_under_a_test_whatever_it_holds(jit):
                 recent.append(x)
 
     return [(note(noise(6, seed=seed)), list(recent)) for seed in range(4)]
+
+
+@pytest.mark.parametrize(
+    "first, second",
+    [
+        (frozenset({2}), frozenset({2.0})),
+        (frozenset([0, 8]), frozenset([8, 0])),
+        ({(2,): 0}, {(2.0,): 0}),
+        ({0.0: 0}, {-0.0: 0}),
+    ],
+    ids=repr,
+)
+def test_keys_that_are_equal_but_behave_differently_stay_apart(first, second):
+    check(lambda keys: [repr(key) for key in keys], (first,), (second,))

@@ -481,3 +481,48 @@ def test_a_rule_that_runs_inside_the_call_takes_a_changing_number_as_an_input(ji
         return slope(sign)(x)
 
     return [step(types.SimpleNamespace(heat=0.5**i), X) for i in range(5)]
+
+
+@pytest.mark.parametrize("where", ["after a read", "under a test"])
+def test_filling_a_cache_is_refused_where_its_changes_would_come_too_early(where):
+    tally = types.SimpleNamespace(built=0, gain=2)
+
+    @functools.cache
+    def table():
+        tally.built += 1
+        return 2
+
+    def after_a_read(x):
+        return x * tally.built * table()
+
+    def under_a_test(x):
+        return x * tally.gain * table() if x.sum() > 100 else x
+
+    with refused("hidden-state"):
+        autojit(after_a_read if where == "after a read" else under_a_test)(X)
+
+
+@same_as_python()
+def test_what_filling_a_cache_changes_is_seen_by_later_lines(jit):
+    tally = types.SimpleNamespace(built=0, gain=2)
+
+    @functools.cache
+    def table():
+        tally.built += 1
+        return 2
+
+    scale = jit(lambda x: x * tally.gain * table() * tally.built)
+    return scale(X), scale(X), tally.built
+
+
+@same_as_python(compiles=2)
+def test_a_method_that_is_registered_after_a_call_is_chosen(jit):
+    class Encoder:
+        @functools.singledispatchmethod
+        def encode(self, tag, x):
+            return x + 1
+
+    encode = jit(lambda encoder, x: encoder.encode("text", x))
+    before = encode(Encoder(), X)
+    Encoder.encode.register(str, lambda self, tag, x: x + 100)
+    return before, encode(Encoder(), X)

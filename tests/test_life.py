@@ -238,3 +238,14 @@ def test_objects_that_become_one_are_noticed_however_few_hold_them():
         if twins:
             ours[2], plain[2] = ours[0], plain[0]
         assert_same(compiled(ours), fill_all(plain))
+
+
+def test_clearing_the_cache_reaches_each_decoration_that_shares_it():
+    def double(x):
+        return 2 * x
+
+    one, other = autojit(double), autojit(double)
+    one(1.0), other(1.0), other(1.0)
+    one.clear_cache()
+    other(1.0)
+    assert other.cache_info().misses == other.cache_info().currsize == 1

@@ -10,6 +10,7 @@ import io
 import math
 import pickle
 import threading
+import types
 import weakref
 
 import jax
@@ -17,7 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from behaviour import f32, i32, noise, same_as_python
-from oracle import assert_same
+from oracle import assert_same, refused
 
 from autojit import autojit
 
@@ -499,3 +500,39 @@ def test_a_failed_trace_leaves_the_class_and_the_object_as_they_were():
         broken.run()
     assert dict(vars(Broken)) == before
     assert not vars(broken)
+
+
+@same_as_python(compiles=2)
+def test_attributes_are_added_in_the_order_of_the_code(jit):
+    @jit
+    def fill(record, x):
+        record.b, record.a = x, x + 1
+
+    fill(types.SimpleNamespace(a=0, b=0), f32(1))
+    fill(fresh := types.SimpleNamespace(), f32(1))
+    return vars(fresh)
+
+
+class Bag:
+    def __init__(self, **attributes):
+        vars(self).update(attributes)
+
+
+def _with_dict_of(other):
+    twin = Bag()
+    twin.__dict__ = vars(other)
+    return twin
+
+
+@pytest.mark.parametrize(
+    "read, share", [(lambda o: o.v, _with_dict_of), (lambda o: o[0]["v"], lambda o: [vars(o)])]
+)
+def test_attributes_that_come_to_be_shared_in_a_later_call_are_refused(read, share):
+    @autojit
+    def bump(bag, other):
+        bag.v += 1
+        return read(other)
+
+    assert bump(Bag(v=f32(1)), share(Bag(v=f32(1)))) == 1
+    with refused("cannot-leave"):
+        bump(bag := Bag(v=f32(1)), share(bag))

@@ -192,3 +192,56 @@ def test_a_lock_that_a_host_function_would_wait_for_is_refused():
 
     with refused("hidden-state"):
         autojit(step)(X)
+
+
+@pytest.mark.parametrize(
+    "change", [lambda log: log.losses.clear(), lambda log: setattr(log, "total", 0.0)]
+)
+def test_a_host_function_that_undoes_what_the_call_changed_is_refused(change):
+    log = types.SimpleNamespace(total=X, losses=[])
+
+    def step(x):
+        log.total += x
+        log.losses.append(x)
+        autojit.on_host(lambda: change(log))()
+
+    with refused("hidden-state"):
+        autojit(step)(X)
+    assert log.total is X and not log.losses
+
+
+@pytest.mark.parametrize("first", [None, "other"])
+def test_a_host_function_follows_a_link_that_changes_between_calls(first):
+    def body(jit):
+        class Model:
+            def __init__(self):
+                self.w = X
+
+        models, seen = [Model(), Model()], []
+        tracker = types.SimpleNamespace(model=first and Model())
+
+        def log():
+            seen.append([m and m.w.tolist() for m in (tracker.model, *models)])
+
+        @jit
+        def step(model):
+            model.w = model.w + 1
+            autojit.on_host(log)()
+
+        step(tracked := Model())
+        tracker.model = tracked
+        step(tracked), step(models[1])
+        return seen
+
+    scenario(body)
+
+
+def test_asking_a_lock_for_its_state_is_refused():
+    lock = threading.Lock()
+
+    def step(x):
+        with lock:
+            return x + lock.locked()
+
+    with refused("hidden-state"):
+        autojit(step)(X)

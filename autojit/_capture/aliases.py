@@ -2,7 +2,7 @@
 
 import collections
 
-from autojit._state import kinds, templates
+from autojit._state import kinds, shadows, templates
 from autojit._state.exprs import Expr
 from autojit._state.shadows import Record
 from autojit._state.trace import current
@@ -12,8 +12,8 @@ def _has_dict(record: Record) -> bool:
     return isinstance(record.kind, kinds.Object) and record.kind.has_dict
 
 
-def _refuse_shared_attributes(records: list[Record], written: set[Record]) -> None:
-    """Two objects with one `__dict__` have a shadow each, and would miss each other's writes."""
+def _distinct_namespaces(records: list[Record], written: set[Record]) -> list[Expr]:
+    """A path to each dict. Two objects with one `__dict__` would miss each other's writes."""
     seen: dict[int, Record] = {}
     for record in records:
         contents = kinds.attributes(record.real) if _has_dict(record) else record.real
@@ -21,6 +21,11 @@ def _refuse_shared_attributes(records: list[Record], written: set[Record]) -> No
         if other is not record and written & {record, other}:
             names = f"`{other.path.label}` and `{record.path.label}`"
             current().refuse("cannot-leave", f"{names} share their attributes, which are changed.")
+    return [record.holder() if _has_dict(record) else record.path for record in seen.values()]
+
+
+def _is_globals(record: Record) -> bool:
+    return record.kind is kinds.DICT and record.shadow.get("__builtins__") is shadows.BUILTINS
 
 
 def _guard_distinct(paths: list[Expr]) -> None:
@@ -31,18 +36,19 @@ def _guard_distinct(paths: list[Expr]) -> None:
 
 
 def guard(records: list[Record], written: set[Record]) -> None:
-    """Objects that were different must stay so, if a write or a library could tell."""
-    _refuse_shared_attributes(records, written)
-    records = [record for record in records if not record.private]
-    classes = {type(record.real) for record in written if not record.private}
+    """Objects that were different must stay so, if a write or a library could tell.
+
+    An object with a `__dict__` is told apart by that, since a dict may be `vars` of an object.
+    """
     groups = collections.defaultdict(list)
-    for record in records:
-        if type(record.real) in classes or isinstance(record.kind, kinds.Object):
-            groups[type(record.real)].append(record.path)
-    for paths in groups.values():
-        _guard_distinct(paths)
-    # An argument may be `vars` of another. Deeper dicts are too many to be worth their guards.
-    for given in (r for r in records if type(r.real) is dict and not r.path.args):
-        for other in filter(_has_dict, records):
-            if written & {given, other} and not other.path.args:
-                _guard_distinct([given.path, other.holder()])
+    for record in (record for record in records if not record.private):
+        groups[dict if _has_dict(record) else type(record.real)].append(record)
+    spaces, scopes = groups.pop(dict, []), [*filter(_is_globals, records)]
+    if written.intersection(scopes) or not all(map(_has_dict, written.intersection(spaces))):
+        spaces += scopes if not all(map(_has_dict, spaces)) else []
+    elif written.isdisjoint(spaces):
+        spaces = [*filter(_has_dict, spaces)]
+    _guard_distinct(_distinct_namespaces(spaces, written))
+    for group in groups.values():
+        if isinstance(group[0].kind, kinds.Object) or written.intersection(group):
+            _guard_distinct([record.path for record in group])

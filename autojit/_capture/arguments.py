@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from autojit._context.markers import STATIC
-from autojit._state import shadows, wishes
+from autojit._state import shadows, templates, wishes
 from autojit._state.exprs import Expr
 from autojit._state.trace import current
 
@@ -77,9 +77,9 @@ class Arguments:
         for i, value in enumerate(self.star.value if self.star else ()):
             at = signature.positional + i
             label = names[at] if at < len(names) else f"{self.star and self.star.label}[{i}]"
-            self.positional.append(Expr("{0}[{1}]", (self.star, i), value, label))
+            self.positional.append(Expr(templates.ITEM, (self.star, i), value, label))
         for name, value in self.double_star.value.items() if self.double_star else ():
-            self.named[name] = Expr("{0}[{1}]", (self.double_star, name), value, name)
+            self.named[name] = Expr(templates.ITEM, (self.double_star, name), value, name)
         for path in (*self.positional, *self.named.values()):
             path.key = ROOT + path.label
 
@@ -95,7 +95,7 @@ class Arguments:
             trace.guard("len({0}) == {1}", self.star, len(self.star.value))
         if self.double_star:
             names = list(self.double_star.value)
-            trace.guard("[*{0}] == {1}" if names else "not {0}", self.double_star, names)
+            trace.guard(templates.HAS_KEYS if names else "not {0}", self.double_star, names)
         asked = wishes.of_parameters(self.fn.value) | {
             p.label: STATIC for p in self.picked("static")
         }

@@ -99,15 +99,22 @@ def _of(record: Record) -> list[Write]:
     in_order = all(a is b or a == b for a, b in zip(kept, after, strict=False))
     plain_keys = all(key in before or constants.is_constant(key) for key in after)
     if exact and plain_keys and (in_order or isinstance(kind, kinds.Object)):
-        if len(changed) > 1 and isinstance(kind, kinds.Mapping) and not record.counted:
-            for key in changed.keys() & before.keys():  # If it were new, its turn would matter.
-                if heap.settled(before[key]) is before[key]:
-                    current().guard("{1} in {0}", path, key)
+        if len(changed) > 1 and kind is not kinds.LIST and not record.counted:
+            _guard_presence(record, changed)
         gone = dict.fromkeys((key for key in before if key not in after), UNBOUND)
         return [_store(record, key, value) for key, value in (gone | changed).items()]
     record.count()
     pairs = list(after.items())  # Some keys are our markers, which no plain dict is built with.
     return [Write("{1}({0}, dict({2}))", (path, kind.fill), pairs, path.label)]
+
+
+def _guard_presence(record: Record, changed: dict[Any, Any]) -> None:
+    """If a key that is overwritten unread were new, its turn among the stores would matter."""
+    kind, before = record.kind, record.initial
+    is_object = isinstance(kind, kinds.Object)
+    for key in changed.keys() & before.keys() - getattr(kind, "members", {}).keys():
+        if heap.settled(before[key]) is before[key]:
+            current().guard("{1} in {0}", record.holder() if is_object else record.path, key)
 
 
 def _is_moved(record: Record, key: Any, value: Any) -> bool:

@@ -4,6 +4,7 @@ import collections
 import functools
 import itertools
 import logging
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -30,6 +31,7 @@ class Cache:
     """Only a thread that holds the tracing lock changes it."""
 
     def __init__(self) -> None:
+        self.users = weakref.WeakSet[Any]()  # the decorations that share it
         self.clear()
 
     def clear(self) -> None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from autojit import _private
 from autojit._state import host, templates
 from autojit._state.exprs import Expr, Guard, upstream
 from autojit._state.trace import is_array
@@ -32,7 +33,7 @@ _SIZED = (list, tuple, set, collections.deque)
 def shown(label: str) -> str:
     """A path as the user would write it. One that begins with a dot starts at the callable."""
     label = re.sub(r"^(\.func)*(\.__self__)?(?=\.|$)", "self", label) if label[:1] == "." else label
-    return label.replace("._raw_value", "").replace("._mapping[", "[")  # Flax NNX's own slots
+    return _private.without_nnx_slots(label)
 
 
 def has_shape(value: Any) -> bool:

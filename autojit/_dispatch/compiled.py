@@ -103,6 +103,7 @@ class Compiled(Decorated, Generic[P, R]):
             with one_at_a_time:
                 made = cache.Cache() if self._jit else cache.shared(self._original, self._options)
                 self._store = self._store or made
+                self._store.users.add(self)
         return self._store
 
     @property
@@ -238,7 +239,8 @@ class Compiled(Decorated, Generic[P, R]):
         """Forget every program, and which numbers were seen to change."""
         with one_at_a_time:
             self._cache.clear()
-            self._forget()
+            for user in self._cache.users:
+                user._forget()
 
     def __reduce__(self) -> Any:
         found: Any = sys.modules.get(self.__module__)

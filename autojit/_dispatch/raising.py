@@ -9,7 +9,7 @@ from jax import lax
 from autojit._capture.capture import Capture
 from autojit._report import tracebacks
 from autojit._state.exprs import value_of
-from autojit._state.forms import Leaf, Node
+from autojit._state.forms import Leaf, within
 from autojit._state.trace import is_array, is_tracer
 
 
@@ -26,14 +26,7 @@ def _worst_of_batch(size: int, batched: Any, codes: Any) -> tuple[Any, bool]:
 
 def _depends_on_program(captured: Capture) -> bool:
     """Whether the call gives arrays, and the program works out every one of them."""
-    pending, seen, arrays = list(captured.forms), set(), []
-    while pending:
-        form = pending.pop()
-        if isinstance(form, Leaf):
-            arrays.append(captured.sources[form.index].value)
-        elif isinstance(form, Node) and form not in seen:
-            seen.add(form)
-            pending += [part for _, part in form.children]
+    arrays = [captured.sources[f.index].value for f in within(captured.forms) if type(f) is Leaf]
     passed_on = [x for x in arrays if not is_tracer(x) and is_array(value_of(x))]
     return any(map(is_tracer, arrays)) and not passed_on
 

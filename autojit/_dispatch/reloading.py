@@ -1,8 +1,8 @@
 """IPython's `%autoreload` updates the functions of an edited module in place, and so must we."""
 
-import sys
 from typing import Any
 
+from autojit import _private
 from autojit._context.decorated import Decorated
 
 
@@ -16,6 +16,6 @@ def _update(old: Any, new: Any) -> None:
 
 def join() -> None:
     """Add our rule, if the extension is loaded."""
-    extension = sys.modules.get("IPython.extensions.autoreload")
-    if extension and (_both_are_ours, _update) not in extension.UPDATE_RULES:
-        extension.UPDATE_RULES.append((_both_are_ours, _update))
+    rules = _private.reload_rules()
+    if rules is not None and (_both_are_ours, _update) not in rules:
+        rules.append((_both_are_ours, _update))

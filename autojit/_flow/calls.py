@@ -17,7 +17,18 @@ from typing import Any
 from autojit import _private, _rewrite
 from autojit._context import markers, ownership
 from autojit._context.decorated import Decorated
-from autojit._flow import access, containers, effects, frames, hosted, known, library, unions, world
+from autojit._flow import (
+    access,
+    containers,
+    effects,
+    frames,
+    hosted,
+    known,
+    library,
+    lookups,
+    unions,
+    world,
+)
 from autojit._flow import prelude as written
 from autojit._state import constants, escape, hidden, hooks, host, shadows, wishes
 from autojit._state.exprs import Expr
@@ -88,7 +99,7 @@ def _of_builtin(fn: Any) -> Any:
     if type(owner) is str and name in ("format", "join"):
         return access.Method(access.call_method, owner, name)
     if name == "__subclasses__":
-        return functools.partial(world.look_up, fn, (), {})
+        return functools.partial(lookups.look_up, fn, (), {})
     method = containers.METHODS.get((type(owner), name))
     return method and functools.partial(method, owner)
 

@@ -22,6 +22,7 @@ from autojit._state import (
     runs,
     shadows,
     standins,
+    templates,
 )
 from autojit._state.exprs import Expr
 from autojit._state.host import Host
@@ -206,7 +207,9 @@ def _by_changing_key(items: Any, key: Any) -> Any:
         value = record.real[key.expr.value]
     except (LookupError, TypeError):
         return UNBOUND
-    path = Expr("{0}[{1}]", (record.path, host.argument(key)), value, f"{record.path.label}[...]")
+    path = Expr(
+        templates.ITEM, (record.path, host.argument(key)), value, f"{record.path.label}[...]"
+    )
     path.key = f"{record.path.key}/[...]"
     current().notes.will_change(path.key)
     return shadows.shadow(path)

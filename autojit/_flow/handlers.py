@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import dis
-import threading
 from collections.abc import Callable
 from typing import Any
 
 from autojit import _private, _rewrite
 from autojit._context.signals import Signal, Unreachable
-from autojit._flow import branches, calls, faults, values
+from autojit._flow import branches, calls, faults, values, world
 from autojit._report.errors import AutojitError
 from autojit._state import hooks
 from autojit._state.numbers import Number
 from autojit._state.trace import UNBOUND, current
-
-_LOCKS = type(threading.Lock()), type(threading.RLock())
 
 
 class Catching:
@@ -99,7 +96,7 @@ class Managed(Cleaning):
         self.swallows: Any = BaseException if self.is_users and _may_swallow(leave) else ()
         if cls is contextlib.suppress:
             self.swallows = hooks.instance_attribute(manager, _private.SUPPRESSED)
-        if cls in _LOCKS and (path := current().outside.get(id(manager))):
+        if cls in world.LOCKS and (path := current().outside.get(id(manager))):
             current().locks.setdefault(id(manager), path)
             manager = contextlib.nullcontext(True)  # The warm path holds it for the whole call.
         self.manager = manager

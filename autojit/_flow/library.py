@@ -15,7 +15,7 @@ import numpy as np
 from autojit import _private
 from autojit._context import ownership
 from autojit._context.signals import Refuse
-from autojit._flow import adapting, bars, iterables, replay, unions, world
+from autojit._flow import adapting, bars, iterables, lookups, replay, unions, world
 from autojit._state import (
     constants,
     escape,
@@ -156,11 +156,11 @@ def call(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], package: str = ""
             return world.tell(fn, args, kwargs)
         if (
             type(fn) is constants.CACHED
-            and (found := world.from_cache(fn, args, kwargs)) is not UNBOUND
+            and (found := lookups.from_cache(fn, args, kwargs)) is not UNBOUND
         ):
             return found
-        if world.is_lookup(fn, module, args, kwargs):
-            return world.look_up(fn, args, kwargs)
+        if lookups.is_lookup(fn, module, args, kwargs):
+            return lookups.look_up(fn, args, kwargs)
         world.refuse_leak(fn, values)
     if package == "numpy":
         replay.note_changes(fn, args, kwargs)

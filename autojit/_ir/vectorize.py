@@ -11,6 +11,7 @@ from typing import Any
 import jax
 from jax import lax
 
+from autojit import _private
 from autojit._context.ownership import HOME
 from autojit._ir import costs, derivatives, jaxprs, shields, stages
 from autojit._ir.body import Body, scan
@@ -54,7 +55,7 @@ def _is_sharded(atom: Any) -> bool:
 
 def _selects(eqn: Any, on_carry: bool) -> Any:
     """The `select_n` inside `jnp.where`."""
-    found = eqn.primitive.name == "jit" and eqn.params["name"] == "_where"
+    found = eqn.primitive.name == "jit" and eqn.params["name"] == _private.WHERE
     return eqn.params["jaxpr"] if found else None
 
 

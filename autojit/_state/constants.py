@@ -83,7 +83,7 @@ def guard_identity(path: Expr) -> None:
     except TypeError:
         reference = None
     if reference is None:
-        current().guard("{0} is {1}", path, value)
+        current().guard(templates.SAME, path, value)
     else:
         current().guard("{0} is {1}() is not None", path, reference)
 

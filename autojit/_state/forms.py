@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from autojit._state.families import kind_of
@@ -30,6 +30,17 @@ class Node:
 
 
 Form = Const | Leaf | Node
+
+
+def within(forms: Iterable[Form]) -> Iterator[Form]:
+    """These forms and all their parts, once each."""
+    pending, seen = list(forms), set()
+    while pending:
+        if (form := pending.pop()) not in seen:
+            seen.add(form)
+            yield form
+            if type(form) is Node:
+                pending += [part for pair in form.children for part in pair]
 
 
 def build(form: Form, leaves: Sequence[Any], memo: dict[Node, Any]) -> Any:

@@ -78,8 +78,8 @@ def bind(found: Any, obj: Any, cls: type, name: str) -> Any:
 
 def implementation(dispatcher: Any, first: Any) -> Any:
     """The real function of `singledispatch` chooses, because it keeps what it chose in a cache."""
-    chosen = dispatcher.dispatch(_private.ARRAY if is_array(first) else first.__class__)
-    return shadows.shadow(Expr("{0}", (chosen,), chosen, dispatcher.__name__))
+    choose, cls = dispatcher.dispatch, _private.ARRAY if is_array(first) else first.__class__
+    return shadows.shadow(Expr("{0}({1})", (choose, cls), choose(cls), dispatcher.__name__))
 
 
 def _dispatch(dispatcher: Any, obj: Any, cls: type, /, *args: Any, **kwargs: Any) -> Any:

@@ -146,7 +146,7 @@ def fix(expr: Expr) -> Any:
     if not expr.pinned:
         expr.pinned = True
         if value is None or type(value) is bool:
-            trace.guard("{0} is {1}", expr, value)
+            trace.guard(templates.SAME, expr, value)
         elif type(value) in (int, str) or (type(value) is float and value and value == value):
             trace.guard(templates.SAME_VALUE, expr, value, type(value))
         else:

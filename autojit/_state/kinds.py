@@ -18,6 +18,7 @@ from jax.extend import core
 from autojit import _private, _rewrite
 from autojit._context import markers, ownership
 from autojit._context.decorated import Decorated
+from autojit._state import host, templates
 from autojit._state.trace import UNBOUND, Marker, active
 
 Items = dict[Any, Any]
@@ -256,7 +257,7 @@ class Container(Kind):
         if type(node).__getitem__ is self.base.__getitem__ and not hasattr(
             type(node), "__missing__"
         ):
-            return "{0}[{1}]", (key,)
+            return templates.ITEM, (key,)
         return "{2}({0}, {1})", (key, self._element)
 
     def _element(self, node: Any, key: Any) -> Any:
@@ -347,7 +348,9 @@ class Mapping(Container, Mutable):
         keys = list(self.base.keys(node))
         listed = "[*{0}]" if type(node) is self.base else "[*{2}({0})]"
         checks: list[Step] = [(listed + " == {1}", (keys, self.base.keys))]
-        if any(type(key) is not str for key in keys):  # 1, 1.0 and True are equal keys.
+        if not {*map(type, keys)} <= {str, int, bool}:  # (1,) equals (1.0,), and 0.0 equals -0.0.
+            return [("{3}([*{2}({0})], {1})", (keys, self.base.keys, host.same_value))]
+        if any(type(key) is not str for key in keys):  # So do 1, 1.0 and True.
             each = "{0}" if type(node) is self.base else "{2}({0})"
             checks.append((f"[*map(type, {each})] == {{1}}", ([*map(type, keys)], self.base.keys)))
         return checks

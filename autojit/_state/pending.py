@@ -18,10 +18,12 @@ LONGEST = 1000  # items of a container that the call has not read. A longer one 
 class Reach:
     """Follows the attributes and globals that the user's code names, and all of anything else.
 
-    It reads nothing, and so adds no guard.
+    It reads nothing, unless it is to be `guarded`. Then it reads the links between objects, so
+    that a call in which they lead to another of the call's objects gets a program of its own.
     """
 
-    def __init__(self, roots: Iterable[Any]) -> None:
+    def __init__(self, roots: Iterable[Any], guarded: bool = False) -> None:
+        self._guarded = guarded
         self.names: set[str] = {"__call__"}
         self.found: dict[int, Any] = {}
         self.changes: list[tuple[shadows.Record, list[Any]]] = []  # with the keys that differ
@@ -45,7 +47,7 @@ class Reach:
             scope = _as_traced(value.__globals__)
             return [*(value.__closure__ or ()), *self._slots(scope, kinds.DICT, True)]
         if kind is None:
-            return [vars(value)["__wrapped__"]] if _is_wrapper(value) else []
+            return [vars(value)["__wrapped__"]] if _wraps(value) else []
         if kind is kinds.FUNCTION and ownership.package(value.__module__) != "autojit":
             return list(value.__closure__ or ())
         is_users = isinstance(kind, kinds.Object) and trace.is_users(value)
@@ -63,10 +65,24 @@ class Reach:
             self.changes += [(record, changed)] if changed or record.added else []
         elif isinstance(kind, kinds.Container) and len(now) > LONGEST and not by_name:
             return []
-        return [value for key, value in now.items() if named(key)]
+        parts = [value for key, value in now.items() if named(key)]
+        if self._guarded and (by_name or len(parts) <= LONGEST):
+            _read_links(parts, by_name or type(node) in (types.CellType, types.SimpleNamespace))
+        return parts
 
 
-def _is_wrapper(value: Any) -> bool:
+def _read_links(slots: list[Any], are_variables: bool) -> None:
+    """Among the items of a container, only an instance of a class that the call uses is a link."""
+    used = {type(r.real) for r in current().records.values() if isinstance(r.kind, kinds.Object)}
+    for slot in (slot for slot in slots if type(slot) is standins.Unread):
+        value = slot.value
+        short = type(value) in (list, dict) and len(value) <= LONGEST
+        could_link = short or value is None or isinstance(kind_of(value), kinds.Object)
+        if type(value) in used or (are_variables and could_link):
+            slot.load()
+
+
+def _wraps(value: Any) -> bool:
     return callable(value) and "__wrapped__" in getattr(value, "__dict__", ())
 
 

@@ -304,7 +304,9 @@ def _shadow_keys(record: Record, items: Items) -> Items:
     for key, value in items.items():
         if type(key) is not Marker:
             index = real_keys.index(id(key))
-            path = Expr("{0}[{1}]", (listed, index), key, f"{record.path.label}.keys()[{index}]")
+            path = Expr(
+                templates.ITEM, (listed, index), key, f"{record.path.label}.keys()[{index}]"
+            )
             key = shadow(path, markers.STATIC if type(key) in (*host.NUMBERS, tuple) else None)
             record.keys[id(key)] = path
         shadowed[key] = value
@@ -351,7 +353,7 @@ def _function(record: Record) -> Any:
     record.initial["__dict__"] = {}
     if users:
         path = record.path_to("__globals__", real.__globals__)
-        trace.guard("{0} is {1}", path, real.__globals__)
+        trace.guard(templates.SAME, path, real.__globals__)
         record.initial["__globals__"] = namespaces.module_scope(real.__globals__)
     register(record, FUNCTION.create((new or code, scope, names), record.initial))
     for snapshot in trace.snapshots:

@@ -1,24 +1,14 @@
 """Source lines that rebuild a call's result, and the values that it writes, around its outputs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from autojit._state import kinds
 from autojit._state.exprs import Writer
-from autojit._state.forms import Const, Form, Leaf, Node
+from autojit._state.forms import Const, Form, Leaf, Node, within
 from autojit._state.trace import UNBOUND
 
 _DEPTH = 50  # Anything deeper, and so any cycle, is left to the form's own builder.
-
-
-def _nodes(forms: Sequence[Form]) -> Iterator[Node]:
-    pending, seen = list(forms), set()
-    while pending:
-        form = pending.pop()
-        if type(form) is Node and form not in seen:
-            seen.add(form)
-            yield form
-            pending += [part for pair in form.children for part in pair]
 
 
 class Rebuilder:
@@ -35,7 +25,9 @@ class Rebuilder:
         texts = [self.text(form) if self._is_fixed(form) else "" for form in forms]
         rest = [i for i, text in enumerate(texts) if not text]
         if rest:
-            made = [node for node in _nodes([forms[i] for i in rest]) if node in self._names]
+            made = [
+                n for n in within(forms[i] for i in rest) if type(n) is Node and n in self._names
+            ]
             memo = ", ".join(f"{self.writer.constant(node)}: {self._names[node]}" for node in made)
             self.lines.append(f"leaves, memo = {self.leaves}, {{{memo}}}")
         for i in rest:
