@@ -39,6 +39,12 @@ DISPATCHES = functools.singledispatch(len).__code__  # type: ignore[attr-defined
 WHERE = "_where"  # the name of the `jit` inside `jnp.where`, which is all that marks it in a jaxpr
 
 
+def linen_parent() -> Any:
+    """The Linen module that is running, which would adopt a new one. Linen has no public way."""
+    linen = sys.modules.get("flax.linen.module")
+    return linen and linen._context.module_stack[-1]
+
+
 def reload_rules() -> list[Any] | None:
     """How IPython's `%autoreload` updates each type, if it is loaded. It has no public hook."""
     extension = sys.modules.get("IPython.extensions.autoreload")

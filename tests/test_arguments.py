@@ -419,3 +419,18 @@ def test_an_array_that_sets_a_shape_does_not_make_changing_ones_static(jit):
         return x.reshape(state.sizes.tolist()) + jax.random.normal(key)
 
     return [draw(state, jnp.ones(2)) for _ in range(6)]
+
+
+@pytest.mark.parametrize("trips", [1, 9])
+@pytest.mark.parametrize(
+    "cast", [jnp.uint8, lambda n: jax.random.key_data(jax.random.fold_in(jax.random.key(0), n))]
+)
+def test_a_changing_int_that_does_not_fit_its_cast_raises_as_in_python(cast, trips):
+    def total(n):
+        return sum(cast(n - i) // 16 for i in range(trips))
+
+    compiled = check(total, (20,), (30,), (40,))
+    assert compiled.cache_info().misses == 2
+    for fn in total, compiled:
+        with pytest.raises(OverflowError):
+            fn(trips - 2)

@@ -230,3 +230,13 @@ def test_nnx_keeps_its_data_in_the_slots_that_messages_leave_out():
     state = nnx.State({"w": nnx.Param(2.0)})
     assert state._mapping["w"]._raw_value == 2.0
     assert _private.without_nnx_slots("state._mapping['w']._raw_value") == "state['w']"
+
+
+def test_the_running_linen_module_is_the_parent_of_a_new_one():
+    class Outer(linen.Module):
+        @linen.compact
+        def __call__(self):
+            assert linen.Dense(1).parent is _private.linen_parent() is self
+
+    Outer().init(jax.random.key(0))
+    assert _private.linen_parent() is None

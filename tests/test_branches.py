@@ -307,3 +307,17 @@ def test_item_assignment_is_refused_with_the_form_to_write():
     with refused("item-assignment") as refusal:
         autojit(clear)(noise(2))
     assert ".at[" in str(refusal.value)
+
+
+@pytest.mark.parametrize("steps", [1, 3, 12])
+def test_a_branch_may_put_the_keys_of_a_dict_in_another_order(steps):
+    def update(params, losses):
+        for loss in losses:
+            slopes = jax.grad(lambda p: (p["out"]["w"] * p["gain"]).sum())(params)
+            if jnp.isfinite(loss):
+                params = jax.tree.map(lambda p, g: p - g / 8, params, slopes)
+        return params
+
+    params = {"out": {"w": jnp.ones(2), "b": jnp.zeros(2)}, "gain": jnp.ones(())}
+    skipped = jnp.full(steps, jnp.nan)
+    check(update, (params, skipped), (params, skipped.at[-1].set(0)), (params, jnp.ones(steps)))

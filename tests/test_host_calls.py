@@ -1,15 +1,20 @@
 """`on_host`, `logging` and `progress` happen at every call, with real values."""
 
+import dataclasses
 import gc
 import logging
 import threading
 import weakref
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import pytest
+import rich
+import rich.pretty
 import tqdm.auto
-from oracle import assert_same, printing, scenario
+from flax import nnx
+from oracle import assert_same, printing, refused, scenario
 
 from autojit import autojit
 
@@ -219,3 +224,258 @@ def test_progress_stops_and_closes_at_a_break(bars):
     autojit(decay)(jnp.ones(()), 1000, 0.75)
     (bar,) = bars
     assert 250 < bar.counts[-1] < 300 and bar.closed
+
+
+# What the host is given, and what it reaches
+
+
+class Holder:
+    def __init__(self, **fields):
+        self.__dict__.update(fields)
+
+
+class Scale(Holder):
+    def __call__(self, x):
+        return self.w * x
+
+
+@pytest.mark.parametrize("around", [lambda f: f, jax.grad], ids=["alone", "grad"])
+def test_a_host_function_changes_the_callers_own_arguments(around):
+    def body(jit):
+        rows, meter = [], Holder(count=0)
+
+        @autojit.on_host
+        def note(rows, x, meter):
+            rows.append(x.shape)
+            meter.count += 1
+
+        @jit
+        def step(x):
+            for _ in range(6):
+                note(rows, x, meter=meter)
+            return x.sum()
+
+        return [around(step)(X) for _ in range(3)], rows, meter.count
+
+    scenario(body)
+
+
+def test_a_host_function_sees_the_changes_of_its_arguments_and_keeps_their_other_parts():
+    def body(jit):
+        run = Holder(model=Scale(w=X), saved=[])
+        save = autojit.on_host(lambda run: run.saved.append(run.model(2).tolist()))
+
+        @jit
+        def step(run):
+            save(run)
+            for _ in range(6):
+                save(run)
+                run.model.w += 1
+
+        step(run), step(run)
+        return run.saved
+
+    scenario(body)
+
+
+def test_an_argument_with_outer_tracers_reaches_the_host_as_real_values():
+    seen = []
+
+    @autojit
+    def total(params):
+        autojit.on_host(lambda p: seen.append(p["w"].tolist()))(params)
+        return params["w"].sum()
+
+    total({"w": X}), jax.jit(total)({"w": X + 1}), jax.effects_barrier()
+    assert seen == [X.tolist(), (X + 1).tolist()]
+
+
+def test_an_array_that_the_host_reads_is_not_donated():
+    seen = []
+
+    @autojit(donate_argnums=0)
+    def step(params):
+        autojit.on_host(lambda p: seen.append(p["w"].tolist()))(params)
+        return {"w": params["w"] + 1}
+
+    step(step({"w": X + 0}))
+    assert seen == [X.tolist(), (X + 1).tolist()]
+
+
+def test_a_host_function_that_changes_a_copy_is_refused():
+    @autojit.on_host
+    def fill(rows, x):
+        rows.append(x)
+
+    def changed(rows, x):
+        rows.append(x)
+        fill(rows, x)
+
+    def local(_, x):
+        fill(rows := [], x)
+        return rows
+
+    for fn in changed, local:
+        with refused("hidden-state"):
+            autojit(fn)(given := [], X)
+        assert given == []
+
+
+def test_a_host_function_may_change_an_argument_that_nothing_else_holds():
+    def body(jit):
+        seen = []
+        log = autojit.on_host(lambda row: seen.append(row.pop("x")))
+        jit(lambda x: log({"x": x}))(X)
+        return seen
+
+    scenario(body)
+
+
+@pytest.mark.parametrize(
+    "read",
+    [repr, len, lambda run: vars(run)["n"], lambda run: jax.tree.leaves(run.parts)],
+    ids=["repr", "len", "vars", "pytree"],
+)
+def test_a_host_function_sees_changes_that_it_does_not_name(read):
+    def body(jit):
+        @jax.tree_util.register_dataclass
+        @dataclasses.dataclass
+        class Parts:
+            w: jax.Array
+
+        class Run:
+            def __init__(self):
+                self.n, self.parts = 0, Parts(X)
+
+            def __len__(self):
+                return self.n
+
+            def __repr__(self):
+                return f"Run({self.n})"
+
+        run, seen = Run(), []
+        log = autojit.on_host(lambda: seen.append(read(run)))
+
+        @jit
+        def step():
+            run.n += 1
+            run.parts.w += 1
+            log()
+
+        step(), step()
+        return seen
+
+    scenario(body)
+
+
+def test_a_host_function_sees_stores_in_classes_lists_and_unread_dicts():
+    def body(jit):
+        class Clock:
+            ticks = 0
+
+        by_step, pair, seen = {}, [X, X], []
+        log = autojit.on_host(lambda: seen.append((Clock.ticks, {**by_step}, [*pair])))
+
+        @jit
+        def step(n, x):
+            Clock.ticks += 1
+            by_step[n], pair[-1] = x, x
+            log()
+
+        for n in range(5):
+            step(n, X + n)
+        return seen, by_step, Clock.ticks
+
+    scenario(body)
+
+
+def test_printing_a_callable_object_shows_it_as_it_is_then():
+    def body(jit):
+        class Shown(Scale):
+            def __repr__(self):
+                return f"Shown({self.w})"
+
+        @jit
+        def step(model, count):
+            model.w += 1
+            count[...] += 1
+            print(model, count[...], [model])
+            print(count)
+
+        model, count = Shown(w=X), nnx.Variable(jnp.zeros(2))
+        step(model, count), step(model, count)
+
+    scenario(body)
+
+
+class Stamped:
+    step = 0
+
+    def __init__(self, x):
+        self.x = x
+
+    def __repr__(self):
+        return f"{self.x} at {Stamped.step}"
+
+    def filter(self, record):
+        record.msg = f"{record.msg} at {Stamped.step}"
+        return True
+
+
+def test_a_repr_and_a_log_filter_see_what_the_call_has_changed(caplog):
+    logger = logging.Logger("stamped")
+    logger.addFilter(Stamped(0))
+    logger.addHandler(caplog.handler)
+
+    def body(jit):
+        @jit
+        def step(x):
+            Stamped.step += 1
+            print(Stamped(x))
+            logger.warning("done")
+
+        Stamped.step = 0
+        caplog.clear()
+        step(X), step(X)
+        return caplog.messages
+
+    scenario(body)
+
+
+def test_text_from_a_repr_that_would_be_stale_is_refused():
+    def step(x):
+        Stamped.step += 1
+        return f"{Stamped(x)}"
+
+    with refused("hidden-state"):
+        autojit(step)(X)
+
+
+@pytest.mark.parametrize(
+    "log", [lambda: logging.exception("failed"), lambda: logging.error("failed", exc_info=True)]
+)
+def test_logging_a_traceback_is_refused(log):
+    def step(x):
+        try:
+            return {}["key"]
+        except KeyError:
+            log()
+
+    with refused("hidden-state"):
+        autojit(step)(X)
+
+
+def test_a_logger_that_the_call_asks_for_logs_at_every_call(caplog):
+    report = autojit(lambda x: logging.getLogger("asked").warning("%s", x.sum()))
+    report(X), report(X + 1)
+    assert caplog.messages == [str(X.sum()), str((X + 1).sum())]
+    assert report.cache_info().misses == 1
+
+
+@pytest.mark.parametrize("show", [eqx.tree_pprint, rich.print, rich.pretty.pprint])
+def test_a_librarys_printer_shows_every_call(show):
+    def body(jit):
+        step = jit(lambda x, n: show({"x": x + 1, "n": n}))
+        step(X, 1), step(X, 2), step(X + 1, 3)
+
+    scenario(body)

@@ -7,6 +7,7 @@ import itertools
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -601,3 +602,41 @@ def test_changing_the_class_of_an_object_is_refused(jit):
         box.__class__ = Done
 
     finish(Box())
+
+
+@same_as_python(compiles=3)
+def test_a_property_and_an_operator_that_a_class_gains_are_seen(jit):
+    class Gain(Box):
+        pass
+
+    @jit
+    def scale(gain, x):
+        return x * gain.level * (sorted([gain]) == [Box(level=0)] or 2)
+
+    gain, x = Gain(level=3), jnp.ones(2)
+    seen = [scale(gain, x)]
+    Gain.note = "no matter"
+    seen.append(scale(gain, x))
+    Gain.level = property(lambda self: 5)
+    seen.append(scale(gain, x))
+    Gain.__eq__ = lambda self, other: True
+    return [*seen, scale(gain, x)]
+
+
+@same_as_python(compiles=2)
+def test_a_library_function_that_is_patched_between_calls_is_seen(jit):
+    wave, x = jit(lambda x: jnp.sin(x)), jnp.ones(2)
+    seen = [wave(x)]
+    with mock.patch.object(jnp, "sin", jnp.cos):
+        seen.append(wave(x))
+    return [*seen, wave(x)]
+
+
+@is_refused("hidden-state")
+def test_patching_a_library_inside_the_call_is_refused(jit):
+    @jit
+    def wave(x):
+        with mock.patch.object(jnp, "sin", jnp.cos):
+            return jnp.sin(x)
+
+    return wave(jnp.ones(2))

@@ -9,11 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pytest
 from behaviour import f32, noise, same_as_python
 from cyreal.loader import DataLoader
 from cyreal.sources import ArraySource
 from cyreal.transforms import BatchTransform
 from flax import nnx
+from flax.errors import TraceContextError
 from flax.training.train_state import TrainState
 from oracle import refused
 
@@ -228,6 +230,31 @@ def test_haiku_state_set_under_a_traced_condition_is_refused():
 
     with refused("conditional-host-state"):
         autojit(lambda x: reset.apply({}, {"~": {"level": f32(1)}}, None, x))(f32(0))
+
+
+@pytest.mark.parametrize("warm", [False, True])
+def test_a_linen_layer_made_for_a_module_outside_the_call_is_refused(warm):
+    @autojit
+    def block(x):
+        return x + nn.Dense(2).features
+
+    class Net(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return nn.Dense(2)(block(x))
+
+    if warm:
+        block(noise(2))
+    with refused("hidden-state"):
+        Net().init(jax.random.key(0), noise(2))
+
+
+def test_flax_still_objects_to_a_change_across_a_transformation():
+    norm = nnx.BatchNorm(2, rngs=nnx.Rngs(0))
+    slope = jax.grad(lambda x: norm(x).sum())
+    for fn in slope, autojit(slope):
+        with pytest.raises(TraceContextError):
+            fn(noise(3, 2))
 
 
 # Others

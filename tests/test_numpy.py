@@ -6,12 +6,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from behaviour import same_as_python
-from oracle import refused, scenario
+from oracle import check, refused, scenario
 
 from autojit import Traced, autojit
 
 X = jnp.arange(1.0, 4.0)
 BATCH = np.array([0.5, 2, 3], np.float32)
+GRID = np.array([[3, 1, 2], [0.5, 6, 4]], np.float32)
 
 
 @same_as_python()
@@ -180,3 +181,89 @@ def test_a_copy_that_becomes_a_view_of_the_callers_array_is_not_changed_in_place
     assert mark(np.zeros((3, 2)).T) == 5
     with refused("numpy-in-place"):
         mark(np.zeros((2, 3)))
+
+
+def _second_name(y):
+    alias = y
+    y += 1
+    return alias
+
+
+def _in_a_helper(y):
+    def bump(v):
+        v += 1
+
+    bump(y)
+    return y
+
+
+def _in_a_list(y):
+    rows = [y]
+    y *= 3
+    return rows[0]
+
+
+def _sorted_in_place(y):
+    y.sort()
+    return y
+
+
+def _row(y):
+    row = y[0]
+    row += 1
+    return y
+
+
+def _rows(y):
+    for row in y:
+        row -= 1
+    return y
+
+
+def _transposed(y):
+    turned = y.T
+    y += 1
+    return turned
+
+
+def _out_of_range(y):
+    try:
+        return y[5]
+    except IndexError:
+        return y[0]
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        *(_second_name, _in_a_helper, _in_a_list, _out_of_range),
+        lambda y: y[[1, 0]],
+        lambda y: (y > 0).sum() * 2**30,
+        lambda y: y.argmax() * 2**31,
+        lambda y: (y > 0) * 0.1 + 1e9 - 1e9,
+        lambda y: y.sum(dtype=np.float64) + 1e-9 - y.sum(),
+        lambda y: y.T.reshape(-1).clip(0, 5).max() + np.float64(1e-9) - 5,
+    ],
+)
+def test_a_result_of_float32_arithmetic_acts_as_numpys(use):
+    def run(grid):
+        return use(grid * 2)
+
+    check(run, (GRID,))
+
+
+@pytest.mark.parametrize("use", [_sorted_in_place, _row, _rows, _transposed])
+def test_sharing_the_memory_of_such_a_result_is_refused(use):
+    with refused("numpy-in-place"):
+        autojit(lambda grid: use(grid * 2))(GRID)
+
+
+def test_a_float32_total_with_one_name_stays_on_the_device():
+    def total(grid, x):
+        level = grid * 2
+        level += 1
+        for _ in range(9):
+            level += grid
+        return level * x
+
+    check(total, (BATCH, X))

@@ -118,10 +118,10 @@ def test_a_difference_in_state_names_the_attribute_and_is_undone():
 
 
 def test_it_checks_the_program_that_is_in_the_cache(monkeypatch):
-    monkeypatch.setattr(np, "library_setting", 2.0, raising=False)
-    scale = autojit(lambda x: x * np.library_setting)
+    monkeypatch.setattr(np, "library_settings", {"gain": 2.0}, raising=False)
+    scale = autojit(lambda x: x * np.library_settings["gain"])
     scale(jnp.ones(()))
-    monkeypatch.setattr(np, "library_setting", 3.0)
+    np.library_settings["gain"] = 3.0
     with pytest.raises(AutojitError, match="is 3.0 in plain Python and 2.0"):
         autojit.verify(scale, jnp.ones(()))
 

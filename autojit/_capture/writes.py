@@ -25,7 +25,7 @@ class Write(NamedTuple):
 
 def _store(record: Record, key: Any, value: Any) -> Write:
     kind, path, old = record.kind, record.path, heap.settled(record.initial.get(key))
-    label = f"{record.owner.__name__}.{key}" if record.owner else kind.label(path.label, key)
+    label = record.label(key)
     if record.owner:
         statement = "{2}({0}, {1})" if value is UNBOUND else "{2}({0}, {1}, {3})"
         return Write(

@@ -63,7 +63,8 @@ def donated(captured: Capture) -> list[Expr]:
             room[key := (path.value.shape, path.value.dtype)] -= 1
             if room[key] >= 0:
                 found.append(path)
-    return [*dict.fromkeys(found)]
+    read = trace.for_host.keys()  # by a function on the host, from the real objects
+    return [p for p in dict.fromkeys(found) if read.isdisjoint({id(p.value), id(trace.inputs[p])})]
 
 
 def overlaps(given_up: Sequence[Any], kept: Sequence[Any]) -> bool:

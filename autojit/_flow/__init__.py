@@ -10,13 +10,13 @@ from autojit._flow import (
     branches,
     builtin,
     calls,
-    effects,
     faults,
     frames,
     handlers,
     iterables,
     loops,
     numeric,
+    output,
     stacking,
     text,
     values,
@@ -29,7 +29,7 @@ __all__ = ["builtin", "numeric", "stacking"]  # Importing them fills the table o
 shadows.BUILTINS.update(vars(builtins) | _rewrite.BUILTINS)
 shadows.BUILTINS.update(
     {
-        "print": effects.printer,
+        "print": output.printer,
         "__build_class__": calls.build_class,
         "@load": values.load,
         "@whole": values.whole,

@@ -14,13 +14,13 @@ import numpy as np
 
 from autojit._context.decorated import Decorated
 from autojit._flow import (
-    arithmetic,
     bars,
     calls,
     containers,
     indexing,
     iterables,
     library,
+    narrow,
     replay,
     subscripts,
     text,
@@ -39,6 +39,7 @@ from autojit._state import (
     namespaces,
     shadows,
     standins,
+    templates,
 )
 from autojit._state.exprs import Expr
 from autojit._state.host import Host
@@ -102,11 +103,11 @@ def attribute(obj: Any, name: str, default: Any = UNBOUND) -> Any:
     """`obj.name`. Where a traced branch decides whether it is set, `default` stands for unset."""
     trace, cls = current(), type(obj)
     if is_array(obj):
-        if name == "astype" and id(obj) in trace.for_numpy:
-            return Method(_cast_for_numpy, obj)
         if name in _OF_ARRAYS and is_tracer(obj):
             return Method(_OF_ARRAYS[name], obj)
-        return indexing.Updater(obj) if name == "at" else getattr(obj, name)
+        if name == "at":
+            return indexing.Updater(obj)
+        return narrow.attribute(obj, name) if id(obj) in trace.for_numpy else getattr(obj, name)
     if issubclass(cls, (types.ModuleType, type)):
         return _namespace_attribute(obj, name)
     if cls in _STAND_INS:
@@ -177,12 +178,6 @@ def _users_attribute(obj: Any, name: str, find: Any, default: Any) -> Any:
     return unions.each_option(or_else, value) if standins.is_maybe_unset(value) else value
 
 
-def _cast_for_numpy(array: Any, dtype: Any, **options: Any) -> Any:
-    if jax.dtypes.canonicalize_dtype(dtype) != np.dtype(dtype):  # Only NumPy has so wide a type.
-        current().leave_to_numpy(array)
-    return arithmetic.for_numpy(array.astype(dtype, **options), [array])
-
-
 def _python_number(array: Any, *index: Any) -> Any:
     """`array.item()`."""
     kind = type(np.broadcast_to(np.zeros((), array.dtype), array.shape).item(*map(host.pin, index)))
@@ -203,10 +198,10 @@ def _namespace_attribute(owner: Any, name: str) -> Any:
         return _read(Expr("{0}", (sys,), sys, "sys"), name)
     if name == "__dict__" and namespaces.is_users_namespace(owner):
         return namespaces.namespace(owner)
-    if not namespaces.is_users_namespace(owner) or (
-        name[:2] == "__" and name in _PYTHONS and not _is_method(owner, name)
-    ):
+    if name[:2] == "__" and name in _PYTHONS and not _is_method(owner, name):
         return getattr(owner, name)
+    if not namespaces.is_users_namespace(owner):
+        return _library_attribute(owner, name)
     if not isinstance(owner, type):
         value = shadows.entry(namespaces.namespace(owner), name)
         if value is not UNBOUND or hasattr(types.ModuleType, name):
@@ -220,6 +215,17 @@ def _namespace_attribute(owner: Any, name: str) -> Any:
     if current().is_users(type(owner)):
         return _users_attribute(owner, name, hooks.from_class, UNBOUND)
     return getattr(owner, name)
+
+
+def _library_attribute(owner: Any, name: str) -> Any:
+    """A library's module may be patched between calls. Output finds `sys.stdout` for itself."""
+    trace, value = current(), getattr(owner, name)
+    if not isinstance(owner, type) and owner is not sys and vars(owner).get(name) is value:
+        if (owner, name) not in trace.imported:
+            trace.imported.add((owner, name))
+            path = Expr(templates.ITEM, (vars(owner), name), value, f"{owner.__name__}.{name}")
+            trace.guard(templates.SAME, path, value)
+    return value
 
 
 def _is_method(owner: Any, name: str) -> bool:
@@ -283,17 +289,16 @@ def call_method(value: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     elif name in replay.NUMPY_MUTATORS:
         library.will_change(value)
     elif (
-        arithmetic.is_held_exactly(value)
+        narrow.is_held_exactly(value)
         and hasattr(device.to_device(value), name)
-        and name not in _LEAVE_JAX
+        and name not in _LEAVE_JAX | narrow.VIEWS
     ):
-        result = library.call(getattr(device.to_device(value), name), args, kwargs)
-        return arithmetic.for_numpy(result, [value, *args])
+        method = getattr(device.to_device(value), name)
+        return narrow.call_method(value, method, name, *args, **kwargs)
     return library.call(method_of, (value, name, *args), kwargs, package="numpy")
 
 
 _LEAVE_JAX = {"astype", "copy", "tolist", "item", "tobytes", "nonzero"}
-_LEAVE_JAX |= {"view", "reshape", "ravel", "squeeze", "transpose", "swapaxes"}  # They give views.
 
 
 def method_of(value: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:

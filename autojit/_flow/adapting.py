@@ -11,13 +11,15 @@ import numpy as np
 
 from autojit._flow import containers, library
 from autojit._state import (
+    device,
     host,
     numbers,
     rules,
+    tables,
 )
 from autojit._state.host import Host
 from autojit._state.numbers import Number
-from autojit._state.trace import is_tracer
+from autojit._state.trace import current, is_tracer
 
 Arguments = tuple[Sequence[Any], dict[str, Any]]
 # Where each takes its starts.
@@ -48,15 +50,37 @@ def _as_key(seed: Any) -> Any:
 
 
 def _truncated(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
-    """A Python float that is cast to an integer type must not be rounded to float32 first."""
+    """A Python number that is cast to an integer type must fit, and is not rounded first."""
+    if fn is jax.random.fold_in and len(args) == 2:
+        return args[0], _fitted(args[1], np.uint32)
     at = 1 if fn is jnp.full else 0
     casts = any(fn is each for each in (jnp.array, jnp.asarray, jnp.full))
     dtype = kwargs.get("dtype", [*args, None, None][at + 1]) if casts else fn
     if not (casts or type(fn) is type(jnp.int32)) or dtype is None or len(args) <= at:
         return args
-    if type(host.sample(args[at])) is float and jnp.issubdtype(dtype, jnp.integer):
-        return [*args[:at], host.compute("int({0})", args[at]), *args[at + 1 :]]
-    return args
+    if not jnp.issubdtype(dtype, jnp.integer):
+        return args
+    is_float = type(host.sample(args[at])) is float
+    value = host.compute("int({0})", args[at]) if is_float else _fitted(args[at], dtype)
+    return [*args[:at], value, *args[at + 1 :]]
+
+
+def _fitted(value: Any, dtype: Any) -> Any:
+    """JAX raises for a Python int that `dtype` cannot hold, but would wrap an input."""
+    if type(value) is not Host or type(value.expr.value) is not int:
+        return value
+    info, bounds = jnp.iinfo(dtype), numbers.bounds_of(value)  # type: ignore[no-untyped-call]
+    low, high = bounds or device.int_range()
+    if info.min <= low and high <= info.max:
+        return value
+    if host.is_indexed(value):  # If it comes not to fit, the loop does not roll.
+        inside = tables.rebuilt("1 // ({1} <= {0} <= {2})", [value.expr, info.min, info.max], 1)
+        current().checks.append((inside, tuple(current().masks)))
+        return value
+    if not info.min <= value.expr.value <= info.max:
+        return host.fix(value.expr)
+    current().guard("{1} <= {0} <= {2}", value.expr, info.min, info.max)
+    return value
 
 
 def _clamped(at: int, args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:

@@ -21,6 +21,7 @@ from autojit._flow import (
     indexing,
     library,
     mutation,
+    narrow,
     text,
     unions,
 )
@@ -30,10 +31,9 @@ from autojit._state.host import DUNDERS, NUMBERS, Host
 from autojit._state.numbers import Number
 from autojit._state.standins import Later, Union
 from autojit._state.tables import COMPARISONS, TEMPLATES
-from autojit._state.trace import ON_HOST, UNBOUND, current, is_array
+from autojit._state.trace import UNBOUND, current, is_array
 
 _PLAIN = {*NUMBERS, str, type(None)}
-_HELD = np.float32, np.float16, np.complex64
 _MIRRORS = {"Eq": "eq", "NotEq": "ne", "Lt": "gt", "LtE": "ge", "Gt": "lt", "GtE": "le"}
 
 
@@ -42,34 +42,12 @@ def _function(name: str) -> Callable[..., Any]:
     return operator.not_ if name == "Not" else getattr(operator, f"__{DUNDERS[name]}__")
 
 
-def is_held_exactly(value: Any) -> bool:
-    """A NumPy array of the caller's that JAX can compute with as NumPy would."""
-    array = value.expr.value if type(value) is Host else None
-    held = type(array) is np.ndarray and array.dtype in _HELD
-    return held and ON_HOST not in current().notes.needs
-
-
-def for_numpy(result: Any, operands: Any) -> Any:
-    """Note a result that the device has worked out, if plain Python's would be NumPy's."""
-    made = current().for_numpy
-    if is_array(result) and all(id(x) in made or not is_array(x) for x in operands):
-        if any(id(x) in made or is_held_exactly(x) for x in operands):
-            made[id(result)] = result
-    return result
-
-
-def _stays_narrow(operands: tuple[Any, ...]) -> bool:
-    """Whether such an array is among them, and no other NumPy value would widen the result."""
-    dtypes = {x.dtype for x in map(host.sample, operands) if host.is_numpy(x)}
-    return any(map(is_held_exactly, operands)) and np.result_type(*dtypes) in _HELD
-
-
 def operate(name: str, *operands: Any) -> Any:
     trace, types, run = current(), {*map(type, operands)}, _function(name)
     if name in ("Add", "Sub", "Mult") and trace.mixed:
         _refuse_narrow_mix(operands)
     if types <= _PLAIN or all(type(x) in NUMBERS or is_array(x) for x in operands):
-        return for_numpy(run(*operands), operands) if trace.for_numpy else run(*operands)
+        return narrow.marked(run(*operands), operands) if trace.for_numpy else run(*operands)
     if Union in types:
         return unions.each_option(functools.partial(operate, name), *operands)
     formats = name == "Mod" and type(host.sample(operands[0])) is str
@@ -83,10 +61,11 @@ def operate(name: str, *operands: Any) -> Any:
     if all(map(numbers.is_number, operands)) and Number in types:
         return numbers.arithmetic(name, *operands)
     numeric = all(is_array(x) or host.is_host(x) or type(x) is Number for x in operands)
-    if numeric and (Number in types or any(map(is_array, operands)) or _stays_narrow(operands)):
+    traced = Number in types or any(map(is_array, operands))
+    if numeric and (traced or narrow.stays_narrow(operands)):
         if name == "Pow" and _is_integer_power(*operands):
             run = scalars.integer_power
-        return for_numpy(run(*map(numbers.to_device, operands)), operands)
+        return narrow.marked(run(*map(numbers.to_device, operands)), operands)
     if numeric:
         return host.compute(TEMPLATES[name], *operands) if Host in types else run(*operands)
     if Host in types and all(x is None or host.is_host(x) for x in operands):
@@ -184,6 +163,7 @@ def in_place(name: str, target: Any, value: Any) -> Any:
     if type(target) is list and name == "Add":
         containers.extend(target, value)
         return target
+    narrow.will_update(target)
     if (
         is_array(target)
         or type(target) in (Host, Number, Later)

@@ -27,11 +27,11 @@ from autojit._flow import (
     branches,
     calls,
     containers,
-    effects,
     hosted,
     iterables,
     library,
     numeric,
+    output,
     prelude,
     subscripts,
     text,
@@ -178,18 +178,18 @@ KNOWN[id(reversed)] = iterables.make_reversed
 KNOWN[id(itertools.count)] = iterables.make_count
 KNOWN[id(itertools.cycle)] = iterables.make_cycle
 KNOWN[id(itertools.product)] = iterables.make_product
-KNOWN[id(warnings.warn)] = effects.warn
+KNOWN[id(warnings.warn)] = output.warn
 KNOWN[id(len)] = subscripts.length
 KNOWN[id(super)] = super
 KNOWN[id(slice)] = slice
-KNOWN[id(print)] = KNOWN[id(effects.printer)] = effects.printer
+KNOWN[id(print)] = KNOWN[id(output.printer)] = output.printer
 KNOWN[id(setattr)] = lambda obj, name, value, /: access.set_attribute(obj, host.pin(name), value)
 KNOWN[id(delattr)] = lambda obj, name, /: access.set_attribute(obj, host.pin(name), UNBOUND)
 KNOWN[id(globals)] = globals
 for _marker in (markers.roll, markers.unroll, markers.progress, markers.on_host, markers.skip):
     KNOWN[id(_marker)] = _marker
-for _name in (*effects.LOG_LEVELS, "log"):
-    KNOWN[id(getattr(logging, _name))] = functools.partial(effects.log, logging, _name)
+for _name in (*output.LOG_LEVELS, "log"):
+    KNOWN[id(getattr(logging, _name))] = functools.partial(output.log, logging, _name)
 
 
 # Objects
@@ -306,7 +306,7 @@ def _load(_: Any, *args: Any, **kwargs: Any) -> Any:
 @known(jax.pure_callback, jax.experimental.io_callback, jax.debug.callback)
 def _callback(fn: Any, callback: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The host calls back after the trace has ended, so it is given the real function."""
-    changes = hosted.reach(callback).changes
+    changes = hosted.reach([callback]).changes
     if changes and fn is jax.debug.callback:
         options = {k: v for k, v in kwargs.items() if k not in ("ordered", "partitioned")}
         return hosted.call(callback, *args, **options)

@@ -20,12 +20,12 @@ from autojit._context.decorated import Decorated
 from autojit._flow import (
     access,
     containers,
-    effects,
     frames,
     hosted,
     known,
     library,
     lookups,
+    output,
     unions,
     world,
 )
@@ -87,8 +87,8 @@ def _of_function(fn: Any) -> Any:
 def _of_method(fn: Any) -> Any:
     owner, name = fn.__self__, getattr(fn.__func__, "__name__", "")
     logs = isinstance(owner, logging.Logger | logging.LoggerAdapter)
-    if logs and (name == "log" or name in effects.LOG_LEVELS):
-        return functools.partial(effects.log, owner, name)
+    if logs and (name == "log" or name in output.LOG_LEVELS):
+        return functools.partial(output.log, owner, name)
     inner = callee(fn.__func__)
     is_ours = getattr(inner, "func", None) is not foreign or type(fn.__func__) in constants.CACHING
     return is_ours and functools.partial(inner, owner)

@@ -1,11 +1,9 @@
-"""Output that must happen at every call, with real values and in order: `print`, logging, bars."""
+"""Output that must happen at every call, with real values and in order."""
 
 from __future__ import annotations
 
-import logging
 import sys
-import warnings
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import jax
@@ -14,11 +12,10 @@ import numpy as np
 from jax import lax
 
 from autojit._context import tickets
-from autojit._context.ownership import here, user_frames
 from autojit._flow import branches
 from autojit._state import export, numbers
 from autojit._state.exprs import Expr, value_of
-from autojit._state.trace import active, current, is_array, is_tracer
+from autojit._state.trace import current, is_array, is_tracer
 
 
 def _is_spread() -> bool:
@@ -29,8 +26,14 @@ def _is_spread() -> bool:
     return any(jax.typeof(x).sharding.mesh.size > 1 for x in arrays)
 
 
-def emit(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], when: Sequence[Any] = ()) -> None:
-    """Call `fn(*args, **kwargs)` on the host whenever the program gets here."""
+def emit(
+    fn: Any,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    when: Sequence[Any] = (),
+    lent: Container[int] = (),
+) -> None:
+    """Call `fn` on the host whenever the program gets here, on copies of all that is not `lent`."""
     trace, leaving = current(), export.Export()
     if (sys.stdout, sys.stderr) != trace.streams:
         trace.refuse("hidden-state", "This output is redirected inside the call.")
@@ -39,7 +42,7 @@ def emit(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], when: Sequence[An
         _deliver if printing == trace.numpy_printing else np.printoptions(**printing)(_deliver)
     )
     forms = [leaving(fn), leaving(kwargs.pop("file", None))]
-    leaving.by_value = True
+    leaving.by_value, leaving.lent = True, lent
     builders = [*map(leaving.builder, [*forms, leaving((tuple(args), kwargs))])]
     arrays, plan = list[Any](), list[Any]()
     for value, convert in leaving.sources:
@@ -71,51 +74,6 @@ def _deliver(known: Sequence[Any], builders: Any, plan: Any, arrays: Any) -> Non
     memo: dict[Any, Any] = {}
     fn, file, (args, kwargs) = (builder(leaves, memo) for builder in builders)
     fn(*args, **kwargs, **({} if file is None else {"file": file}))
-
-
-def printer(*args: Any, **kwargs: Any) -> None:
-    emit(_print, args, kwargs) if active() else print(*args, **kwargs)
-
-
-def _print(*args: Any, **kwargs: Any) -> None:
-    """Whichever `print` is the builtin by then."""
-    print(*args, **kwargs)
-
-
-LOG_LEVELS = {"debug": 10, "info": 20, "warning": 30, "error": 40, "exception": 40, "critical": 50}
-
-
-def log(logger: Any, name: str, /, *args: Any, **kwargs: Any) -> None:
-    """A call of `logging`. The record points at the user's line, and not at our callback."""
-    level, *args = args if name == "log" else (LOG_LEVELS[name], *args)  # type: ignore[assignment]
-    emit(_log, [logger, tuple(here() or ("", 0, "")), level, *args], kwargs)
-
-
-def _log(logger: Any, place: Any, level: int, message: Any, *args: Any, **kwargs: Any) -> None:
-    if logger is logging:
-        logger = logging.getLogger()
-        logging.basicConfig()
-    if isinstance(logger, logging.LoggerAdapter):
-        return logger.log(level, message, *args, **kwargs)
-    if logger.isEnabledFor(level):
-        file, line, function = place
-        extra = kwargs.get("extra")
-        logger.handle(
-            logger.makeRecord(logger.name, level, file, line, message, args, None, function, extra)
-        )
-
-
-def warn(message: Any, category: Any = None, *_: Any, **__: Any) -> None:
-    """`warnings.warn`, which points at the user's line whatever its `stacklevel`."""
-    frame = next(user_frames(), None)
-    module = frame.f_globals["__name__"] if frame else ""
-    emit(_warn, [message, category or UserWarning, tuple(here() or ("", 0, "")), module], {})
-
-
-def _warn(message: Any, category: Any, place: Any, module: str) -> None:
-    scope = vars(sys.modules[module]) if module in sys.modules else {}
-    registry = scope.setdefault("__warningregistry__", {})
-    warnings.warn_explicit(message, category, place[0], place[1], module, registry)
 
 
 def raise_from_inside(code: Any, payloads: dict[int, Any]) -> None:

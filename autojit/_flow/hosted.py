@@ -4,29 +4,35 @@ from __future__ import annotations
 
 import contextlib
 import functools
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+from autojit._context import tickets
 from autojit._context.ownership import here
 from autojit._flow import containers, effects
 from autojit._report.errors import refusal
-from autojit._state import heap, kinds, pending
+from autojit._state import forms, heap, kinds, pending, shadows
+from autojit._state.exprs import Expr
 from autojit._state.families import kind_of
+from autojit._state.host import Host
 from autojit._state.shadows import Record
-from autojit._state.trace import UNBOUND, current
+from autojit._state.trace import UNBOUND, Marker, current, is_tracer
+
+_END = Marker("end")  # the key of an edit that appends
 
 
-def reach(fn: Any) -> pending.Reach:
-    found = pending.Reach([fn], guarded=True)
-    current().for_host.update(found.found)
+def reach(roots: Iterable[Any], names: set[str] | None = pending.IMPLICIT) -> pending.Reach:
+    found = pending.Reach(roots, names, guarded=True)
     for value in found.found.values():  # A rolled loop would hide what it has appended.
         current().lists.look(value)
+    current().for_host.update(found.found)
     return found
 
 
 def refuse_stale(changes: list[tuple[Record, list[Any]]]) -> None:
     for record, keys in changes:
-        name = record.kind.label(record.path.label, keys[0]) if keys else record.path.label
-        what = f"This function runs on the host, and would not see that `{name}` has changed."
+        name = record.label(keys[0]) if keys else record.path.label
+        what = f"Code that runs on the host here would not see that `{name}` has changed."
         current().refuse("hidden-state", f"{what} Pass it the value as an argument.")
 
 
@@ -38,30 +44,99 @@ def refuse_deadlock() -> None:
         trace.refuse("hidden-state", what)
 
 
+def show(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], code: Sequence[Any] = ()) -> None:
+    """Call `fn`, which only makes text of its arguments, and may run the user's `code`."""
+    shown = reach(pending.code_in([*args, *kwargs.values()]), pending.TEXT)
+    effects.emit(_edited(fn, shown.changes + reach(code).changes), args, kwargs)
+
+
 def call(fn: Any, /, *args: Any, **kwargs: Any) -> None:
-    """Call `fn` at every call. While it runs, the real objects hold what it would have seen."""
-    changes = reach(fn).changes
-    if not changes:
-        return effects.emit(fn, args, kwargs)
-    edits = []
-    for record, keys in changes:
-        now, size = heap.contents(record.shadow, record.kind), len(record.initial)
-        if record.kind is kinds.LIST and min(keys) >= size:
-            added = containers.tracked([*now.values()][size:])
-            edits.append((record.shadow, None, added, record.path.label))
-        elif record.owner or isinstance(record.kind, kinds.Sequence):
-            refuse_stale([(record, keys)])
+    """Call `fn` at every call, on the caller's own objects where those are up to date."""
+    values = [*args, *kwargs.values()]
+    lent, copied = _sort_out(values)
+    fn = _edited(fn, reach([fn, *pending.code_in(values)]).changes)
+    if copied and (held := heap.in_reach()) and (copied := [x for x in copied if x in held]):
+        labels = [held.saved[id(node)].label for node in copied]
+        fn, args = functools.partial(_on_copies, fn, labels, here()), (copied, *args)
+    effects.emit(fn, args, kwargs, lent=lent)
+
+
+# Arguments
+
+
+def _sort_out(values: list[Any]) -> tuple[set[int], list[Any]]:
+    """The ids of the objects that the host gets themselves, and what it gets a mutable copy of."""
+    lent, copied, waiting = set[int](), dict[int, Any](), list(values)
+    for value in map(shadows.read, waiting):
+        kind, record = kind_of(value), shadows.record_of(value)
+        seen = id(value) in lent or id(value) in copied
+        if seen or not isinstance(kind, kinds.Object | kinds.Container):
+            continue
+        if record and _lends(record):
+            lent.add(id(value))
         else:
-            label = functools.partial(record.kind.label, record.path.label)
-            edits += [(record.shadow, key, now.get(key, UNBOUND), label(key)) for key in keys]
-    return effects.emit(functools.partial(_with_edits, fn, edits, here()), args, kwargs)
+            copied[id(value)] = value
+            waiting += kind.items(value).values()
+    return lent, [node for node in copied.values() if isinstance(kind_of(node), kinds.Mutable)]
+
+
+def _lends(record: Record) -> bool:
+    """Whether the real object is all that its shadow is, and holds no outer tracer."""
+    trace = current()
+    if trace.detached or reach([record.shadow], None).changes or not _is_concrete(record.real):
+        return False
+    trace.guard("{1}({0})", record.path, _is_concrete)
+    return True
+
+
+def _is_concrete(value: Any) -> bool:
+    return tickets.is_eager() or not forms.outline(value, is_tracer)[1]
+
+
+def _on_copies(
+    fn: Any, labels: list[str], place: Any, copies: list[Any], /, *args: Any, **kwargs: Any
+) -> None:
+    before = [_contents(node) for node in copies]
+    fn(*args, **kwargs)
+    for label, old, new in zip(labels, before, map(_contents, copies), strict=True):
+        if old.keys() != new.keys() or any(old[key] is not new[key] for key in old):
+            name = f"`{label}`" if label else "an argument"
+            what = f"This function changes {name}, of which the host has only a copy."
+            raise refusal("hidden-state", f"{what} Change it in the call alone.", place)
+
+
+def _contents(node: Any) -> Any:
+    return vars(node) if isinstance(node, type) else kind_of(node).items(node)  # type: ignore[union-attr]
+
+
+# What the code reaches for itself
+
+
+def _edited(fn: Any, changes: list[tuple[Record, list[Any]]]) -> Any:
+    """`fn`, with the real objects holding what the call has put in their shadows while it runs."""
+    edits = [edit for record, keys in changes for edit in _edits(record, keys)]
+    return functools.partial(_with_edits, fn, edits, here()) if edits else fn
+
+
+def _edits(record: Record, keys: list[Any]) -> list[Any]:
+    """For each slot: its object, its key, its value and its name."""
+    node, size, label = record.owner or record.shadow, len(record.initial), record.path.label
+    now = heap.contents(record.shadow, record.kind)
+    if record.kind is kinds.LIST and keys and min(keys) >= size:
+        return [(node, _END, containers.tracked([*now.values()][size:]), label)]
+    if record.kind is kinds.LIST and len(now) == size:
+        record.count()
+    elif isinstance(record.kind, kinds.Sequence):
+        refuse_stale([(record, keys)])
+    unseen = [(node, Host(k) if type(k) is Expr else k, v, label) for k, v in record.unseen]
+    return [*unseen, *((node, key, now.get(key, UNBOUND), record.label(key)) for key in keys)]
 
 
 def _with_edits(fn: Any, edits: list[Any], place: Any, /, *args: Any, **kwargs: Any) -> None:
     """What `fn` does to an edited slot would be lost when the call writes that slot back."""
     with contextlib.ExitStack() as undo:
         for node, key, value, _ in edits:
-            if type(node) is list:
+            if key is _END:
                 undo.callback(node.__delitem__, slice(len(node), len(node) + len(value)))
                 node += value
             else:
@@ -77,22 +152,20 @@ def _with_edits(fn: Any, edits: list[Any], place: Any, /, *args: Any, **kwargs: 
 
 def _marks(node: Any, key: Any) -> tuple[int, Any]:
     """What a slot holds, or a list's length and its last item."""
-    if type(node) is list:
+    if key is _END:
         return len(node), node[-1] if node else None
-    return 1, kind_of(node).items(node).get(key, UNBOUND)  # type: ignore[union-attr]
+    return 1, _contents(node).get(key, UNBOUND)
 
 
 def _store(node: Any, key: Any, value: Any) -> Any:
     """Returns what the slot held."""
-    kind = kind_of(node)
-    assert isinstance(kind, kinds.Mutable)
-    old = (items := kind.items(node)).get(key, UNBOUND)
+    kind, old = kind_of(node), _contents(node).get(key, UNBOUND)
     if isinstance(kind, kinds.Object):
         kind.store(node, key, value)
     elif kind is kinds.CELL:
         heap.hold(node, value)
     elif value is not UNBOUND:
-        kind.base.__setitem__(node, key, value)  # type: ignore[attr-defined]
-    elif key in items:
-        kind.base.__delitem__(node, key)  # type: ignore[attr-defined]
+        (kind.base.__setitem__ if kind else type.__setattr__)(node, key, value)  # type: ignore[attr-defined]
+    elif old is not UNBOUND:
+        (kind.base.__delitem__ if kind else type.__delattr__)(node, key)  # type: ignore[attr-defined]
     return old

@@ -152,6 +152,7 @@ def call(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], package: str = ""
         return unions.each_option(again, *values)
     if package not in ("jax", "jaxlib"):
         world.refuse_hidden_state(fn, module, values)
+        world.refuse_adoption(fn, kwargs)
         if world.is_output(fn, module):
             return world.tell(fn, args, kwargs)
         if (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import sys
 from collections.abc import Sequence
@@ -27,7 +28,7 @@ def is_lookup(fn: Any, module: str, args: Sequence[Any], kwargs: dict[str, Any])
     package, name, subject = ownership.package(module), library.name_of(fn), library.owner_of(fn)
     if package == "_operator" and args:
         subject, *args = args
-    if fn is os.listdir or (package == "glob" and name == "glob"):
+    if fn is os.listdir or fn is logging.getLogger or (package == "glob" and name == "glob"):
         reads = True
     elif package in ("pathlib", "genericpath") or fn is os.getenv:
         reads = name.startswith(_QUESTIONS)
@@ -113,7 +114,7 @@ def _catch_up(name: str) -> None:
     changes = [(record, key) for record in records for key in _outdated(record)]
     for record, key in changes:
         if trace.conditions or _was_read(record, key):
-            label = record.kind.label(record.path.label, key)
+            label = record.label(key)
             what = f"Filling the cache of `{name}` changes `{label}`. Call it once beforehand."
             trace.refuse("hidden-state", what)
     if changes:

@@ -20,6 +20,7 @@ from autojit._flow import (
     iterables,
     library,
     mutation,
+    narrow,
     unions,
     values,
 )
@@ -39,6 +40,12 @@ def item(obj: Any, key: Any) -> Any:
         arithmetic.require_one_type(key)
     if isinstance(obj, jax.Ref):
         return library.call(operator.getitem, (obj, key), {}, package="jax")
+    parts = key if type(key) is tuple else (key,)
+    if is_array(obj) and id(obj) in current().for_numpy:
+        if list in map(type, parts):
+            current().leave_to_numpy(obj)
+        _check_as_numpy_does(parts, obj.shape)
+        return narrow.viewed(indexing.element(obj, key), obj)
     if is_array(obj):
         return indexing.element(obj, key)
     if cls in (list, tuple) or (issubclass(cls, tuple) and cls.__getitem__ is tuple.__getitem__):
@@ -48,11 +55,10 @@ def item(obj: Any, key: Any) -> Any:
     if cls is indexing.Updater:
         return obj[key]
     if host.is_host(obj) or cls is range:
-        parts = key if type(key) is tuple else (key,)
         on_device = any(is_array(part) or type(part) is Number for part in parts)
         if on_device and not leaves.is_leaf(obj):  # a range, or text
             return containers.item_of(tuple(host.pin(obj)), key)
-        if on_device or (arithmetic.is_held_exactly(obj) and library.has_index(key)):
+        if on_device or (narrow.is_held_exactly(obj) and library.has_index(key)):
             array = device.array_input(obj) if cls is np.ndarray else numbers.to_device(obj)
             _check_as_numpy_does(parts, array.shape)
             return indexing.element(array, key)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from autojit._flow import library
+from autojit._flow import hosted, library
 from autojit._state import (
     escape,
     families,
@@ -16,6 +16,7 @@ from autojit._state import (
     host,
     kinds,
     namespaces,
+    pending,
     runs,
     shadows,
     standins,
@@ -42,6 +43,7 @@ def render(fn: Callable[..., Any], *args: Any, is_text: bool = True) -> Any:
         type(n) in (tuple, list, dict) for n in walk.nodes
     ):
         return host.compute("{0}(*{1})", fn, args)
+    hosted.refuse_stale(hosted.reach(pending.code_in(args), pending.TEXT).changes)
     now = [Host(leaf.expr) if type(leaf) is Host else leaf for leaf in walk.leaves]
     return Later(fn, forms.build(form, now, {}), is_text)  # Its lists and arrays may yet change.
 

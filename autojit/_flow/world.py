@@ -18,7 +18,7 @@ import numpy as np
 
 from autojit import _private
 from autojit._context import ownership
-from autojit._flow import access, effects, library
+from autojit._flow import access, hosted, library
 from autojit._state import (
     escape,
     families,
@@ -26,6 +26,7 @@ from autojit._state import (
     kinds,
     standins,
 )
+from autojit._state.exprs import Expr
 from autojit._state.host import Host
 from autojit._state.trace import current
 
@@ -39,6 +40,10 @@ _HIDDEN = {
 _OUTPUT = {"pprint", "pathlib", "shutil", "posix", "nt", "os", "absl", "tqdm", "wandb", "loguru",
            "subprocess", "unittest"}  # fmt: skip
 _PRINTERS = {"pprint", "pp", "write", "update", "log", "debug", "info", "warning", "error", "flush"}
+_DISPLAYS = {
+    "equinox": {"tree_pprint"}, "flax": {"display"}, "treescope": {"display", "show"},
+    "rich": {"print", "pprint", "print_json"}, "IPython": {"display"},
+}  # fmt: skip
 _SEEDED = random.Random, np.random.RandomState, np.random.BitGenerator, np.random.SeedSequence
 
 
@@ -52,10 +57,22 @@ def refuse_hidden_state(fn: Any, module: str, args: Sequence[Any]) -> None:
     reseeds = module.startswith("numpy.random") and not owner and name in ("seed", "ranf", "sample")
     known = module in ("time", "secrets") or name in _HIDDEN.get(module, ())
     known |= module == "subprocess" and not _is_statement()
+    known |= module == "unittest.mock" and name in ("__enter__", "start")  # It patches.
     if type(owner) in LOCKS and is_callers(owner):  # It is not held while tracing.
         known |= id(owner) in current().locks or not _is_statement()
     if drawn or unseeded or reseeds or known:
         current().refuse("hidden-state", f"`{name}` depends on hidden state of the host.")
+
+
+def refuse_adoption(fn: Any, kwargs: dict[str, Any]) -> None:
+    """A new Linen module joins the one that is running, which a warm call could not repeat."""
+    trace, linen = current(), sys.modules.get("flax.linen")
+    makes = linen and issubclass(type(fn), type) and issubclass(fn, linen.Module)
+    if makes and "parent" not in kwargs and _private.linen_parent() is trace.linen_parent:
+        if trace.linen_parent is not None:
+            what = "This line adds a layer to a Linen module that was running before the call."
+            trace.refuse("hidden-state", f"{what} Decorate the caller of `init` or `apply`.")
+        trace.guard("{0} is None", Expr("{0}()", (_private.linen_parent,), None, "Linen's module"))
 
 
 def refuse_leak(fn: Any, args: Sequence[Any]) -> None:
@@ -96,6 +113,8 @@ def is_output(fn: Any, module: str) -> bool:
     writes = package in _OUTPUT or (package == "numpy" and name.startswith("save"))
     if package in ("pprint", "absl", "tqdm", "loguru") and name in _PRINTERS:
         return True
+    if name in _DISPLAYS.get(package, ()):
+        return True
     owner = library.owner_of(fn)
     if owner is os.environ and name in ("__setitem__", "__delitem__"):
         return True
@@ -116,10 +135,10 @@ def tell(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
     owner = library.owner_of(fn)
     if kinds.BUILTIN_METHOD in map(families.kind_of, args):  # It would get a copy of the container.
         current().refuse("hidden-state", "The method of a list or a dict is handed to the host.")
-    current().told |= library.name_of(fn) not in _PRINTERS
+    current().told |= library.name_of(fn) not in _PRINTERS.union(*_DISPLAYS.values())
     if owner is None:
-        effects.emit(fn, args, kwargs)
+        hosted.call(fn, *args, **kwargs)
     elif home := _home_of(owner):
-        effects.emit(_at_home, [home, library.name_of(fn), *args], kwargs)
+        hosted.call(_at_home, home, library.name_of(fn), *args, **kwargs)
     else:
-        effects.emit(access.method_of, [owner, library.name_of(fn), *args], kwargs)
+        hosted.call(access.method_of, owner, library.name_of(fn), *args, **kwargs)

@@ -172,7 +172,7 @@ def ready(fn: Any, names: set[str], seen: Any = ()) -> None:
     """Ready the cells and the globals of a function that will run as it was written."""
     passage = Passage(Mode("pin", "pin", "pin" if names else "device"))
     passage._seen = {key: seen[key] for key in seen if callable(seen[key][0])}
-    for part in (*(fn.__closure__ or ()), fn.__defaults__, fn.__kwdefaults__):
+    for part in (*(fn.__closure__ or ()), fn.__defaults__, fn.__kwdefaults__, vars(fn)):
         passage(part, sealed=True)
     scope = fn.__globals__
     if names & {"eval", "exec"}:

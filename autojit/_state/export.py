@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -105,6 +105,7 @@ class Export(Outline):
     def __init__(self) -> None:
         super().__init__(self._is_leaf, self._settle)
         self.by_value = False  # copy the caller's objects as they are now, and not refer to them
+        self.lent: Container[int] = ()  # the ids of those that are referred to all the same
         self._views: dict[int, tuple[Any, _View]] = {}
 
     def _settle(self, value: Any) -> Any:
@@ -137,7 +138,8 @@ class Export(Outline):
         return self._views.setdefault(id(value), (value, view))[1]
 
     def _copies(self, shadow: Any) -> bool:
-        return not callable(shadow) or hasattr(shadow, "__dataclass_fields__")
+        is_code = callable(shadow) and not isinstance(kind_of(shadow), kinds.Object)
+        return not is_code and id(shadow) not in self.lent
 
     def _is_leaf(self, value: Any) -> bool:
         trace = current()

@@ -132,7 +132,7 @@ class Snapshot:
             label = records[id(node)].path.label if id(node) in records else label
             self.keep(node, kind, label, items)
             if isinstance(kind, kinds.Object) and id(node) not in records:
-                kind.admit(node)
+                kind.admit(node, node)
             pending += [(key, label) for key in items if type(key) not in _PLAIN]
             for key, child in items.items():
                 if type(child) in _PLAIN or id(child) in self.saved or is_array(child):

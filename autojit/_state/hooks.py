@@ -12,6 +12,7 @@ import types
 from typing import Any
 
 from autojit import _private
+from autojit._context import ownership
 from autojit._context.decorated import Decorated
 from autojit._state import constants, escape, families, hidden, kinds, namespaces, shadows
 from autojit._state.exprs import Expr
@@ -132,6 +133,9 @@ def install(cls: type) -> None:
     trace.classes[cls] = True
     for parent in cls.__mro__[1:]:
         install(parent)
+    space = Expr("{0}", (vars(cls),), vars(cls), cls.__qualname__)
+    names = {*vars(cls)}
+    trace.guard("len({0}) == {1} or {2}({0}, {3})", space, len(names), _acts_alike, names)
     hooks = {
         name: _special_method(cls, name, value)
         for name, value in vars(cls).items()
@@ -145,6 +149,17 @@ def install(cls: type) -> None:
     for name, hook in hooks.items():
         trace.hooks.append((cls, name, vars(cls).get(name, UNBOUND)))
         type.__setattr__(cls, name, hook)
+
+
+def _acts_alike(space: Any, names: set[str]) -> bool:
+    """Whether a class has gained nothing that Python would use without its being named."""
+    for name in space.keys() - names:
+        value = space.get(name)
+        ours = ownership.package(ownership.module_of(value)) == "autojit"  # another thread's hook
+        special = name[:2] == name[-2:] == "__" and callable(value) and not ours
+        if special or hasattr(type(value), "__set__"):
+            return False
+    return True
 
 
 def _needs_shadow(method: Any) -> bool:

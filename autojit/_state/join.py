@@ -7,6 +7,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from autojit import _private
 from autojit._state import (
     constants,
     device,
@@ -37,7 +38,7 @@ from autojit._state.standins import (
     Union,
     Unread,
 )
-from autojit._state.trace import BY_IDENTITY, UNBOUND, VOID, current
+from autojit._state.trace import BY_IDENTITY, BY_ORDER, UNBOUND, VOID, current
 
 
 def name(label: str, otherwise: str = "The value") -> str:
@@ -166,13 +167,11 @@ class Join:
         if numbers.is_number(value) or (type(value) is Column and value.python):
             return {NUMBER: value}
         kind = kind_of(value)
-        if (
-            leaves.is_leaf(value)
-            or type(value) is Host
-            or (kind and not _has_identity(side, value))
-        ):
+        key: Any = (type(value), value) if type(value) in (str, bytes) else id(value)
+        if leaves.is_leaf(value) or type(value) is Host:
             return {DATA: value}
-        key = (type(value), value) if type(value) in (str, bytes) else id(value)
+        if kind and not _has_identity(side, value) and not (key := _key_orders(side, value)):
+            return {DATA: value}
         tags = current().tags
         return {tags.setdefault(key, (len(tags) + 2, value))[0]: value}
 
@@ -243,7 +242,9 @@ class Join:
                 for key in odd:
                     record.lacks(key)
         else:
-            alike = all(list(items) == keys for items in present)
+            alike = all(list(items) == keys or _private.nnx_flags(items) for items in present)
+            if not (alike or odd) and self.site is None and nodes[0] is not nodes[-1]:
+                current().learn(current().notes.needs, BY_ORDER)
         if not alike and nodes[0] is not current().faults.payloads:
             if odd and not isinstance(kind, kinds.Sequence | kinds.Tuple):
                 raise Mismatch(
@@ -362,6 +363,21 @@ def _has_identity(side: Any, value: Any) -> bool:
     if kind_of(value) is kinds.FUNCTION:
         return bool(side.keeps(value))
     return bool(side.chooses and is_individual(value) and side.keeps(value))
+
+
+def _key_orders(side: Any, value: Any) -> tuple[Any, ...]:
+    """The keys of each dict in `value`, once that has to tell the options of a union apart."""
+    if BY_ORDER not in current().notes.needs or not side.chooses:
+        return ()
+    orders, seen, pending = [], set(), [value]
+    for node in map(shadows.read, pending):
+        kind = kind_of(node)
+        is_data = isinstance(kind, kinds.Container | kinds.Object) and not is_individual(node)
+        if kind and is_data and id(node) not in seen:
+            seen.add(id(node))
+            pending += (items := side.items(node, kind)).values()
+            orders += [tuple(items)] if isinstance(kind, kinds.Mapping) else []
+    return tuple(orders)
 
 
 def is_individual(value: Any) -> bool:

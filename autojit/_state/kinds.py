@@ -405,10 +405,10 @@ class Object(Mutable):
             self.stamp.__set__(node, _private.nnx_stamp(_in_our_trace if active() else None))
         return node
 
-    def admit(self, node: Any) -> None:
-        """Let our regions change an NNX object that the traced code has made."""
+    def admit(self, node: Any, like: Any) -> None:
+        """Let an NNX object change in our regions, and wherever else `like` may."""
         if self.stamp:
-            self.stamp.__set__(node, _private.nnx_stamp(_in_our_trace, self.stamp.__get__(node)))
+            self.stamp.__set__(node, _private.nnx_stamp(_in_our_trace, self.stamp.__get__(like)))
 
     def fill(self, node: Any, items: Items) -> None:
         for name in self.items(node).keys() - items.keys() if self.members else ():

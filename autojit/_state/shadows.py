@@ -68,6 +68,10 @@ class Record:
             self._holder = Expr(step[0], (self.path, *step[1]), None, self.path.label)
         return self._holder
 
+    def label(self, key: Any) -> str:
+        owner = self.owner
+        return f"{owner.__name__}.{key}" if owner else self.kind.label(self.path.label, key)
+
     def path_to(self, key: Any, value: Any) -> Expr:
         base, kind = self.path, self.kind
         if not isinstance(kind, kinds.Object):
@@ -76,8 +80,7 @@ class Record:
             template, args = templates.MEMBER, (kind.members[key].__get__,)
         else:
             base, template, args = self.holder(), templates.ITEM, (key,)
-        label = kind.label(self.path.label, key)
-        label = f"{self.owner.__name__}.{key}" if self.owner else label
+        label = self.label(key)
         step, above = label.removeprefix(self.path.label), self.path.key
         if len(label) > 200:  # The names along a long chain would take quadratic memory.
             label, above = f"{label[:60]}...{label[-60:]}", f"{above[:60]}{hash(above)}"
@@ -257,6 +260,8 @@ def copy(record: Record, wish: str | None = None) -> Any:
     record.initial = {key: Unread(record, key, value) for key, value in items.items()}
     if isinstance(kind, kinds.Mutable):
         register(record, kind.blank(kind.meta(real)))
+    if isinstance(kind, kinds.Object):  # It may first be read inside a transformation.
+        kind.admit(record.shadow, real)
     if _private.nnx_flags(real):  # Every variable has them, and one guard is quicker than seven.
         trace.guard("{0} == {1}", path, items)
         record.initial, record.counted = dict(items), True

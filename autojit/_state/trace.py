@@ -35,6 +35,7 @@ class Marker:
 UNBOUND: Any = Marker("unbound")  # in a slot that holds nothing
 VOID: Any = Marker("void")  # in a slot that nothing on this path will read
 BY_IDENTITY = "a merged copy would not do for a container that an array chose"
+BY_ORDER = "a traced test chooses between dicts whose keys are in different orders"
 ON_HOST = "float32 NumPy arithmetic is left to the host"
 _INDEX = re.compile(r"(?<=\[)\d+(?=\])")
 
@@ -53,7 +54,7 @@ class Notes:
         self.float_sums: set[Any] = set()  # calls of `sum` on Python's floats alone
         self.unrolled: dict[Any, str] = {}  # loops, with the reason
         self.shared: set[Any] = set()  # loops whose iterator is used again
-        self.needs: set[str] = set()  # of the whole function: BY_IDENTITY and ON_HOST
+        self.needs: set[str] = set()  # of the whole function: BY_IDENTITY, BY_ORDER and ON_HOST
 
     def will_change(self, key: str) -> None:
         """If one item of a list changes, the others are likely to."""
@@ -119,6 +120,7 @@ class Trace:
         self._is_users: dict[Any, bool] = {}  # by class or by module
         self.detached = False
         self.eager = tickets.is_eager()  # no JAX transformation is around the call
+        self.linen_parent = _private.linen_parent()
         self.abstract = False  # a `ShapeDtypeStruct` stands for an array
         self.by_value: set[str] = set()  # the paths of the arrays that are constants
         self.jax_trace: Any = None  # the one that takes the program's inputs
@@ -138,6 +140,7 @@ class Trace:
         self.strays: dict[int, Expr] = {}  # the caller's objects that are inside those
         self.told = False  # a call on one of them was left for the host to make
         self.watched: dict[tuple[int, Any], Expr] = {}  # slots that unshadowed code reads
+        self.imported: set[tuple[Any, str]] = set()  # attributes of libraries' modules
         self.reads: dict[str, tuple[str, str]] = {}  # for each label, its role and the reason
         self.classes: dict[type, bool] = {}  # whether each class that was met is hooked
         self.hooks: list[tuple[type, str, Any]] = []
@@ -151,6 +154,7 @@ class Trace:
         self.mixed: dict[int, Any] = {}  # values that are another kind of number on some path
         self.tags: dict[Any, tuple[int, Any]] = {}  # of the constants that unions choose from
         self.for_numpy: dict[int, Any] = {}  # tracers that stand for what NumPy would have made
+        self.views: set[int] = set()  # those of them that would share their memory
         self.stale: dict[int, Any] = {}  # NumPy arrays whose stand-ins miss a change in place
         self.swapped: set[tuple[int, Any]] = set()  # slots converted for a library
         self.frozen: dict[int, tuple[Any, Any]] = {}  # NumPy arrays, as JAX was given them

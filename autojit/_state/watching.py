@@ -13,7 +13,7 @@ from autojit._state.kinds import DICT, FUNCTION
 from autojit._state.trace import current, is_array
 
 # Methods that code calls without naming them.
-_IMPLICIT = {f"__{name}__" for name in "call getitem getattr len iter contains bool".split()}
+IMPLICIT = {f"__{name}__" for name in "call getitem getattr len iter contains bool".split()}
 
 
 def watch(path: Expr, names: set[str]) -> None:
@@ -46,7 +46,7 @@ def watch(path: Expr, names: set[str]) -> None:
         if type(value) is types.MethodType and type(value.__func__) is types.FunctionType:
             names = names | _rewrite.names(value.__func__.__code__)
         if isinstance(kind, kinds.Object) and trace.is_users(type(value)):
-            names = through_methods(type(value), names | _IMPLICIT)
+            names = through_methods(type(value), names | IMPLICIT)
             for cls in filter(trace.is_users, type(value).__mro__):
                 _watch_slots(namespaces.namespace_record(cls), names, names)
             for name in sorted(names & {*dir(type(value))}):  # It may come to hide the class's.
