@@ -423,7 +423,13 @@ def test_an_array_that_sets_a_shape_does_not_make_changing_ones_static(jit):
 
 @pytest.mark.parametrize("trips", [1, 9])
 @pytest.mark.parametrize(
-    "cast", [jnp.uint8, lambda n: jax.random.key_data(jax.random.fold_in(jax.random.key(0), n))]
+    "cast",
+    [
+        jnp.uint8,
+        lambda n: jnp.uint8(n * 1.0),
+        lambda n: jnp.array([n, 1], jnp.uint8),
+        lambda n: jax.random.key_data(jax.random.fold_in(jax.random.key(0), data=n)),
+    ],
 )
 def test_a_changing_int_that_does_not_fit_its_cast_raises_as_in_python(cast, trips):
     def total(n):

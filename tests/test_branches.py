@@ -321,3 +321,12 @@ def test_a_branch_may_put_the_keys_of_a_dict_in_another_order(steps):
     params = {"out": {"w": jnp.ones(2), "b": jnp.zeros(2)}, "gain": jnp.ones(())}
     skipped = jnp.full(steps, jnp.nan)
     check(update, (params, skipped), (params, skipped.at[-1].set(0)), (params, jnp.ones(steps)))
+
+
+def test_a_traced_while_may_put_the_keys_of_a_dict_in_another_order():
+    def shrink(params):
+        while params["w"] > 1:
+            params = jax.tree.map(lambda p: p / 2, params)
+        return params
+
+    check(shrink, *(({"w": f32(w), "b": f32(3)},) for w in (0, 9)))

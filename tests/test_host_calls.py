@@ -479,3 +479,109 @@ def test_a_librarys_printer_shows_every_call(show):
         step(X, 1), step(X, 2), step(X + 1, 3)
 
     scenario(body)
+
+
+def _count(run):
+    run.count += 1
+
+
+def _read_later(run):
+    autojit.on_host(_count)(run)
+    run.count += 10
+
+
+def _read_in_the_next_iteration(run):
+    x = X
+    for _ in range(9):
+        x = x * run.count
+        autojit.on_host(lambda: _count(run))()
+    return x
+
+
+def _rearranged_later(run):
+    autojit.on_host(lambda rows: rows.append(1))(run.rows)
+    run.rows.insert(0, 2)
+
+
+def _made_by_the_call(run):
+    run.rows = []
+    autojit.on_host(lambda: run.rows.append(1))()
+
+
+def _local_variable(_):
+    total = 0
+
+    def add():
+        nonlocal total
+        total += 1
+
+    autojit.on_host(add)()
+    return total
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        _read_later,
+        _read_in_the_next_iteration,
+        _rearranged_later,
+        _made_by_the_call,
+        _local_variable,
+    ],
+)
+def test_a_change_on_the_host_that_the_call_would_miss_is_refused(step):
+    with refused("hidden-state"):
+        autojit(step)(Holder(count=0, rows=[]))
+
+
+def test_the_host_may_change_what_the_call_has_finished_reading():
+    def body(jit):
+        class Run(Holder):
+            @autojit.on_host
+            def close(self, x):
+                self.count, self.best, self.rows = self.count + 1, x, []
+
+            @jit.method
+            def step(self, x):
+                self.close(x * self.count)
+
+        run = Run(count=0, best=None, rows=[1])
+        return [(run.step(X), run.count, run.best, run.rows) for _ in range(4)]
+
+    scenario(body)
+
+
+@pytest.mark.parametrize("padding", [0, 1100])
+def test_an_argument_that_comes_to_hold_a_changed_object_is_up_to_date(padding):
+    def body(jit):
+        meter, seen = Holder(n=0), []
+        group = [[Holder(n=0)] for _ in range(padding)]
+        log = autojit.on_host(lambda group: seen.append([g[0].n for g in group[-1:]]))
+
+        @jit
+        def step(group, meter):
+            meter.n += 1
+            log(group)
+
+        step(group, meter)
+        group.append([meter])
+        step(group, meter)
+        return seen
+
+    scenario(body)
+
+
+def test_defaults_and_an_argument_named_file_are_up_to_date():
+    def body(jit):
+        meter, other, seen = Holder(n=0), Holder(n=0), []
+        log = autojit.on_host(lambda file, own=meter: seen.append((own.n, file and file.n)))
+
+        @jit
+        def step():
+            meter.n, other.n = meter.n + 1, other.n + 2
+            log(file=other), log(file=None)
+
+        step(), step()
+        return seen
+
+    scenario(body)

@@ -604,20 +604,22 @@ def test_changing_the_class_of_an_object_is_refused(jit):
     finish(Box())
 
 
-@same_as_python(compiles=3)
+@same_as_python(compiles=4)
 def test_a_property_and_an_operator_that_a_class_gains_are_seen(jit):
     class Gain(Box):
-        pass
+        offset = 0
 
     @jit
     def scale(gain, x):
-        return x * gain.level * (sorted([gain]) == [Box(level=0)] or 2)
+        return (x + gain.offset) * gain.level * (sorted([gain]) == [Box(level=0)] or 2)
 
-    gain, x = Gain(level=3), jnp.ones(2)
+    gain, x = Gain(level=3, offset=1), jnp.ones(2)
     seen = [scale(gain, x)]
     Gain.note = "no matter"
     seen.append(scale(gain, x))
     Gain.level = property(lambda self: 5)
+    seen.append(scale(gain, x))
+    Gain.offset = property(lambda self: 7)
     seen.append(scale(gain, x))
     Gain.__eq__ = lambda self, other: True
     return [*seen, scale(gain, x)]

@@ -226,6 +226,33 @@ def _transposed(y):
     return turned
 
 
+def _after_a_branch(y):
+    if y.sum() > 0:
+        y = y + 1
+    return _second_name(y)
+
+
+def _after_a_loop(y):
+    for _ in range(9):
+        y = y + 1
+    return _second_name(y)
+
+
+def _in_an_iterator(y):
+    rows = iter([y])
+    y += 1
+    return next(rows)
+
+
+def _too_wide(y):
+    row = y[0] * 1
+    try:
+        row += y
+    except ValueError:
+        row = -row
+    return row
+
+
 def _out_of_range(y):
     try:
         return y[5]
@@ -236,7 +263,7 @@ def _out_of_range(y):
 @pytest.mark.parametrize(
     "use",
     [
-        *(_second_name, _in_a_helper, _in_a_list, _out_of_range),
+        *(_second_name, _in_a_helper, _in_a_list, _in_an_iterator, _too_wide, _out_of_range),
         lambda y: y[[1, 0]],
         lambda y: (y > 0).sum() * 2**30,
         lambda y: y.argmax() * 2**31,
@@ -252,7 +279,9 @@ def test_a_result_of_float32_arithmetic_acts_as_numpys(use):
     check(run, (GRID,))
 
 
-@pytest.mark.parametrize("use", [_sorted_in_place, _row, _rows, _transposed])
+@pytest.mark.parametrize(
+    "use", [_sorted_in_place, _row, _rows, _transposed, _after_a_branch, _after_a_loop]
+)
 def test_sharing_the_memory_of_such_a_result_is_refused(use):
     with refused("numpy-in-place"):
         autojit(lambda grid: use(grid * 2))(GRID)

@@ -17,7 +17,7 @@ from autojit._context.signals import Refuse, Restart, Unreachable
 from autojit._flow import calls, effects, faults, hosted
 from autojit._ir import fold, jaxprs
 from autojit._report.errors import Place, refusal
-from autojit._state import export, families, numbers, shadows
+from autojit._state import audits, export, families, numbers, shadows
 from autojit._state.exprs import Expr
 from autojit._state.forms import Form
 from autojit._state.trace import VOID, Notes, Trace, is_tracer, running
@@ -57,6 +57,7 @@ def _run(captured: Capture) -> list[Any]:
                 hosted.refuse_deadlock()
                 known = set(notes.changing)
                 captured.writes = writes.collect()
+                audits.collect()
                 if notes.changing != known:
                     trace.restart()
             except Unreachable:

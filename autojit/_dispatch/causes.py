@@ -2,7 +2,7 @@
 
 import collections
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -27,6 +27,7 @@ OUTER_TRACE = Cause(
     "its last program held a value of an outer JAX transformation",
     "Pass that value as an argument, or decorate the outer function too.",
 )
+_SOURCES = 32
 _SIZED = (list, tuple, set, collections.deque)
 
 
@@ -98,18 +99,18 @@ class Clue(NamedTuple):
         return self.otherwise
 
 
-def _labelled(expr: Expr) -> list[Expr]:
-    """The paths that `expr` is worked out from."""
-    steps = upstream([expr], lambda step: not step.label)
-    found = [expr, *(arg for step in steps for arg in step.args)]
-    return [*dict.fromkeys(path for path in found if type(path) is Expr and path.label)]
-
-
-def clue(step: Expr | Guard, names: Mapping[Expr, str]) -> Clue:
+def clues(steps: Iterable[Expr | Guard], names: Mapping[Expr, str]) -> list[Clue]:
     """`names` has the variable of each expression."""
+    sources: dict[Expr, list[Expr]] = {}  # the first few paths that each is worked out from
+    for expr in upstream(names, lambda _: True):
+        inner = (path for arg in expr.args if type(arg) is Expr for path in sources[arg])
+        sources[expr] = [expr] if expr.label else [*dict.fromkeys(inner)][:_SOURCES]
+    return [_clue(s, sources[s if isinstance(s, Expr) else s.subject], names) for s in steps]
+
+
+def _clue(step: Expr | Guard, paths: list[Expr], names: Mapping[Expr, str]) -> Clue:
     if isinstance(step, Expr) and step.label:
         return Clue(Cause(shown(step.label), f"`{shown(step.label)}` is no longer there"))
-    paths = _labelled(step if isinstance(step, Expr) else step.subject)
     label = shown(paths[0].label) if paths else ""
     name = f"`{label}`" if label else "the function"
     others = [arg for arg in step.args if type(arg) is Expr and arg.label]

@@ -221,8 +221,8 @@ def _library_attribute(owner: Any, name: str) -> Any:
     """A library's module may be patched between calls. Output finds `sys.stdout` for itself."""
     trace, value = current(), getattr(owner, name)
     if not isinstance(owner, type) and owner is not sys and vars(owner).get(name) is value:
-        if (owner, name) not in trace.imported:
-            trace.imported.add((owner, name))
+        if (owner, name) not in trace.looked_up:
+            trace.looked_up.add((owner, name))
             path = Expr(templates.ITEM, (vars(owner), name), value, f"{owner.__name__}.{name}")
             trace.guard(templates.SAME, path, value)
     return value
@@ -291,7 +291,8 @@ def call_method(value: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     elif (
         narrow.is_held_exactly(value)
         and hasattr(device.to_device(value), name)
-        and name not in _LEAVE_JAX | narrow.VIEWS
+        and name not in _LEAVE_JAX
+        and name not in narrow.VIEWS
     ):
         method = getattr(device.to_device(value), name)
         return narrow.call_method(value, method, name, *args, **kwargs)

@@ -15,6 +15,7 @@ from autojit._state import (
     host,
     numbers,
     rules,
+    runs,
     tables,
 )
 from autojit._state.host import Host
@@ -39,9 +40,7 @@ def adapted(fn: Any, package: str, args: Sequence[Any], kwargs: dict[str, Any]) 
         return [rules.argument(fn, arg) for arg in args], kwargs
     if package == "jax" and name in _SLICERS:
         return _clamped(_SLICERS[name], args, kwargs)
-    if package == "jax" and Host in map(type, args):
-        return _truncated(fn, args, kwargs), kwargs
-    return args, kwargs
+    return _cast_on_host(fn, args, kwargs) if package == "jax" else (args, kwargs)
 
 
 def _as_key(seed: Any) -> Any:
@@ -49,24 +48,26 @@ def _as_key(seed: Any) -> Any:
     return jax.random.key(numbers.to_device(seed)) if moving else seed
 
 
-def _truncated(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
-    """A Python number that is cast to an integer type must fit, and is not rounded first."""
-    if fn is jax.random.fold_in and len(args) == 2:
-        return args[0], _fitted(args[1], np.uint32)
-    at = 1 if fn is jnp.full else 0
-    casts = any(fn is each for each in (jnp.array, jnp.asarray, jnp.full))
-    dtype = kwargs.get("dtype", [*args, None, None][at + 1]) if casts else fn
-    if not (casts or type(fn) is type(jnp.int32)) or dtype is None or len(args) <= at:
-        return args
-    if not jnp.issubdtype(dtype, jnp.integer):
-        return args
-    is_float = type(host.sample(args[at])) is float
-    value = host.compute("int({0})", args[at]) if is_float else _fitted(args[at], dtype)
-    return [*args[:at], value, *args[at + 1 :]]
+def _cast_on_host(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
+    """The arguments of a call that casts a Python number to an integer type, if it is one."""
+    at, name, dtype = 0, "", fn if type(fn) is type(jnp.int32) else None
+    if fn is jax.random.fold_in:
+        at, name, dtype = 1, "data", jnp.uint32
+    elif fn is jnp.full or fn is jnp.array or fn is jnp.asarray:
+        at, name = (1, "fill_value") if fn is jnp.full else (0, "")
+        dtype = kwargs.get("dtype", [*args, None, None, None][at + 1])
+    if dtype is None or not jnp.issubdtype(dtype, jnp.integer):
+        return args, kwargs
+    named = {key: _fitted(v, dtype) if key == name else v for key, v in kwargs.items()}
+    return [_fitted(v, dtype) if i == at else v for i, v in enumerate(args)], named
 
 
 def _fitted(value: Any, dtype: Any) -> Any:
-    """JAX raises for a Python int that `dtype` cannot hold, but would wrap an input."""
+    """JAX would round an input to float32 first, and wrap one for which a Python int raises."""
+    if type(value) in (list, tuple) and not runs.has_runs(value):
+        return type(value)(_fitted(item, dtype) for item in containers.opened(value))
+    if type(value) is Host and type(value.expr.value) is float:
+        value = host.compute("int({0})", value)
     if type(value) is not Host or type(value.expr.value) is not int:
         return value
     info, bounds = jnp.iinfo(dtype), numbers.bounds_of(value)  # type: ignore[no-untyped-call]

@@ -163,7 +163,7 @@ def in_place(name: str, target: Any, value: Any) -> Any:
     if type(target) is list and name == "Add":
         containers.extend(target, value)
         return target
-    narrow.will_update(target)
+    narrow.will_update(target, value)
     if (
         is_array(target)
         or type(target) in (Host, Number, Later)

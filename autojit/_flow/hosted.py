@@ -7,22 +7,23 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from autojit._context import tickets
 from autojit._context.ownership import here
 from autojit._flow import containers, effects
 from autojit._report.errors import refusal
-from autojit._state import forms, heap, kinds, pending, shadows
+from autojit._state import audits, heap, kinds, lending, pending
 from autojit._state.exprs import Expr
 from autojit._state.families import kind_of
 from autojit._state.host import Host
 from autojit._state.shadows import Record
-from autojit._state.trace import UNBOUND, Marker, current, is_tracer
+from autojit._state.trace import UNBOUND, Marker, current
 
 _END = Marker("end")  # the key of an edit that appends
 
 
-def reach(roots: Iterable[Any], names: set[str] | None = pending.IMPLICIT) -> pending.Reach:
-    found = pending.Reach(roots, names, guarded=True)
+def reach(
+    roots: Iterable[Any], names: set[str] | None = pending.IMPLICIT, guarded: bool = True
+) -> pending.Reach:
+    found = pending.Reach(roots, names, guarded)
     for value in found.found.values():  # A rolled loop would hide what it has appended.
         current().lists.look(value)
     current().for_host.update(found.found)
@@ -53,63 +54,10 @@ def show(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], code: Sequence[An
 def call(fn: Any, /, *args: Any, **kwargs: Any) -> None:
     """Call `fn` at every call, on the caller's own objects where those are up to date."""
     values = [*args, *kwargs.values()]
-    lent, copied = _sort_out(values)
-    fn = _edited(fn, reach([fn, *pending.code_in(values)]).changes)
-    if copied and (held := heap.in_reach()) and (copied := [x for x in copied if x in held]):
-        labels = [held.saved[id(node)].label for node in copied]
-        fn, args = functools.partial(_on_copies, fn, labels, here()), (copied, *args)
-    effects.emit(fn, args, kwargs, lent=lent)
-
-
-# Arguments
-
-
-def _sort_out(values: list[Any]) -> tuple[set[int], list[Any]]:
-    """The ids of the objects that the host gets themselves, and what it gets a mutable copy of."""
-    lent, copied, waiting = set[int](), dict[int, Any](), list(values)
-    for value in map(shadows.read, waiting):
-        kind, record = kind_of(value), shadows.record_of(value)
-        seen = id(value) in lent or id(value) in copied
-        if seen or not isinstance(kind, kinds.Object | kinds.Container):
-            continue
-        if record and _lends(record):
-            lent.add(id(value))
-        else:
-            copied[id(value)] = value
-            waiting += kind.items(value).values()
-    return lent, [node for node in copied.values() if isinstance(kind_of(node), kinds.Mutable)]
-
-
-def _lends(record: Record) -> bool:
-    """Whether the real object is all that its shadow is, and holds no outer tracer."""
-    trace = current()
-    if trace.detached or reach([record.shadow], None).changes or not _is_concrete(record.real):
-        return False
-    trace.guard("{1}({0})", record.path, _is_concrete)
-    return True
-
-
-def _is_concrete(value: Any) -> bool:
-    return tickets.is_eager() or not forms.outline(value, is_tracer)[1]
-
-
-def _on_copies(
-    fn: Any, labels: list[str], place: Any, copies: list[Any], /, *args: Any, **kwargs: Any
-) -> None:
-    before = [_contents(node) for node in copies]
-    fn(*args, **kwargs)
-    for label, old, new in zip(labels, before, map(_contents, copies), strict=True):
-        if old.keys() != new.keys() or any(old[key] is not new[key] for key in old):
-            name = f"`{label}`" if label else "an argument"
-            what = f"This function changes {name}, of which the host has only a copy."
-            raise refusal("hidden-state", f"{what} Change it in the call alone.", place)
-
-
-def _contents(node: Any) -> Any:
-    return vars(node) if isinstance(node, type) else kind_of(node).items(node)  # type: ignore[union-attr]
-
-
-# What the code reaches for itself
+    lent = lending.choose(values)
+    given, named = reach(lent, None, guarded=False), reach([fn, *pending.code_in(values)])
+    effects.emit(_edited(fn, named.changes), args, kwargs, lent={*map(id, lent)})
+    audits.note_call(given.found | named.found)
 
 
 def _edited(fn: Any, changes: list[tuple[Record, list[Any]]]) -> Any:
@@ -122,6 +70,8 @@ def _edits(record: Record, keys: list[Any]) -> list[Any]:
     """For each slot: its object, its key, its value and its name."""
     node, size, label = record.owner or record.shadow, len(record.initial), record.path.label
     now = heap.contents(record.shadow, record.kind)
+    if not (keys or record.unseen):
+        refuse_stale([(record, keys)])
     if record.kind is kinds.LIST and keys and min(keys) >= size:
         return [(node, _END, containers.tracked([*now.values()][size:]), label)]
     if record.kind is kinds.LIST and len(now) == size:
@@ -141,9 +91,9 @@ def _with_edits(fn: Any, edits: list[Any], place: Any, /, *args: Any, **kwargs: 
                 node += value
             else:
                 undo.callback(_store, node, key, _store(node, key, value))
-        lent = [_marks(node, key) for node, key, *_ in edits]
+        before = [_marks(node, key) for node, key, *_ in edits]
         fn(*args, **kwargs)
-        for (node, key, _, label), (size, held) in zip(edits, lent, strict=True):
+        for (node, key, _, label), (size, held) in zip(edits, before, strict=True):
             size_now, held_now = _marks(node, key)
             if size_now != size or held_now is not held:
                 what = f"`{label}` is changed both by the call and by this function on the host."
@@ -155,6 +105,10 @@ def _marks(node: Any, key: Any) -> tuple[int, Any]:
     if key is _END:
         return len(node), node[-1] if node else None
     return 1, _contents(node).get(key, UNBOUND)
+
+
+def _contents(node: Any) -> Any:
+    return vars(node) if isinstance(node, type) else kind_of(node).items(node)  # type: ignore[union-attr]
 
 
 def _store(node: Any, key: Any, value: Any) -> Any:

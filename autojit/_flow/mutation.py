@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,9 @@ def _become(target: Host, result: Any) -> Any:
 def operate(name: str, target: Host, value: Any) -> Any:
     """`target += value`, and the like."""
     _require_own(target)
+    if host.is_host(value):  # NumPy raises if the result would not fit in the array.
+        update = getattr(operator, f"__i{host.DUNDERS[name]}__")
+        update(target.expr.value.copy(), host.sample(value))
     result, dtype = arithmetic.operate(name, target, value), target.expr.value.dtype
     if type(result) is Host:
         result = access.call_method(result, "astype", dtype)

@@ -6,6 +6,7 @@ all such arithmetic to the host.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -14,12 +15,13 @@ import numpy as np
 
 from autojit._context import ownership
 from autojit._flow import access, library, replay
-from autojit._state import heap, host
+from autojit._state import heap, hidden, host
 from autojit._state.host import Host
 from autojit._state.kinds import CELL
 from autojit._state.trace import ON_HOST, current, is_array
 
 _HELD = np.float32, np.float16, np.complex64
+_SEARCHES = 64  # for second names, in one trace. Each takes time linear in all the state.
 VIEWS = {*"view reshape ravel squeeze transpose swapaxes T mT real imag diagonal".split()}
 
 
@@ -59,27 +61,48 @@ def viewed(result: Any, array: Any) -> Any:
     return result
 
 
-def will_update(array: Any) -> None:
-    """`array += ...` makes a new array, which is right only if nothing else has the old one."""
+def will_update(array: Any, value: Any) -> None:
+    """`array += value` makes a new array, which is right only if nothing else has the old one."""
     trace = current()
     if id(array) not in trace.for_numpy or not array.ndim:
         return
-    holders = [
+    if is_array(value) and id(value) not in trace.for_numpy:  # Then NumPy makes a new one too.
+        return
+    trace.updates += 1
+    shape = getattr(host.sample(value), "shape", ())
+    if trace.updates > _SEARCHES or np.broadcast_shapes(array.shape, shape) != array.shape:
+        trace.leave_to_numpy(array)
+    if id(array) in trace.views or _holders(array) > 1:
+        _change_in_place(array)
+
+
+def _holders(array: Any) -> int:
+    """How many variables and slots have `array`. An iterator may."""
+    variables = [
         value
         for frame in ownership.user_frames()
         for name, value in frame.f_locals.items()
         if name not in frame.f_code.co_freevars and name[0] != "@"
     ]
-    in_frames = sum(value is array for value in holders)
-    saved = heap.in_reach().saved.values()
-    in_slots = sum(x is array for s in saved if s.kind is not CELL for x in s.items.values())
-    if id(array) in trace.views or in_frames + in_slots > 1:
-        trace.leave_to_numpy(array)
+    saved = [each for each in heap.in_reach().saved.values() if each.kind is not CELL]
+    slots = [value for each in saved for value in each.items.values()]
+    streams = (each.node for each in saved if isinstance(each.node, Iterator))
+    unseen = [value for stream in streams for value in hidden.inside(stream)]
+    return sum(value is array for value in (*variables, *slots, *unseen))
+
+
+def _change_in_place(array: Any) -> None:
+    """Only NumPy can, and it does not have what a traced branch or a compiled loop gives."""
+    current().leave_to_numpy(array)
+    what = "A NumPy array that a traced branch or a compiled loop gave is changed in place."
+    current().refuse("numpy-in-place", what)
 
 
 def attribute(array: Any, name: str) -> Any:
     """`array.name`, of a marked array."""
-    if name in replay.NUMPY_MUTATORS | {"flat"} or not hasattr(array, name):
+    if name in replay.NUMPY_MUTATORS or name == "flat":
+        _change_in_place(array)
+    if not hasattr(array, name):
         current().leave_to_numpy(array)
     if callable(found := getattr(array, name)):
         return access.Method(call_method, array, found, name)

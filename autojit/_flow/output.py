@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import sys
 import warnings
 from typing import Any
 
 from autojit._context.ownership import here, user_frames
-from autojit._flow import effects, hosted
+from autojit._flow import hosted
 from autojit._state.trace import active, current
 
 
-def printer(*args: Any, **kwargs: Any) -> None:
-    hosted.show(_print, args, kwargs) if active() else print(*args, **kwargs)
+def printer(*args: Any, file: Any = None, **kwargs: Any) -> None:
+    if not active():
+        return print(*args, file=file, **kwargs)
+    writers = [getattr(file, "write", None)] if current().is_users(file) else []
+    return hosted.show(functools.partial(_print, file=file), args, kwargs, writers)
 
 
 def _print(*args: Any, **kwargs: Any) -> None:
@@ -44,17 +48,17 @@ def _users_parts(logger: Any) -> list[Any]:
     return [part for part in parts if current().is_users(getattr(part, "__func__", part))]
 
 
-def _log(logger: Any, place: Any, level: int, message: Any, *args: Any, **kwargs: Any) -> None:
+def _log(logger: Any, place: Any, level: int, msg: Any, *args: Any, **kwargs: Any) -> None:
     if logger is logging:
         logger = logging.getLogger()
         logging.basicConfig()
     if isinstance(logger, logging.LoggerAdapter):
-        return logger.log(level, message, *args, **kwargs)
+        return logger.log(level, msg, *args, **kwargs)
     if logger.isEnabledFor(level):
         file, line, function = place
         extra = kwargs.get("extra")
         logger.handle(
-            logger.makeRecord(logger.name, level, file, line, message, args, None, function, extra)
+            logger.makeRecord(logger.name, level, file, line, msg, args, None, function, extra)
         )
 
 
@@ -63,7 +67,7 @@ def warn(message: Any, category: Any = None, *_: Any, **__: Any) -> None:
     frame = next(user_frames(), None)
     module = frame.f_globals["__name__"] if frame else ""
     place = tuple(here() or ("", 0, ""))
-    effects.emit(_warn, [message, category or UserWarning, place, module], {})
+    hosted.show(_warn, [message, category or UserWarning, place, module], {})
 
 
 def _warn(message: Any, category: Any, place: Any, module: str) -> None:

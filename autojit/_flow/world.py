@@ -44,6 +44,7 @@ _DISPLAYS = {
     "equinox": {"tree_pprint"}, "flax": {"display"}, "treescope": {"display", "show"},
     "rich": {"print", "pprint", "print_json"}, "IPython": {"display"},
 }  # fmt: skip
+_ONLY_SHOW = _PRINTERS.union(*_DISPLAYS.values())
 _SEEDED = random.Random, np.random.RandomState, np.random.BitGenerator, np.random.SeedSequence
 
 
@@ -135,7 +136,7 @@ def tell(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
     owner = library.owner_of(fn)
     if kinds.BUILTIN_METHOD in map(families.kind_of, args):  # It would get a copy of the container.
         current().refuse("hidden-state", "The method of a list or a dict is handed to the host.")
-    current().told |= library.name_of(fn) not in _PRINTERS.union(*_DISPLAYS.values())
+    current().told |= library.name_of(fn) not in _ONLY_SHOW
     if owner is None:
         hosted.call(fn, *args, **kwargs)
     elif home := _home_of(owner):

@@ -30,7 +30,7 @@ def _parts(thing: Any) -> list[Any]:
     return gc.get_referents(thing)
 
 
-def _inside(thing: Any) -> Iterator[Any]:
+def inside(thing: Any) -> Iterator[Any]:
     """The nearest first."""
     seen, pending = {id(thing)}, [thing]
     for holder in itertools.islice(pending, REACH):
@@ -53,7 +53,7 @@ def _is_of_trace(value: Any) -> bool:
 
 def watch_inside(thing: Any, label: str) -> None:
     """Guard the user's functions and objects in `thing`, which a library may use unshadowed."""
-    for value in filter(_is_users, _inside(thing)):
+    for value in filter(_is_users, inside(thing)):
         path = Expr("{0}", (value,), value, label)
         if isinstance(kind_of(value), kinds.Object):
             current().strays[id(value)] = path
@@ -69,9 +69,9 @@ def twin(obj: Any) -> Any:
 
 
 def holds_shadows(thing: Any) -> bool:
-    return _is_of_trace(thing) or any(map(_is_of_trace, _inside(thing)))
+    return _is_of_trace(thing) or any(map(_is_of_trace, inside(thing)))
 
 
 def holds_traced(thing: Any) -> bool:
     """Whether it has a value inside that means nothing after the call."""
-    return any(is_tracer(x) or type(x) in (host.Host, numbers.Number) for x in _inside(thing))
+    return any(is_tracer(x) or type(x) in (host.Host, numbers.Number) for x in inside(thing))

@@ -95,8 +95,21 @@ def attribute(obj: Any, name: str) -> Any:
     if not is_data_descriptor(cls, name):
         value = instance_attribute(obj, name)
         if value is not UNBOUND:
+            _guard_default(cls, name)
             return value
     return from_class(obj, name)
+
+
+def _guard_default(cls: type, name: str) -> None:
+    """The class's own `name`, which the instance hides, must not turn into a property."""
+    trace = current()
+    for parent in (c for c in cls.__mro__ if name in vars(c) and is_hooked(c)):
+        if (parent, name) not in trace.looked_up:
+            trace.looked_up.add((parent, name))
+            label = f"{parent.__name__}.{name}"
+            path = Expr("{0}.get({1})", (vars(parent), name), vars(parent)[name], label)
+            template = "type({0}) is {1} or not {2}({3}, {4})"
+            trace.guard(template, path, type(path.value), is_data_descriptor, cls, name)
 
 
 def from_class(obj: Any, name: str) -> Any:
@@ -135,7 +148,7 @@ def install(cls: type) -> None:
         install(parent)
     space = Expr("{0}", (vars(cls),), vars(cls), cls.__qualname__)
     names = {*vars(cls)}
-    trace.guard("len({0}) == {1} or {2}({0}, {3})", space, len(names), _acts_alike, names)
+    trace.guard("{0}.keys() == {1} or {2}({0}, {1})", space, names, _acts_alike)
     hooks = {
         name: _special_method(cls, name, value)
         for name, value in vars(cls).items()
@@ -156,7 +169,7 @@ def _acts_alike(space: Any, names: set[str]) -> bool:
     for name in space.keys() - names:
         value = space.get(name)
         ours = ownership.package(ownership.module_of(value)) == "autojit"  # another thread's hook
-        special = name[:2] == name[-2:] == "__" and callable(value) and not ours
+        special = name[:2] == name[-2:] == "__" and (callable(value) or value is None) and not ours
         if special or hasattr(type(value), "__set__"):
             return False
     return True

@@ -7,6 +7,8 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from autojit import _private
 from autojit._state import (
     constants,
@@ -38,7 +40,7 @@ from autojit._state.standins import (
     Union,
     Unread,
 )
-from autojit._state.trace import BY_IDENTITY, BY_ORDER, UNBOUND, VOID, current
+from autojit._state.trace import BY_IDENTITY, BY_ORDER, UNBOUND, VOID, current, is_tracer
 
 
 def name(label: str, otherwise: str = "The value") -> str:
@@ -95,7 +97,13 @@ class Slot:
             leaf.drift = drifts[0][0], min(d[1] for d in drifts), max(d[2] for d in drifts)  # type: ignore[index]
         if self.is_mixed:
             leaves.note_mixed(leaf, site)
+        if is_tracer(leaf) and all(map(_is_numpys, self.present)):
+            current().for_numpy[id(leaf)] = leaf
         return leaf
+
+
+def _is_numpys(value: Any) -> bool:
+    return type(host.sample(value)) is np.ndarray or id(value) in current().for_numpy
 
 
 class Join:
@@ -168,9 +176,9 @@ class Join:
             return {NUMBER: value}
         kind = kind_of(value)
         key: Any = (type(value), value) if type(value) in (str, bytes) else id(value)
-        if leaves.is_leaf(value) or type(value) is Host:
-            return {DATA: value}
-        if kind and not _has_identity(side, value) and not (key := _key_orders(side, value)):
+        if kind and not _has_identity(side, value):
+            key = _key_orders(side, value)
+        if leaves.is_leaf(value) or type(value) is Host or key == ():
             return {DATA: value}
         tags = current().tags
         return {tags.setdefault(key, (len(tags) + 2, value))[0]: value}
@@ -242,9 +250,7 @@ class Join:
                 for key in odd:
                     record.lacks(key)
         else:
-            alike = all(list(items) == keys or _private.nnx_flags(items) for items in present)
-            if not (alike or odd) and self.site is None and nodes[0] is not nodes[-1]:
-                current().learn(current().notes.needs, BY_ORDER)
+            alike = all(list(i) == keys for i in present) or all(map(_private.nnx_flags, present))
         if not alike and nodes[0] is not current().faults.payloads:
             if odd and not isinstance(kind, kinds.Sequence | kinds.Tuple):
                 raise Mismatch(
@@ -256,6 +262,8 @@ class Join:
                 for n, i in zip(nodes, each, strict=True)
                 if i is not None
             ]
+            if self.poison and not odd and nodes[0] is not nodes[-1]:  # It has no other way.
+                current().learn(current().notes.needs, BY_ORDER)
             raise Mismatch(label, shown)
         self.shape.append((label, len(keys)))
         forms: dict[Any, Form] = {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import types
 from collections.abc import Iterable
 from typing import Any
@@ -42,7 +43,7 @@ class Reach:
         self._guarded, self._data_only = guarded, names is None
         self.names = {*(names or ())}
         self.found: dict[int, Any] = {}
-        self.changes: list[tuple[shadows.Record, list[Any]]] = []  # with the keys that differ
+        self.changes: list[tuple[shadows.Record, list[Any]]] = []  # and the keys, if any differ
         roots, count = list(roots), -1
         while count < (count := len(self.names)):
             self.found, self.changes, pending = {}, [], list(roots)
@@ -63,7 +64,8 @@ class Reach:
         if type(value) is types.FunctionType and trace.is_users(value):
             self.names |= _rewrite.names(_rewrite.original(value.__code__))
             scope = _as_traced(value.__globals__)
-            return [*(value.__closure__ or ()), *self._slots(scope, kinds.DICT, True)]
+            own = *(value.__closure__ or ()), value.__defaults__, value.__kwdefaults__
+            return [*own, *self._slots(scope, kinds.DICT, True)]
         if kind is None:
             return [vars(value)["__wrapped__"]] if _wraps(value) else []
         if kind is kinds.FUNCTION and ownership.package(value.__module__) != "autojit":
@@ -82,13 +84,22 @@ class Reach:
             changed = [
                 k for k in keys if not heap.same(now.get(k, UNBOUND), before.get(k, UNBOUND))
             ]
-            self.changes += [(record, changed)] if changed or record.added or record.unseen else []
+            if not by_name and [k for k in now if k in before] != [k for k in before if k in now]:
+                self.changes.append((record, []))
+            elif changed or record.added or record.unseen:
+                self.changes.append((record, changed))
         elif isinstance(kind, kinds.Container) and len(now) > LONGEST and not by_name:
             return []
         parts = [value for key, value in now.items() if named(key)]
         if self._guarded and (by_name or len(parts) <= LONGEST):
-            _read_links(parts, by_name or type(node) in (types.CellType, types.SimpleNamespace))
+            are_variables = by_name or type(node) in (types.CellType, types.SimpleNamespace)
+            _read_links(parts, self._used, are_variables)
         return parts
+
+    @functools.cached_property
+    def _used(self) -> set[type]:
+        records = current().records.values()
+        return {type(record.real) for record in records if isinstance(record.kind, kinds.Object)}
 
 
 def code_in(values: Iterable[Any]) -> list[Any]:
@@ -101,15 +112,15 @@ def _is_code(value: Any) -> bool:
     return is_function or namespaces.is_users_namespace(value)
 
 
-def _read_links(slots: list[Any], are_variables: bool) -> None:
+def _read_links(slots: list[Any], used: set[type], are_variables: bool) -> None:
     """Among the items of a container, only an instance of a class that the call uses is a link."""
-    used = {type(r.real) for r in current().records.values() if isinstance(r.kind, kinds.Object)}
     for slot in (slot for slot in slots if type(slot) is standins.Unread):
         value = slot.value
         short = type(value) in (list, dict) and len(value) <= LONGEST
         could_link = short or value is None or isinstance(kind_of(value), kinds.Object)
         if type(value) in used or (are_variables and could_link):
-            slot.load()
+            turn, _ = slot.turn, slot.load()
+            slot.turn = turn  # It is not the code that reads it.
 
 
 def _wraps(value: Any) -> bool:

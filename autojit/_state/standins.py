@@ -24,13 +24,15 @@ DATA, NUMBER = 0, 1
 class Unread:
     """A slot of the caller's object that the traced code has not looked at yet."""
 
-    __slots__ = ("key", "loaded", "record", "value")
+    __slots__ = ("key", "loaded", "record", "turn", "value")
 
     def __init__(self, record: Any, key: Any, value: Any) -> None:
         self.record, self.key, self.value, self.loaded = record, key, value, UNBOUND
+        self.turn = -1  # how many calls to the host came before the code's last read of it
 
     def load(self, route: Any = UNBOUND) -> Any:
         """`route` is another key for the same slot, such as -1."""
+        self.turn = len(current().host_calls)
         if self.loaded is UNBOUND:
             self.loaded = self.record.load(
                 self.key, self.key if route is UNBOUND else route, self.value

@@ -137,10 +137,12 @@ class Trace:
         self.constants: dict[int, Expr] = {}  # those, and the caller's other constants
         self.locks: dict[int, Expr] = {}  # those that the code takes, and so each call must
         self.for_host: dict[int, Any] = {}  # what the functions that run on the host can reach
+        self.host_calls: list[Any] = []  # of each: what it reaches, its line, and if it repeats
+        self.audits: list[Expr] = []  # each gives a check to make when the program has run
         self.strays: dict[int, Expr] = {}  # the caller's objects that are inside those
         self.told = False  # a call on one of them was left for the host to make
         self.watched: dict[tuple[int, Any], Expr] = {}  # slots that unshadowed code reads
-        self.imported: set[tuple[Any, str]] = set()  # attributes of libraries' modules
+        self.looked_up: set[tuple[Any, str]] = set()  # guarded names of real modules and classes
         self.reads: dict[str, tuple[str, str]] = {}  # for each label, its role and the reason
         self.classes: dict[type, bool] = {}  # whether each class that was met is hooked
         self.hooks: list[tuple[type, str, Any]] = []
@@ -155,6 +157,7 @@ class Trace:
         self.tags: dict[Any, tuple[int, Any]] = {}  # of the constants that unions choose from
         self.for_numpy: dict[int, Any] = {}  # tracers that stand for what NumPy would have made
         self.views: set[int] = set()  # those of them that would share their memory
+        self.updates = 0  # how often one was searched for under other names
         self.stale: dict[int, Any] = {}  # NumPy arrays whose stand-ins miss a change in place
         self.swapped: set[tuple[int, Any]] = set()  # slots converted for a library
         self.frozen: dict[int, tuple[Any, Any]] = {}  # NumPy arrays, as JAX was given them

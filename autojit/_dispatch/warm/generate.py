@@ -74,7 +74,7 @@ class WarmPath:
         body = self._body(*self._guards(steps), self._run(donated, undonated))
         free = ["fn", "run", "ready", "defaults"]
         self.code = parameters.code(signature, body, free, writer.texts)
-        clues = [causes.clue(step, writer.names) for step in steps]
+        clues = causes.clues(steps, writer.names)
         writer.scope[TRUSTED] = None
         self.scope = writer.scope | {"MISS": MISS, "Stale": Stale, "Tracer": jax.core.Tracer}
         self.checker = Checker(signature, writer.lines, clues, writer.texts, writer.scope)
@@ -93,7 +93,7 @@ class WarmPath:
     def _used(self) -> list[Expr]:
         """The paths and host values that are needed once the guards have passed."""
         captured, trace = self._captured, self._captured.trace
-        used = [*captured.inputs, *trace.for_effects, *trace.locks.values()]
+        used = [*captured.inputs, *trace.for_effects, *trace.locks.values(), *trace.audits]
         used += [source.value for source in captured.sources]
         every = itertools.chain(used, *(write.args for write in captured.writes))
         return [arg for arg in every if type(arg) is Expr]
@@ -170,7 +170,8 @@ class WarmPath:
         """The lines that follow the run, and the source for the result."""
         captured, constant = self._captured, self._writer.constant
         leaves = [self._leaf(i) for i in range(len(captured.sources))]
-        lines, converted = [], []
+        lines = [f"{self._writer.name(audit)}()" for audit in captured.trace.audits]
+        converted = []
         if captured.fault is not None:
             code = Rebuilder(self._writer, self._leaf, "").text(captured.fault)
             raiser, every = constant(Raiser(captured)), f"[{', '.join(leaves)}]"
