@@ -440,3 +440,11 @@ def test_a_changing_int_that_does_not_fit_its_cast_raises_as_in_python(cast, tri
     for fn in total, compiled:
         with pytest.raises(OverflowError):
             fn(trips - 2)
+
+
+def test_a_changing_seed_past_the_signed_range_is_an_input_of_fold_in():
+    def draw(seed):
+        keys = [jax.random.fold_in(jax.random.key(0), seed + i) for i in range(9)]
+        return jax.random.key_data(jnp.stack(keys))
+
+    assert check(draw, *((2**31 + n,) for n in range(5))).cache_info().misses == 2

@@ -330,3 +330,23 @@ def test_a_traced_while_may_put_the_keys_of_a_dict_in_another_order():
         return params
 
     check(shrink, *(({"w": f32(w), "b": f32(3)},) for w in (0, 9)))
+
+
+def test_methods_of_a_dict_work_whichever_order_its_keys_are_in():
+    def report(params, loss):
+        if jnp.isfinite(loss):
+            params = jax.tree.map(jnp.negative, params)
+        return jnp.stack([*params.values()]), params.get("w"), params.copy()
+
+    check(report, *(({"w": f32(1), "b": f32(3)}, f32(loss)) for loss in (0, jnp.nan)))
+
+
+def test_a_refusal_says_when_the_order_of_keys_may_be_the_cause():
+    def spread(params, loss):
+        if jnp.isfinite(loss):
+            params = jax.tree.map(jnp.negative, params)
+        return dict(**params)
+
+    with refused("sides-differ") as caught:
+        autojit(spread)({"w": f32(1), "b": f32(3)}, f32(0))
+    assert "Sort them first" in str(caught.value)

@@ -257,6 +257,23 @@ def test_flax_still_objects_to_a_change_across_a_transformation():
             fn(noise(3, 2))
 
 
+@same_as_python(compiles=2)
+def test_a_linen_loop_skips_the_updates_whose_loss_is_not_finite(jit):
+    net, rows = nn.Dense(1), noise(7, 2)
+    params = net.init(jax.random.key(0), rows)
+    state = TrainState.create(apply_fn=net.apply, params=params, tx=optax.adam(0.1))
+
+    @jit
+    def fit(state, rows):
+        for row in rows:
+            loss, slopes = jax.value_and_grad(lambda p: net.apply(p, row).sum())(state.params)
+            if jnp.isfinite(loss):
+                state = state.apply_gradients(grads=slopes)
+        return state.step, state.params
+
+    return fit(state, rows.at[::2].set(jnp.nan)), fit(state, rows * jnp.nan)
+
+
 # Others
 
 

@@ -265,6 +265,10 @@ def _out_of_range(y):
     [
         *(_second_name, _in_a_helper, _in_a_list, _in_an_iterator, _too_wide, _out_of_range),
         lambda y: y[[1, 0]],
+        lambda y: y / 2**32,
+        lambda y: (isinstance(y, np.ndarray), type(y.mean()).__name__),
+        lambda y: print({"most": y.max()}),
+        lambda y: f"{y!r}",
         lambda y: (y > 0).sum() * 2**30,
         lambda y: y.argmax() * 2**31,
         lambda y: (y > 0) * 0.1 + 1e9 - 1e9,
@@ -277,6 +281,17 @@ def test_a_result_of_float32_arithmetic_acts_as_numpys(use):
         return use(grid * 2)
 
     check(run, (GRID,))
+
+
+def test_a_count_that_would_wrap_after_a_branch_is_refused():
+    def count(grid, x, scale):
+        if x > 0:
+            grid = grid * 2
+        return (grid > 0).sum() * scale
+
+    assert autojit(count)(GRID, X[0], 7) == count(GRID, X[0], 7)
+    with refused("integer-overflow"):
+        autojit(count)(GRID, X[0], 2**30)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,11 +17,10 @@ from autojit._state import (
     numbers,
     rules,
     runs,
-    tables,
 )
 from autojit._state.host import Host
 from autojit._state.numbers import Number
-from autojit._state.trace import current, is_tracer
+from autojit._state.trace import is_tracer
 
 Arguments = tuple[Sequence[Any], dict[str, Any]]
 # Where each takes its starts.
@@ -70,18 +70,11 @@ def _fitted(value: Any, dtype: Any) -> Any:
         value = host.compute("int({0})", value)
     if type(value) is not Host or type(value.expr.value) is not int:
         return value
-    info, bounds = jnp.iinfo(dtype), numbers.bounds_of(value)  # type: ignore[no-untyped-call]
-    low, high = bounds or device.int_range()
-    if info.min <= low and high <= info.max:
-        return value
-    if host.is_indexed(value):  # If it comes not to fit, the loop does not roll.
-        inside = tables.rebuilt("1 // ({1} <= {0} <= {2})", [value.expr, info.min, info.max], 1)
-        current().checks.append((inside, tuple(current().masks)))
-        return value
-    if not info.min <= value.expr.value <= info.max:
-        return host.fix(value.expr)
-    current().guard("{1} <= {0} <= {2}", value.expr, info.min, info.max)
-    return value
+    dtype, bounds = jax.dtypes.canonicalize_dtype(dtype), numbers.bounds_of(value)
+    info = jnp.iinfo(dtype)  # type: ignore[no-untyped-call]
+    low, high = bounds or (-math.inf, math.inf)
+    fits = info.min <= low and high <= info.max and device.fits(bounds)
+    return value if fits else host.compute("{0}({1})", dtype.type, value)
 
 
 def _clamped(at: int, args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:

@@ -47,7 +47,7 @@ def operate(name: str, *operands: Any) -> Any:
     if name in ("Add", "Sub", "Mult") and trace.mixed:
         _refuse_narrow_mix(operands)
     if types <= _PLAIN or all(type(x) in NUMBERS or is_array(x) for x in operands):
-        return narrow.marked(run(*operands), operands) if trace.for_numpy else run(*operands)
+        return narrow.operate(name, run, operands) if trace.for_numpy else run(*operands)
     if Union in types:
         return unions.each_option(functools.partial(operate, name), *operands)
     formats = name == "Mod" and type(host.sample(operands[0])) is str
@@ -65,7 +65,7 @@ def operate(name: str, *operands: Any) -> Any:
     if numeric and (traced or narrow.stays_narrow(operands)):
         if name == "Pow" and _is_integer_power(*operands):
             run = scalars.integer_power
-        return narrow.marked(run(*map(numbers.to_device, operands)), operands)
+        return narrow.operate(name, run, operands)
     if numeric:
         return host.compute(TEMPLATES[name], *operands) if Host in types else run(*operands)
     if Host in types and all(x is None or host.is_host(x) for x in operands):

@@ -222,6 +222,7 @@ def _type_of(value: Any) -> type:
 def _type(fn: Any, *args: Any, **kwargs: Any) -> Any:
     if len(args) != 1:
         return library.call(fn, args, kwargs)
+    current().leave_to_numpy(args[0])
     return _type_of(args[0])
 
 
@@ -232,6 +233,7 @@ def _is_open(cls: Any) -> bool:
 
 @known(isinstance)
 def _isinstance(_: Any, value: Any, kinds: Any, /) -> bool:
+    current().leave_to_numpy(value)
     if is_tracer(value) and not any(isinstance(sample, kinds) for sample in (value, 0, 0.0, False)):
         return False
     cls, record = _type_of(value), shadows.record_of(value)

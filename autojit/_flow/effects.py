@@ -52,6 +52,7 @@ def emit(
     copies = [] if lent is None else _still_in_use(leaving)
     arrays, plan = list[Any](), list[Any]()
     for value, convert in leaving.sources:
+        trace.leave_to_numpy(value)
         if is_tracer(value):
             plan.append(("device", len(arrays), convert))
             arrays.append(value)

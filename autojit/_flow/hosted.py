@@ -70,7 +70,8 @@ def _edits(record: Record, keys: list[Any]) -> list[Any]:
     """For each slot: its object, its key, its value and its name."""
     node, size, label = record.owner or record.shadow, len(record.initial), record.path.label
     now = heap.contents(record.shadow, record.kind)
-    if not (keys or record.unseen):
+    removes = isinstance(record.kind, kinds.Mapping) and any(key not in now for key in keys)
+    if removes or not (keys or record.unseen):  # The order of its keys could not be put back.
         refuse_stale([(record, keys)])
     if record.kind is kinds.LIST and keys and min(keys) >= size:
         return [(node, _END, containers.tracked([*now.values()][size:]), label)]

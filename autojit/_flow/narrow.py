@@ -15,13 +15,14 @@ import numpy as np
 
 from autojit._context import ownership
 from autojit._flow import access, library, replay
-from autojit._state import heap, hidden, host
+from autojit._state import failures, heap, hidden, host, numbers
 from autojit._state.host import Host
 from autojit._state.kinds import CELL
 from autojit._state.trace import ON_HOST, current, is_array
 
 _HELD = np.float32, np.float16, np.complex64
 _SEARCHES = 64  # for second names, in one trace. Each takes time linear in all the state.
+_GROWING = "Add", "Sub", "Mult", "Pow", "MatMult"
 VIEWS = {*"view reshape ravel squeeze transpose swapaxes T mT real imag diagonal".split()}
 
 
@@ -51,6 +52,21 @@ def marked(result: Any, operands: Any) -> Any:
         floats = widest in _HELD and jnp.issubdtype(result.dtype, jnp.inexact)
         if not floats and result.dtype != bool:  # NumPy's would have 64 bits.
             trace.leave_to_numpy(result)
+    return result
+
+
+def operate(name: str, run: Any, operands: tuple[Any, ...]) -> Any:
+    """`run(*operands)` on the device, for any mix of arrays and numbers."""
+    trace, given = current(), [*map(numbers.to_device, operands)]
+    try:
+        result = marked(run(*given), operands)
+    except OverflowError:  # NumPy takes a larger Python int than JAX does.
+        if any(id(x) in trace.for_numpy or is_held_exactly(x) for x in operands):
+            trace.learn(trace.notes.needs, ON_HOST)
+        raise
+    if id(result) in trace.for_numpy and name in _GROWING and result.dtype == np.int32:
+        size = jnp.abs(run(*(jnp.asarray(x, float) for x in given))).max(initial=0)
+        failures.overflow_if(size >= 2.0**31, "A NumPy integer outgrew JAX's integers.")
     return result
 
 

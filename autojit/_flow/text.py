@@ -43,6 +43,8 @@ def render(fn: Callable[..., Any], *args: Any, is_text: bool = True) -> Any:
         type(n) in (tuple, list, dict) for n in walk.nodes
     ):
         return host.compute("{0}(*{1})", fn, args)
+    for leaf in walk.leaves:
+        current().leave_to_numpy(leaf)
     hosted.refuse_stale(hosted.reach(pending.code_in(args), pending.TEXT).changes)
     now = [Host(leaf.expr) if type(leaf) is Host else leaf for leaf in walk.leaves]
     return Later(fn, forms.build(form, now, {}), is_text)  # Its lists and arrays may yet change.

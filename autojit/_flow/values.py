@@ -57,6 +57,8 @@ def mapping(value: Any) -> Any:
     if type(value) is dict:
         shadows.open_slots(value)
         return value
+    if type(value) is Union:
+        value.needs_value()
     return escape.Passage(escape.KEEP)(value)
 
 

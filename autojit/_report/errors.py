@@ -93,7 +93,8 @@ REFUSALS = {
     ),
     "host-result": (
         "Only the host can finish such a value, and this call runs inside a JAX transformation.",
-        "return arrays of one shape and a flag, or decorate the outer function too.",
+        "return arrays of one shape and a flag, keep the keys of dicts sorted, or decorate the "
+        "outer function too.",
     ),
     "cannot-leave": (
         "It may hold values of the trace that autojit cannot see or rebuild.",

@@ -380,8 +380,7 @@ def _key_orders(side: Any, value: Any) -> tuple[Any, ...]:
     orders, seen, pending = [], set(), [value]
     for node in map(shadows.read, pending):
         kind = kind_of(node)
-        is_data = isinstance(kind, kinds.Container | kinds.Object) and not is_individual(node)
-        if kind and is_data and id(node) not in seen:
+        if kind and kind is not kinds.FUNCTION and not (id(node) in seen or is_individual(node)):
             seen.add(id(node))
             pending += (items := side.items(node, kind)).values()
             orders += [tuple(items)] if isinstance(kind, kinds.Mapping) else []

@@ -219,6 +219,8 @@ class Trace:
         raise signal
 
     def refuse(self, kind: str, what: str, place: Place | None = None) -> NoReturn:
+        if BY_ORDER in self.notes.needs and kind in ("sides-differ", "needs-a-value"):
+            what += " The order of a dict's keys depends on an array here. Sort them first."
         self.abandon(Refuse(refusal(kind, what, place or ownership.here() or self.home)))
 
     def decline(self, loop: Any, reason: str) -> NoReturn:
