@@ -302,7 +302,7 @@ def test_sharing_the_memory_of_such_a_result_is_refused(use):
         autojit(lambda grid: use(grid * 2))(GRID)
 
 
-def test_a_float32_total_with_one_name_stays_on_the_device():
+def test_a_float32_total_with_one_name_is_updated_in_a_loop():
     def total(grid, x):
         level = grid * 2
         level += 1

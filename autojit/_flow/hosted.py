@@ -45,10 +45,15 @@ def refuse_deadlock() -> None:
         trace.refuse("hidden-state", what)
 
 
+def missed_by_text(values: Iterable[Any]) -> list[tuple[Record, list[Any]]]:
+    """The changes that the `__repr__` and the like of these values would not see on the host."""
+    return reach(pending.code_in(values), pending.TEXT).changes
+
+
 def show(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], code: Sequence[Any] = ()) -> None:
     """Call `fn`, which only makes text of its arguments, and may run the user's `code`."""
-    shown = reach(pending.code_in([*args, *kwargs.values()]), pending.TEXT)
-    effects.emit(_edited(fn, shown.changes + reach(code).changes), args, kwargs)
+    changes = missed_by_text([*args, *kwargs.values()]) + reach(code).changes
+    effects.emit(_edited(fn, changes), args, kwargs)
 
 
 def call(fn: Any, /, *args: Any, **kwargs: Any) -> None:

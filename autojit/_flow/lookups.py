@@ -103,8 +103,7 @@ def _outdated(record: shadows.Record) -> list[Any]:
 def _was_read(record: shadows.Record, key: Any) -> bool:
     if key in record.initial:
         return record.initial[key].loaded is not UNBOUND
-    sized = record.counted or record.length is not None or bool(record.routes)
-    return key in record.absent or (sized and not isinstance(record.kind, kinds.Object))
+    return key in record.absent or (record.sized and not isinstance(record.kind, kinds.Object))
 
 
 def _catch_up(name: str) -> None:

@@ -39,11 +39,14 @@ def stays_narrow(operands: tuple[Any, ...]) -> bool:
     return any(map(is_held_exactly, operands)) and np.result_type(*dtypes) in _HELD
 
 
-def marked(result: Any, operands: Any) -> Any:
+def _stands_for_numpy(value: Any) -> bool:
+    return id(value) in current().for_numpy or is_held_exactly(value)
+
+
+def _marked(result: Any, operands: Any) -> Any:
     """Note a result that the device has worked out, if plain Python's would be NumPy's."""
     trace = current()
-    sources = [x for x in operands if id(x) in trace.for_numpy or is_held_exactly(x)]
-    if not (sources and is_array(result)):
+    if not (is_array(result) and any(map(_stands_for_numpy, operands))):
         return result
     if all(id(x) in trace.for_numpy for x in operands if is_array(x)):
         trace.for_numpy[id(result)] = result
@@ -59,9 +62,9 @@ def operate(name: str, run: Any, operands: tuple[Any, ...]) -> Any:
     """`run(*operands)` on the device, for any mix of arrays and numbers."""
     trace, given = current(), [*map(numbers.to_device, operands)]
     try:
-        result = marked(run(*given), operands)
+        result = _marked(run(*given), operands)
     except OverflowError:  # NumPy takes a larger Python int than JAX does.
-        if any(id(x) in trace.for_numpy or is_held_exactly(x) for x in operands):
+        if any(map(_stands_for_numpy, operands)):
             trace.learn(trace.notes.needs, ON_HOST)
         raise
     if id(result) in trace.for_numpy and name in _GROWING and result.dtype == np.int32:
@@ -72,7 +75,7 @@ def operate(name: str, run: Any, operands: tuple[Any, ...]) -> Any:
 
 def viewed(result: Any, array: Any) -> Any:
     """Note a part of `array`, which under NumPy shares its memory."""
-    if id(marked(result, [array])) in current().for_numpy and result.ndim:
+    if id(_marked(result, [array])) in current().for_numpy and result.ndim:
         current().views |= {id(result), id(array)}
     return result
 
@@ -135,4 +138,4 @@ def call_method(array: Any, method: Any, name: str, /, *args: Any, **kwargs: Any
     except (TypeError, ValueError, NotImplementedError):  # NumPy may take these arguments.
         trace.learn(trace.notes.needs, ON_HOST)
         raise
-    return viewed(result, array) if name in VIEWS else marked(result, [array, *args])
+    return viewed(result, array) if name in VIEWS else _marked(result, [array, *args])

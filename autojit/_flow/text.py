@@ -16,7 +16,6 @@ from autojit._state import (
     host,
     kinds,
     namespaces,
-    pending,
     runs,
     shadows,
     standins,
@@ -45,7 +44,7 @@ def render(fn: Callable[..., Any], *args: Any, is_text: bool = True) -> Any:
         return host.compute("{0}(*{1})", fn, args)
     for leaf in walk.leaves:
         current().leave_to_numpy(leaf)
-    hosted.refuse_stale(hosted.reach(pending.code_in(args), pending.TEXT).changes)
+    hosted.refuse_stale(hosted.missed_by_text(args))
     now = [Host(leaf.expr) if type(leaf) is Host else leaf for leaf in walk.leaves]
     return Later(fn, forms.build(form, now, {}), is_text)  # Its lists and arrays may yet change.
 

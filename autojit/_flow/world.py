@@ -41,10 +41,11 @@ _OUTPUT = {"pprint", "pathlib", "shutil", "posix", "nt", "os", "absl", "tqdm", "
            "subprocess", "unittest"}  # fmt: skip
 _PRINTERS = {"pprint", "pp", "write", "update", "log", "debug", "info", "warning", "error", "flush"}
 _DISPLAYS = {
+    **dict.fromkeys(("pprint", "absl", "tqdm", "loguru"), _PRINTERS),
     "equinox": {"tree_pprint"}, "flax": {"display"}, "treescope": {"display", "show"},
     "rich": {"print", "pprint", "print_json"}, "IPython": {"display"},
 }  # fmt: skip
-_ONLY_SHOW = _PRINTERS.union(*_DISPLAYS.values())
+_ONLY_SHOW = {name for names in _DISPLAYS.values() for name in names}
 _SEEDED = random.Random, np.random.RandomState, np.random.BitGenerator, np.random.SeedSequence
 
 
@@ -112,8 +113,6 @@ def is_output(fn: Any, module: str) -> bool:
     if package == "tqdm" and (isinstance(fn, type) or name == "trange"):
         return False
     writes = package in _OUTPUT or (package == "numpy" and name.startswith("save"))
-    if package in ("pprint", "absl", "tqdm", "loguru") and name in _PRINTERS:
-        return True
     if name in _DISPLAYS.get(package, ()):
         return True
     owner = library.owner_of(fn)

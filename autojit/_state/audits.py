@@ -5,7 +5,7 @@ The slots that the code reads after such a line are compared, before and after e
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from autojit._context.ownership import here
@@ -17,19 +17,20 @@ from autojit._state.standins import Unread
 from autojit._state.trace import UNBOUND, current
 
 
-def note_call(reached: dict[int, Any]) -> None:
+def note_call(reached: Iterable[int]) -> None:
     """The code has just called the host. In a compiled loop, earlier lines come after it too."""
-    trace = current()
-    trace.host_calls.append((reached, here(), bool(trace.indices)))
+    trace, place = current(), here()
+    turn = -1 if trace.indices else trace.host_calls
+    for key in reached:
+        earlier, first_place = trace.exposed.get(key, (turn, place))
+        trace.exposed[key] = min(turn, earlier), first_place
+    trace.host_calls += 1
 
 
 def collect() -> None:
-    trace, first = current(), dict[int, tuple[int, Any]]()
-    for turn, (reached, place, repeats) in reversed([*enumerate(trace.host_calls)]):
-        for key in reached:
-            first[key] = min(-1 if repeats else turn, first.get(key, (turn,))[0]), place
-    for record in trace.records.values() if first else ():
-        found = first.get(id(record.shadow)) or first.get(id(record.real))
+    trace = current()
+    for record in trace.records.values() if trace.exposed else ():
+        found = trace.exposed.get(id(record.shadow)) or trace.exposed.get(id(record.real))
         if found and record.kind.mutable and not record.keys:
             _audit(record, *found)
 
@@ -41,9 +42,8 @@ def _audit(record: Record, turn: int, place: Place | None) -> None:
         key for key, slot in slots.items() if now.get(key, slot) is slot.loaded is not UNBOUND
     }
     keys = [*opened, *record.absent, *(key for key, slot in slots.items() if slot.turn > turn)]
-    whole = record.counted or record.length is not None or bool(record.routes)
-    if keys or whole:
-        whole = whole and not isinstance(record.kind, kinds.Object)
+    if keys or record.sized:
+        whole = record.sized and not isinstance(record.kind, kinds.Object)
         labels = {key: record.label(key) for key in keys}
         args = record.path, items, labels, whole and record.path.label, place
         current().audits.append(Expr("{0}({1}, {2}, {3}, {4}, {5})", (_check, *args), None))

@@ -7,12 +7,12 @@ from typing import Any
 
 from autojit._context import tickets
 from autojit._state import heap, kinds, shadows
+from autojit._state.escape import INERT
 from autojit._state.exprs import Expr, fields
 from autojit._state.families import kind_of
 from autojit._state.trace import current, is_tracer
 
 _DATA = kinds.Object | kinds.Container
-_ATOMS = {type(None), bool, int, float, str}
 
 
 def choose(values: list[Any]) -> list[Any]:
@@ -55,5 +55,5 @@ def _are_current(roots: Iterable[Any], outdated: set[int]) -> bool:
             return False
         if id(value) not in seen and isinstance(kind := kind_of(value), _DATA):
             seen.add(id(value))
-            pending += [part for part in kind.items(value).values() if type(part) not in _ATOMS]
+            pending += [part for part in kind.items(value).values() if type(part) not in INERT]
     return True

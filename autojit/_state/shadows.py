@@ -57,6 +57,11 @@ class Record:
     def real(self) -> Any:
         return self.path.value
 
+    @property
+    def sized(self) -> bool:
+        """Whether the program depends on how many slots it has."""
+        return self.counted or self.length is not None or bool(self.routes)
+
     def holder(self) -> Expr:
         """The object's `__dict__`."""
         if self._holder is None:

@@ -32,7 +32,7 @@ class Unread:
 
     def load(self, route: Any = UNBOUND) -> Any:
         """`route` is another key for the same slot, such as -1."""
-        self.turn = len(current().host_calls)
+        self.turn = current().host_calls
         if self.loaded is UNBOUND:
             self.loaded = self.record.load(
                 self.key, self.key if route is UNBOUND else route, self.value

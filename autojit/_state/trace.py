@@ -137,10 +137,11 @@ class Trace:
         self.constants: dict[int, Expr] = {}  # those, and the caller's other constants
         self.locks: dict[int, Expr] = {}  # those that the code takes, and so each call must
         self.for_host: dict[int, Any] = {}  # what the functions that run on the host can reach
-        self.host_calls: list[Any] = []  # of each: what it reaches, its line, and if it repeats
-        self.audits: list[Expr] = []  # each gives a check to make when the program has run
         self.strays: dict[int, Expr] = {}  # the caller's objects that are inside those
         self.told = False  # a call on one of them was left for the host to make
+        self.host_calls = 0  # how many so far
+        self.exposed: dict[int, Any] = {}  # for each id, the turn and line of the first to reach it
+        self.audits: list[Expr] = []  # each gives a check to make when the program has run
         self.watched: dict[tuple[int, Any], Expr] = {}  # slots that unshadowed code reads
         self.looked_up: set[tuple[Any, str]] = set()  # guarded names of real modules and classes
         self.reads: dict[str, tuple[str, str]] = {}  # for each label, its role and the reason
