@@ -490,6 +490,11 @@ def _read_later(run):
     run.count += 10
 
 
+def _raised_later(run):
+    autojit.on_host(_count)(run)
+    raise ValueError(run.count)
+
+
 def _read_in_the_next_iteration(run):
     x = X
     for _ in range(9):
@@ -523,6 +528,7 @@ def _local_variable(_):
     "step",
     [
         _read_later,
+        _raised_later,
         _read_in_the_next_iteration,
         _rearranged_later,
         _made_by_the_call,

@@ -57,7 +57,6 @@ def _run(captured: Capture) -> list[Any]:
                 hosted.refuse_deadlock()
                 known = set(notes.changing)
                 captured.writes = writes.collect()
-                audits.collect()
                 if notes.changing != known:
                     trace.restart()
             except Unreachable:
@@ -74,6 +73,7 @@ def _run(captured: Capture) -> list[Any]:
                 if not (trace.faults.payloads or trace.ticket or faults.holds_shadows(error)):
                     raise
                 faults.defer(error)  # An earlier exception, or a `print`, has to come first.
+            audits.collect()
             if trace.rules_speak:  # The call has to wait for their output too.
                 effects.emit(bool, [], {})
             return _export(captured)
