@@ -46,6 +46,8 @@ def _decorate(fn: Any, options: dict[str, Any]) -> Any:
         raise TypeError(f"autojit needs a callable, not {type(fn).__name__}")
     ours = Options(**{name: options[name] for name in Options._fields if name in options})
     theirs = {name: value for name, value in options.items() if name in JIT_OPTIONS}
+    if theirs.keys() - {"static_argnums", "static_argnames"}:  # These are about the real arrays.
+        ours = ours._replace(pad=False)
     if theirs:
         jax.jit(fn, **theirs)  # It raises now if they do not fit the function.
     return Compiled(fn, ours, theirs)
@@ -80,7 +82,8 @@ class _Autojit:
     0.625
 
     `loops=False` and `branches=False` leave those as `jax.jit` would. `donate=True` lets the call
-    reuse the memory of arrays that it overwrites. Any other option is `jax.jit`'s.
+    reuse the memory of arrays that it overwrites. `pad=False` compiles each length exactly. Any
+    other option is `jax.jit`'s.
     """
 
     AutojitError = errors.AutojitError

@@ -17,6 +17,8 @@ class Counted:
 
     def __call__(self, fn, **options):
         compiled = autojit(fn, **options)
+        if all(other._cache is not compiled._cache for other in self.decorated):
+            compiled.clear_cache()  # Another case of the same test has the same code.
         self.decorated.append(compiled)
 
         def measured(*args):
@@ -30,11 +32,12 @@ class Counted:
         return self.decorated[-1]
 
 
-def same_as_python(compiles=1, size=None, tol=1e-4):
+def same_as_python(compiles=1, size=None, tol=1e-4, traces=None):
     """Make a test of `program(jit)`, which returns all that its user could observe.
 
     Its result and its printed text must not depend on whether `jit` is autojit or does nothing.
     No decorated function may compile more than `compiles` times, or to more than `size` operations.
+    `traces` also counts the times that it is traced to a program that XLA already has.
     """
 
     def make_test(program):
@@ -42,6 +45,7 @@ def same_as_python(compiles=1, size=None, tol=1e-4):
             jit = Counted(measure=size is not None)
             assert_same(printing(program, jit), printing(program, Plain()), tol)
             assert 1 <= max(fn.cache_info().misses for fn in jit.decorated) <= compiles
+            assert max(fn._cache.count for fn in jit.decorated) <= (traces or compiles)
             if size is not None:
                 assert max(jit.sizes) <= size
 

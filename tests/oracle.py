@@ -20,8 +20,12 @@ class Plain:
     method = __call__
 
 
-def assert_same(got, want, tol=1e-4, at="result"):
-    """Equal in type, order, dtype and value. Floats agree to rounding, and integers exactly."""
+# How far floats may differ, by the bytes of each, as a share of an array's largest value.
+TOLERANCES = {1: 0.25, 2: 2e-2, 4: 1e-4, 8: 1e-9}
+
+
+def assert_same(got, want, tol=None, at="result"):
+    """Equal in type, order, dtype and value. Floats agree to rounding at their own width."""
     if isinstance(want, jax.Array):
         assert isinstance(got, jax.Array), f"{at}: {got!r} is not an array"
         assert got.dtype == want.dtype, f"{at}: {got.dtype} is not {want.dtype}"
@@ -29,8 +33,8 @@ def assert_same(got, want, tol=1e-4, at="result"):
             got, want = jax.random.key_data(got), jax.random.key_data(want)
         return _assert_close(got, want, tol, at)
     if isinstance(want, np.ndarray | np.generic | int | float | complex):
-        # A number that is an array on another path through the code comes back as an array.
-        assert type(got) is type(want) or isinstance(got, jax.Array), f"{at}: {got!r}, not {want!r}"
+        assert type(got) is type(want), f"{at}: {got!r}, not {want!r}"
+        assert getattr(got, "dtype", None) == getattr(want, "dtype", None), f"{at}: {got.dtype}"
         return _assert_close(got, want, tol, at)
     assert type(got) is type(want), f"{at}: {got!r} is not a {type(want).__name__}"
     if isinstance(want, Mapping):
@@ -50,9 +54,10 @@ def _assert_close(got, want, tol, at):
     assert got.shape == want.shape, f"{at}: shape {got.shape}, not {want.shape}"
     if want.dtype.kind in "biuO":
         return np.testing.assert_array_equal(got, want, err_msg=at)
+    tol = TOLERANCES[want.real.dtype.itemsize] if tol is None else tol
     got, want = got.astype(complex), want.astype(complex)
     scale = np.abs(want[np.isfinite(want)]).max(initial=0)
-    np.testing.assert_allclose(got, want, rtol=0, atol=tol * scale + 1e-30, err_msg=at)
+    np.testing.assert_allclose(got, want, rtol=0, atol=tol * scale, err_msg=at)
 
 
 def printing(run, *args):
@@ -61,7 +66,7 @@ def printing(run, *args):
     return result, text.getvalue()
 
 
-def check(fn, *calls, tol=1e-4, **options):
+def check(fn, *calls, tol=None, **options):
     """Call `fn` with each tuple of arguments, plain and decorated. Returns the decorated one."""
     compiled = autojit(fn, **options)
     compiled.clear_cache()
@@ -70,7 +75,7 @@ def check(fn, *calls, tol=1e-4, **options):
     return compiled
 
 
-def scenario(body, tol=1e-4):
+def scenario(body, tol=None):
     """Run `body(jit)` with a decorator that does nothing and with autojit, and compare."""
     assert_same(printing(body, autojit), printing(body, Plain()), tol)
 

@@ -9,20 +9,23 @@ import doctest
 import importlib
 import io
 import logging
+import multiprocessing
 import pathlib
 import pkgutil
 import re
 import sys
 import types
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 
 import jax
 import pytest
 
 import autojit
 from autojit._capture import capture
-from autojit._dispatch import cache
-from autojit._flow import loops
+from autojit._context import tapes
+from autojit._dispatch import cache, compiled
+from autojit._host.calls import results
 from autojit._ir import costs
 from autojit._report.errors import REFUSALS
 
@@ -98,13 +101,25 @@ def name(page):
     return page.name
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(read(page))], ids=name)
-def test_code_prints_what_the_page_shows(page, tmp_path):
-    wrong = [
+def mismatches(page, folder):
+    return [
         f"{block[1]}\nis shown to print\n{block[2] or ''}\nbut prints\n{printed}"
-        for block, printed in outputs(page, tmp_path)
+        for block, printed in outputs(page, folder)
         if not agrees(block[2], printed)
     ]
+
+
+def use_two_devices():
+    jax.config.update("jax_num_cpu_devices", 2)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(read(page))], ids=name)
+def test_code_prints_what_the_page_shows(page, tmp_path):
+    if "jax.devices()" in read(page):  # JAX fixes its devices at the start.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), use_two_devices) as pool:
+            wrong = pool.submit(mismatches, page, tmp_path).result()
+    else:
+        wrong = mismatches(page, tmp_path)
     assert not wrong, "\n".join(wrong)
 
 
@@ -155,7 +170,9 @@ def test_reference_has_an_entry_for_each_public_name():
 
 def test_documented_numbers_are_those_in_the_source():
     """Tables give a constant as a row that ends `| 1,000 | `NAME` |`."""
-    source = vars(costs) | vars(capture) | vars(cache) | vars(loops)
+    source = (
+        vars(costs) | vars(capture) | vars(cache) | vars(compiled) | vars(tapes) | vars(results)
+    )
     rows = re.findall(r"\| ([\d,]+) \| `([A-Z_]+)` \|$", "\n".join(map(read, PAGES)), re.M)
     documented = {constant: int(number.replace(",", "")) for number, constant in rows}
     assert documented == {constant: source[constant] for constant in documented}

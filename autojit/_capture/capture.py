@@ -2,47 +2,33 @@
 
 import collections
 import contextvars
-import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 
-from autojit._capture import python_loops, writes
+from autojit._capture import donation, endings, python_loops, writes
 from autojit._capture.arguments import Arguments
 from autojit._capture.fallbacks import Fallbacks
-from autojit._context import ownership
+from autojit._capture.result import Capture
+from autojit._context import ownership, tapes
 from autojit._context.decorated import Options
 from autojit._context.signals import Refuse, Restart, Unreachable
-from autojit._flow import calls, effects, faults, hosted
-from autojit._ir import fold, jaxprs
+from autojit._control import exceptions, flags
+from autojit._host import padded_inputs
+from autojit._host.calls import audits, callbacks, during, edits, reachability
+from autojit._ir import costs, jaxprs, program
+from autojit._ir.emit import exits
+from autojit._ir.fold import fold
+from autojit._objects import adapter_lookup, padded, shadows
 from autojit._report.errors import Place, refusal
-from autojit._state import audits, export, families, numbers, shadows
-from autojit._state.exprs import Expr
-from autojit._state.forms import Form
-from autojit._state.trace import VOID, Notes, Trace, is_tracer, running
+from autojit._trace.arrays import is_tracer
+from autojit._trace.context import Trace, running
+from autojit._trace.notes import ALL_SIDES, RUNS_ONCE, Notes
+from autojit._trace.sentinels import VOID
+from autojit._values import failures, protocol
 
 RESTARTS = 200
-
-
-@dataclasses.dataclass
-class Capture:
-    """All that one trace found. It holds the user's objects, so it is not what is cached."""
-
-    trace: Trace
-    arguments: Arguments
-    jaxpr: Any = None
-    inputs: list[Expr] = dataclasses.field(default_factory=list)
-    outputs: list[Any] = dataclasses.field(default_factory=list)
-    leaving: export.Export = dataclasses.field(default_factory=export.Export)
-    sources: list[export.Source] = dataclasses.field(default_factory=list)
-    result: Any = None
-    forms: list[Form] = dataclasses.field(default_factory=list)  # of the result, then each write
-    builders: list[Callable[..., Any]] = dataclasses.field(default_factory=list)
-    writes: list["writes.Write"] = dataclasses.field(default_factory=list)
-    fault: Form | None = None  # of the code of the exception to raise, if there can be one
-    errors: dict[int, Any] = dataclasses.field(default_factory=dict)  # a builder and a place
-    warnings: list[str] = dataclasses.field(default_factory=list)
 
 
 def _run(captured: Capture) -> list[Any]:
@@ -51,10 +37,13 @@ def _run(captured: Capture) -> list[Any]:
     with running(trace):
         try:
             fn, args, kwargs = captured.arguments.shadows()
+            trace.faults.call = endings.WholeCall()
+            trace.faults.all_exit |= trace.scope.options.donate
+            trace.notes.needs |= {RUNS_ONCE} if captured.arguments.picked("donate") else set()
             try:
-                captured.result = calls.callee(fn)(*args, **kwargs)
+                captured.result = protocol.callee(fn)(*args, **kwargs)
                 trace.check()
-                hosted.refuse_deadlock()
+                edits.refuse_deadlock()
                 known = set(notes.changing)
                 captured.writes = writes.collect()
                 if notes.changing != known:
@@ -67,15 +56,22 @@ def _run(captured: Capture) -> list[Any]:
                     "limit", "The calls, or the objects, are nested deeper than can be traced."
                 )
             except BaseException as error:
-                if not faults.is_the_codes(error):
+                if not exceptions.is_user_error(error):
                     raise
-                faults.screen(error)
-                if not (trace.faults.payloads or trace.ticket or faults.holds_shadows(error)):
+                exceptions.screen(error)
+                alone = not (
+                    trace.faults.payloads or trace.host.ticket or exceptions.holds_shadows(error)
+                )
+                if alone and not exceptions.is_exit(error):
                     raise
-                faults.defer(error)  # An earlier exception, or a `print`, has to come first.
+                exceptions.defer(error)  # What came before it has to happen first.
+                captured.error = error if alone else None
             audits.collect()
-            if trace.rules_speak:  # The call has to wait for their output too.
-                effects.emit(bool, [], {})
+            padded_inputs.require_unpinned()
+            if not all(each.is_by_jax for each in trace.sizes.assumptions):
+                trace.refuse("varying-size", "Code that is not rewritten tests a size that varies.")
+            if trace.host.rules_have_output:  # The call has to wait for their output too.
+                during.run(bool)
             return _export(captured)
         except RecursionError:
             trace.refuse("limit", "An object is nested deeper than can be traced.")
@@ -85,19 +81,19 @@ def _run(captured: Capture) -> list[Any]:
 
 def _export(captured: Capture) -> list[Any]:
     trace, leaving = captured.trace, captured.leaving
+    leaving.identities = writes.lasting(captured.result, captured.writes)
+    leaving.keeps_inputs = not (trace.scope.options.donate or captured.arguments.picked("donate"))
     captured.forms = [
         leaving(value) for value in (captured.result, *(w.value for w in captured.writes))
     ]
-    errors = {
-        code: (leaving(error), trace.faults.places[code])
-        for code, error in trace.faults.payloads.items()
-    }
-    if errors:
-        captured.fault = leaving(numbers.to_device(trace.faults.first["code"]))
-    captured.builders = [*map(leaving.builder, captured.forms)]
-    captured.errors = {
-        code: (leaving.builder(form), place) for code, (form, place) in errors.items()
-    }
+    leaving.close_gaps()
+    captured.builders, captured.returned = (
+        [*map(leaving.builder, captured.forms)],
+        len(leaving.leaves),
+    )
+    if trace.faults.outstanding():
+        captured.fault = leaving(failures.pending())
+        captured.failures = dict(endings.failures(trace.faults.call, leaving))
     captured.sources = leaving.sources
     captured.outputs = [
         *{id(s.value): s.value for s in captured.sources if is_tracer(s.value)}.values()
@@ -105,40 +101,53 @@ def _export(captured: Capture) -> list[Any]:
     return captured.outputs
 
 
+def _can_run_again(trace: Trace, closed: Any) -> bool:
+    """Whether all that a run of the program does is either undone or on the tape."""
+    is_exposed = trace.exposure.exposed and reachability.WORLD in trace.exposure.disturbed
+    is_audited = is_exposed or trace.host.rules_have_output  # Draws and clocks expose nothing.
+    return not (trace.faults.all_exit or is_audited or callbacks.has_untaped(closed))
+
+
 def _attempt(captured: Capture) -> None:
     fold.tally.set(tally := collections.Counter[Any]())
-    closed = jaxprs.trace(lambda: _run(captured))
-    trace, outputs = captured.trace, closed.jaxpr.outvars
-    eqns = jaxprs.needed(closed.jaxpr.eqns, outputs)
-    found = sorted((e.params["index"], e.outvars[0]) for e in eqns if e.primitive is jaxprs.input_p)
-    eqns, exprs = [eqn for eqn in eqns if eqn.primitive is not jaxprs.input_p], list(trace.inputs)
-    captured.inputs = [exprs[index] for index, _ in found]
-
-    def program(*args: Any) -> list[Any]:
-        env = jaxprs.environment(closed) | {
-            var: arg for (_, var), arg in zip(found, args, strict=True)
-        }
-        return fold.run(eqns, env, outputs)
-
-    captured.jaxpr = jaxprs.trace(program, [var.aval for _, var in found])
-    captured.warnings = python_loops.review(trace, tally)
+    with jax.check_tracer_leaks(False):  # The trace holds its tracers until it has been read.
+        trace, closed = captured.trace, jaxprs.trace(lambda: _run(captured))
+        with running(trace):
+            closed = exits.guarded(padded.jaxpr(closed))
+            if trace.sizes.may_grow and not _can_run_again(trace, closed):
+                trace.learn(trace.notes.needs, RUNS_ONCE)
+        changes = any(failure.writes for failure in captured.failures.values())
+        if captured.error and not (changes or jaxprs.has_effects(closed)):
+            raise captured.error
+        if trace.host.may_rerun and callbacks.has_untaped(closed):
+            audits.forbid_rerun(trace, "a callback of JAX's may have run")
+        donates = trace.scope.options.donate  # Donation still needs the marks.
+        captured.jaxpr, used = program.finished(closed if donates else exits.unmarked(closed))
+        captured.inputs = [*map(list(trace.reads.inputs).__getitem__, used)]
+        captured.warnings = [*python_loops.review(trace, tally), *trace.host.warnings.values()]
+        captured.warnings += python_loops.all_on_host(trace, tally, bool(captured.jaxpr.eqns))
+        donation.arrange(captured)
+        flags.guard_waste(trace, costs.operations(captured.jaxpr.eqns) if trace.flow.waste else 0)
 
 
 def capture(
-    fn: Any,
-    values: Sequence[Any],
+    fn: Callable[..., object],
+    values: Sequence[object],
     notes: Notes,
     options: Options,
     jit: dict[str, Any],
     abstract: bool = False,
 ) -> Capture:
-    inner, fallbacks = families.innermost_function(fn), Fallbacks(notes)
+    """Trace a call of `fn`, given the value of each parameter, or raise the refusal."""
+    inner, fallbacks = adapter_lookup.innermost_function(fn), Fallbacks(notes)
     own, code = ownership.package(ownership.module_of(inner)), getattr(inner, "__code__", None)
     home = code and Place(code.co_filename, code.co_firstlineno, code.co_name)
-    refusals: dict[bool, Refuse] = {}  # the first, with the package rewritten and without
+    refusals: list[Refuse] = []
+    notes.needs.discard(ALL_SIDES)
     for _ in range(RESTARTS):
-        trace = Trace(notes, options, "" if fallbacks.as_library else own)
-        trace.home, trace.abstract, trace.by_value = home, abstract, fallbacks.constants
+        trace = Trace(notes, options, own)
+        trace.home, trace.reads.abstract, trace.reads.by_value = home, abstract, fallbacks.constants
+        trace.host.dry = not tapes.current().live
         captured = Capture(trace, Arguments(fn, values, jit))
         try:
             contextvars.copy_context().run(_attempt, captured)
@@ -148,7 +157,8 @@ def capture(
         except Restart:
             continue
         except Refuse as signal:
-            first = refusals.setdefault(fallbacks.as_library, signal)
+            first = refusals[0] if refusals else signal
+            refusals += [] if trace.flow.shared else [signal]  # Pinning them may lead to another.
             if fallbacks.relax(trace):
                 continue
             raise first.error.with_traceback(first.__traceback__) from first.error.__cause__

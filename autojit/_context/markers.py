@@ -4,7 +4,9 @@ import functools
 import inspect
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from typing import Annotated, Any, Generic, ParamSpec, TypeAlias, TypeVar
+from typing import Annotated, Any, Generic, ParamSpec, TypeAlias, TypeVar, overload
+
+from autojit._context import ownership, returns
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -19,17 +21,22 @@ _skipped: "weakref.WeakSet[Any]" = weakref.WeakSet()
 def skip(fn: T) -> T:
     """Leave a function alone: as a helper it runs as it would under `jax.jit`.
 
-    In a class under `@autojit.method`, the method is not compiled.
+    In a class under `@autojit.method`, the method is not compiled. Given a module, it trusts the
+    whole of that module's package in the same way.
     """
-    _skipped.add(_unwrapped(fn))
+    if inspect.ismodule(fn):
+        ownership.trusted.add(ownership.package(fn.__name__))
+    else:
+        _skipped.add(_unwrapped(fn))
     return fn
 
 
-def is_skipped(fn: Any) -> bool:
+def is_skipped(fn: object) -> bool:
+    """Whether `skip` has marked the function whose code `fn` runs."""
     return _unwrapped(fn) in _skipped
 
 
-def _unwrapped(fn: Any) -> Any:
+def _unwrapped(fn: object) -> Any:
     """The function whose code runs, under a property, a binding, a partial or an instance."""
     if isinstance(fn, property | functools.partial):
         return _unwrapped(fn.fget if isinstance(fn, property) else fn.func)
@@ -40,7 +47,7 @@ def _unwrapped(fn: Any) -> Any:
 class Marked(Generic[T]):
     """An iterable, and what the user asked of the loop over it."""
 
-    def __init__(self, iterable: Iterable[T], **wishes: Any) -> None:
+    def __init__(self, iterable: Iterable[T], **wishes: object) -> None:
         self.iterable, self.wishes = iterable, wishes
 
     def __iter__(self) -> Iterator[T]:
@@ -81,17 +88,30 @@ def progress(iterable: Iterable[T]) -> Iterable[T]:
 class OnHost(Generic[P]):
     """A function that decorated code calls with real values, each time that it runs."""
 
-    def __init__(self, fn: Callable[P, Any]) -> None:
-        self.fn = fn
+    def __init__(self, fn: Callable[P, Any], example: object = None) -> None:
+        self.fn, self.example = fn, example
 
-    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> None:
-        self.fn(*args, **kwargs)
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Any:
+        if self.example is None:
+            self.fn(*args, **kwargs)
+            return None
+        return returns.Check(returns.form(self.example))(self.fn, *args, **kwargs)
 
-    def __get__(self, instance: Any, owner: type | None = None) -> "OnHost[...]":
+    def __get__(self, instance: object, owner: type | None = None) -> "OnHost[...]":
         bind = getattr(type(self.fn), "__get__", None)
-        return OnHost(bind(self.fn, instance, owner)) if bind else self
+        return OnHost(bind(self.fn, instance, owner), self.example) if bind else self
 
 
-def on_host(fn: Callable[P, Any]) -> Callable[P, None]:
-    """Call `fn` with real values at every call, for its effect. Its result is dropped."""
-    return OnHost(fn)
+@overload
+def on_host(fn: Callable[P, Any], *, returns: None = None) -> Callable[P, None]: ...
+@overload
+def on_host(fn: Callable[P, Any], *, returns: object) -> Callable[P, Any]: ...
+@overload
+def on_host(*, returns: object) -> Callable[[Callable[P, Any]], Callable[P, Any]]: ...
+def on_host(fn: Any = None, *, returns: object = None) -> Any:
+    """Call `fn` with real values, on the host, each time that the line runs.
+
+    `returns` is an example of its result, in which a `jax.ShapeDtypeStruct` may stand for an
+    array. A result of another type is an `AutojitError`. With no example, the result is dropped.
+    """
+    return functools.partial(OnHost, example=returns) if fn is None else OnHost(fn, returns)

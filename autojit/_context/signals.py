@@ -4,7 +4,7 @@ from autojit._report.errors import AutojitError
 
 
 class Signal(BaseException):
-    """Not an `Exception`, so that a library's broad handler lets it through."""
+    """The base of all signals. It is no `Exception`, so a library's broad handler lets it by."""
 
 
 class Restart(Signal):

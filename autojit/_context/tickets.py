@@ -2,6 +2,8 @@
 
 import contextvars
 import itertools
+import threading
+import time
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,38 +11,62 @@ from typing import Any
 import jax
 from jax.extend import core
 
+from autojit._context import tapes
+from autojit._report.errors import AutojitError
+
+PATIENCE = 0.5  # seconds that a program has to end by itself, once a callback has raised
+
 _open: "weakref.WeakValueDictionary[int, Ticket]" = weakref.WeakValueDictionary()
-running: "contextvars.ContextVar[Ticket]" = contextvars.ContextVar("ticket")  # during an effect
-_numbers = itertools.count(1)
+running: "contextvars.ContextVar[Ticket]" = contextvars.ContextVar("ticket")  # during a callback
+_numbers = itertools.count()
+
+
+class _Aborted(Exception):
+    """Raised from a callback, which is the only way to stop a program from outside."""
 
 
 class Ticket:
-    """The host values that one call's effects need, and the first exception that one raised."""
+    """The host values that one call's callbacks need, and the exception that ends them."""
 
     def __init__(self, values: Sequence[Any]) -> None:
         self.values, self.awaited = values, True
         self.errors: list[BaseException] = []
-        self.scratch: dict[Any, Any] = {}  # what one effect leaves for the next
+        self.scratch: dict[Any, Any] = {}  # what one callback leaves for the next
+        self.thread = threading.get_ident()  # JAX runs callbacks in any.
+        self.later: list[Callable[[], object]] = []  # for that thread, once the program has ended
+        self._context = contextvars.copy_context()
+        self._deadline: float | None = None
 
-    def run(self, effect: Callable[..., None], *args: Any) -> None:
-        token = running.set(self)
+    def run(self, job: Callable[..., object], *args: object) -> Any:
+        """The result of one job, or None once any has raised. The caller gets that exception."""
         try:
-            if not self.errors:
-                effect(self.values, *args)
+            return None if self.errors else self._context.copy().run(self._run, job, args)
         except BaseException as error:  # JAX would turn it into an error of its own.
             if not self.awaited:
-                raise
+                raise error.otherwise if isinstance(error, tapes.Surprise) else error from None
             self.errors.append(error)
-        finally:
-            running.reset(token)
+            return None
+
+    def _run(self, job: Callable[..., object], args: Sequence[object]) -> object:
+        running.set(self)
+        return job(self, *args)
+
+    def abort_if_overdue(self) -> None:
+        """Fail the program if it has run on for long after an error. It may never end otherwise."""
+        if self.errors:
+            self._deadline = self._deadline or time.monotonic() + PATIENCE
+            if time.monotonic() > self._deadline:
+                raise _Aborted(f"autojit ends the program after {self.errors[-1]!r}")
 
     def keep(self) -> None:
         """A callback that does nothing. The ticket is open while a program holds it."""
 
 
 class _Closed(Ticket):
-    def run(self, effect: Callable[..., None], *args: Any) -> None:
-        """A backward pass is repeating the work of a call whose effects have happened."""
+    """The ticket of a call that has ended."""
+
+    def run(self, job: Callable[..., object], *args: object) -> None:
+        """Do nothing: a backward pass is repeating a call whose effects have happened."""
 
 
 ALWAYS = -1  # for a derivative rule, which belongs to no one call
@@ -49,6 +75,7 @@ _always.awaited = False
 
 
 def find(number: int) -> Ticket:
+    """The ticket with this number, or one that runs no effect if its call is over."""
     return _open.get(number) or _Closed(())
 
 
@@ -59,27 +86,34 @@ def is_eager() -> bool:
         return bool(now == core.get_opaque_trace_state())
 
 
-def _awaited(program: Callable[..., Any], inputs: list[Any]) -> Any:
-    try:
-        return program(*inputs)
-    finally:
-        jax.effects_barrier()
+def call(
+    awaited: Callable[[Callable[..., Any], list[Any], Ticket], Any],
+    program: Callable[..., Any],
+    inputs: list[Any],
+    at: int,
+    values: Sequence[Any],
+    audits: Sequence[Callable[..., None]],
+) -> Any:
+    """Run `program` with a new ticket as input `at`. Its effects come before the caller's next.
 
-
-def call(program: Callable[..., Any], inputs: list[Any], at: int, values: Sequence[Any]) -> Any:
-    """Run `program` with a new ticket as input `at`. Its effects come before the caller's next."""
-    inputs[at] = number = next(_numbers) % 2**31
+    Each of the `audits` raises if the host has changed what the program, or a second run, reads.
+    """
+    inputs[at] = number = 1 + next(_numbers) % (2**31 - 1)
     ticket = _open[number] = Ticket(values)
     try:
-        results = _awaited(program, inputs)
-    except jax.errors.JaxRuntimeError as error:
-        if "KeyboardInterrupt" not in str(error):
-            raise
-        raise KeyboardInterrupt from None  # It came while JAX's own part of a callback ran.
+        with jax.transfer_guard_host_to_device("allow"):  # The number, and JAX's own token.
+            results = awaited(program, inputs, ticket)
+        failures, ticket.errors = ticket.errors, []
+        for job in ticket.later:
+            ticket.run(lambda _, job=job: job())
     finally:
         ticket.awaited = False
-    if ticket.errors:
-        raise ticket.errors.pop()
+    if errors := ticket.errors or failures:
+        if isinstance(error := errors.pop(), tapes.Surprise):
+            objections = (tapes.outcome(audit, (), {"again": True}).error for audit in audits)
+            if objection := next(filter(None, objections), None):
+                error = objection if isinstance(error.otherwise, AutojitError) else error.otherwise
+        raise error
     if not is_eager():  # An outer program may run this one at any later time.
         jax.debug.callback(ticket.keep)
     return results

@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar
 
 import jax
 
-from autojit._dispatch.stages import Stage
-from autojit._state import kinds
-from autojit._state.trace import active
+from autojit._dispatch.ahead_of_time import Stage
+from autojit._objects import adapters
+from autojit._trace.context import active
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
 class Bound(functools.partial[R], Generic[P, R]):
-    """Like a bound method, but `lower` and the rest know the instance too.
+    """A bound method whose `trace`, `lower` and `eval_shape` know the instance too.
 
     It is a `partial` so that making it and calling it run no Python.
     """
@@ -34,17 +34,17 @@ class Bound(functools.partial[R], Generic[P, R]):
     def __self__(self) -> Any:
         return self.args[0]
 
-    def trace(self, /, *args: Any, **kwargs: Any) -> Stage:
+    def trace(self, /, *args: object, **kwargs: object) -> Stage:
         stage: Stage = self.__func__.trace(self.__self__, *args, **kwargs)
         return stage.given(self.__self__)
 
-    def lower(self, /, *args: Any, **kwargs: Any) -> Stage:
+    def lower(self, /, *args: object, **kwargs: object) -> Stage:
         return self.trace(*args, **kwargs).lower()
 
-    def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
+    def eval_shape(self, /, *args: object, **kwargs: object) -> Any:
         return self.__func__.eval_shape(self.__self__, *args, **kwargs)
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Self:
+    def __get__(self, instance: object, owner: type | None = None) -> Self:
         return self
 
     def __getattr__(self, name: str) -> Any:
@@ -71,7 +71,7 @@ class Bound(functools.partial[R], Generic[P, R]):
 
 
 class BoundTree(Bound[P, R]):
-    """The method of an Equinox module is a pytree, so that a transformation finds its arrays."""
+    """A method of an Equinox module: a pytree, so that a transformation finds its arrays."""
 
     __slots__ = ()
 
@@ -81,9 +81,11 @@ jax.tree_util.register_pytree_node(
 )
 
 
-class _BoundKind(kinds.Method):
-    def create(self, meta: Any, items: kinds.Items) -> Any:
+class _BoundAdapter(adapters.Method):
+    """The adapter of a `Bound`, whose copy in a trace is a plain bound method."""
+
+    def create(self, meta: Any, items: adapters.Items) -> Any:
         return (types.MethodType if active() else meta)(*items.values())
 
 
-kinds.FAMILIES[Bound] = kinds.FAMILIES[BoundTree] = _BoundKind("__func__", "__self__")
+adapters.ADAPTERS[Bound] = adapters.ADAPTERS[BoundTree] = _BoundAdapter("__func__", "__self__")

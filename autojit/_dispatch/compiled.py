@@ -5,27 +5,31 @@ import copy
 import functools
 import sys
 import threading
+import traceback
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Self, TypeVar, overload
 
 import jax
 
 from autojit import _rewrite
 from autojit._capture.arguments import ROOT, Signature
-from autojit._capture.capture import Capture, capture
-from autojit._context import tickets
+from autojit._capture.capture import capture
+from autojit._capture.result import Capture
+from autojit._context import tapes, tickets
 from autojit._context.decorated import Decorated, Options, tracing
-from autojit._dispatch import cache, causes, reloading, session, stages
+from autojit._dispatch import ahead_of_time, cache, recompile_reasons, reloading, session
 from autojit._dispatch.bound import Bound, BoundTree
-from autojit._dispatch.program import Program, is_disabled
+from autojit._dispatch.executable import is_disabled
+from autojit._dispatch.program import Program
 from autojit._dispatch.warm import parameters
 from autojit._dispatch.warm.generate import MISS
-from autojit._flow import calls
+from autojit._objects import adapter_lookup
+from autojit._python import calls
 from autojit._report import tracebacks
 from autojit._report.errors import refusal
-from autojit._state import families
-from autojit._state.trace import Notes, one_at_a_time
+from autojit._trace.context import one_at_a_time
+from autojit._trace.notes import Notes
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -34,17 +38,20 @@ S = TypeVar("S")
 Route = Callable[..., Any]  # a program's generated function, bound to one original
 
 ATTEMPTS = 5  # to compile for one call, while another thread changes what the guards read
+SURPRISES = 12  # in one call: results of the host whose types its program did not expect
 plainly: set[int] = set()  # the threads in which `verify` is running plain Python
 
 
 class CacheInfo(NamedTuple):
+    """The counts that `cache_info` gives, as those of `functools.lru_cache`."""
+
     hits: int
     misses: int
     maxsize: int
     currsize: int
 
 
-def _no_route(*args: Any, **kwargs: Any) -> Any:
+def _no_route(*args: object, **kwargs: object) -> Any:
     return MISS
 
 
@@ -53,7 +60,12 @@ def _is_from_debug_nans(error: Exception) -> bool:
     return bool(checking) and type(error) is FloatingPointError
 
 
-def _is_unbound(fn: Any) -> bool:
+def _is_from_devices(error: Exception) -> bool:
+    """Whether `jax.jit` has refused a program's inputs for being on different devices."""
+    return type(error) is ValueError and str(error).startswith("Received incompatible devices")
+
+
+def _is_unbound(fn: object) -> bool:
     """Whether `fn` would be a method if it stood in a class."""
     if isinstance(fn, Compiled):
         return fn._binds
@@ -63,6 +75,8 @@ def _is_unbound(fn: Any) -> bool:
 
 
 class Compiled(Decorated, Generic[P, R]):
+    """A function under `@autojit`, which serves each call with a program whose guards hold."""
+
     # Slots, so that `functools.wraps` of a decorated function copies none of this.
     __slots__ = (
         "_binds", "_followers", "_hits", "_jit", "_latest", "_misses", "_options",
@@ -83,7 +97,7 @@ class Compiled(Decorated, Generic[P, R]):
             functools.update_wrapper(self, original, updated=())
         if threading.get_ident() not in tracing:
             reloading.join()
-            inner = families.innermost_function(original)
+            inner = adapter_lookup.innermost_function(original)
             if type(inner) is types.FunctionType:
                 _rewrite.remember(inner)
         self._jit, self._binds = jit or {}, _is_unbound(original)
@@ -108,7 +122,7 @@ class Compiled(Decorated, Generic[P, R]):
 
     @property
     def _name(self) -> str:
-        inner = families.innermost_function(self._original)
+        inner = adapter_lookup.innermost_function(self._original)
         return str(getattr(self, "__name__", None) or getattr(inner, "__name__", "function"))
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -121,12 +135,17 @@ class Compiled(Decorated, Generic[P, R]):
         try:
             result = self._latest(*args, **kwargs)
             if result is MISS:
-                result = self._switch(args, kwargs)
-                if result is MISS:
-                    return self._cold(args, kwargs)
+                with tapes.Tape():
+                    return self._by_another(args, kwargs)
             self._hits += 1
             return result
         except Exception as error:
+            if type(error) is TypeError and self._lacked_a_default(error):
+                self._latest, self._programs, self._routes = _no_route, (), {}
+                return self(*args, **kwargs)
+            if _is_from_devices(error):
+                what = f"`{self._name}` is given, or reads, arrays on different devices."
+                raise refusal("several-devices", what, None) from error
             if not _is_from_debug_nans(error):
                 tracebacks.clean(error)
                 raise
@@ -134,7 +153,29 @@ class Compiled(Decorated, Generic[P, R]):
         with jax.disable_jit():
             return self._original(*args, **kwargs)
 
-    def _switch(self, args: Any, kwargs: Any) -> Any:
+    def _lacked_a_default(self, error: TypeError) -> bool:
+        """Whether a route failed to bind a call for want of a new default."""
+        frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+        has_run = any(frame.f_code.co_filename != __file__ for frame in frames)
+        now = [*map(id, parameters.defaults(self._original) or ())]
+        older = ([*map(id, parameters.defaults(route) or ())] != now for route in self._routes)
+        return not has_run and any(older)
+
+    def _by_another(self, args: Any, kwargs: Any) -> R:
+        """Call another program than the latest, or a new one. A surprise makes it start again."""
+        for _ in range(SURPRISES):
+            try:
+                result: R = self._switch(args, kwargs)
+                if result is MISS:
+                    return self._cold(args, kwargs)
+                self._hits += 1
+                return result
+            except (tapes.Surprise, tapes.Outgrown) as surprise:
+                with one_at_a_time:
+                    self._cache.learn(last := surprise)
+        raise refusal("host-result-type", f"{last} That has happened {SURPRISES} times.", None)
+
+    def _switch(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
         """Try the other programs. Calls often take them in a fixed order, so guess by that."""
         if (programs := self._cache.programs) is not self._programs:
             known = {program: route for route, program in self._routes.items()}
@@ -149,9 +190,10 @@ class Compiled(Decorated, Generic[P, R]):
                         break
             else:
                 return MISS
-        self._latest = self._followers[latest] = route
-        if route in routes:
-            routes[route].used = next(cache.clock)
+        self._followers[latest] = route
+        if program := routes.get(route):
+            self._latest = _no_route if program.is_taped else route
+            program.used = next(cache.clock)
         return result
 
     def _cold(self, args: Any, kwargs: Any) -> R:
@@ -170,7 +212,7 @@ class Compiled(Decorated, Generic[P, R]):
                 if isinstance(found, Program) and found is not stale:
                     self._hits += 1
                 else:
-                    cause = causes.SETTINGS if isinstance(found, Program) else found
+                    cause = recompile_reasons.SETTINGS if isinstance(found, Program) else found
                     found = self._compile(args, kwargs, cause)
                 result: R = found.bind(self._original, ready=held.close)(*args, **kwargs)
             if result is not MISS:
@@ -180,22 +222,31 @@ class Compiled(Decorated, Generic[P, R]):
         raise refusal("hidden-state", what, None)
 
     @session.traces
-    def _compile(self, args: Any, kwargs: Any, cause: causes.Cause) -> Program:
+    def _compile(
+        self, args: Sequence[object], kwargs: Mapping[str, object], cause: recompile_reasons.Cause
+    ) -> Program:
         captured = self._capture(args, kwargs, self._cache.notes)
-        program = Program(captured, self._name, self._jit)
+        program = Program(captured, self._name, self._jit, self._cache.programs)
         if program.lasts:
             self._cache.add(program)
-        self._misses += 1
-        self._cache.record(self._name, cause, captured.warnings)
+        self._misses += program.is_new
+        self._hits += not program.is_new
+        cause = cause._replace(subject=None) if captured.trace.sizes.inputs else cause
+        self._cache.record(self._name, cause, captured.warnings, program.is_new)
         return program
 
     def _capture(
-        self, args: Any, kwargs: Any, notes: Notes | None = None, abstract: bool = False
+        self,
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
+        notes: Notes | None = None,
+        abstract: bool = False,
     ) -> Capture:
         """Trace one call. Without `notes`, what it learns is dropped."""
         values = parameters.values(self._original, args, kwargs)
-        notes = notes or copy.copy(self._cache.notes)
-        return capture(self._original, values, notes, self._options, self._jit, abstract)
+        with tapes.Tape(live=False) if abstract or not notes else contextlib.nullcontext():
+            notes = notes or copy.copy(self._cache.notes)
+            return capture(self._original, values, notes, self._options, self._jit, abstract)
 
     @overload
     def __get__(self, instance: None, owner: type | None = None) -> Self: ...
@@ -205,7 +256,7 @@ class Compiled(Decorated, Generic[P, R]):
         self: "Compiled[Concatenate[Any, Q], S]", instance: object, owner: type | None = None
     ) -> Bound[Q, S]: ...
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
         if instance is not None and self._binds:
             meta = type(type(instance))
             is_tree = meta is not type and meta.__module__.startswith("equinox")
@@ -213,34 +264,34 @@ class Compiled(Decorated, Generic[P, R]):
         return self
 
     @session.traces
-    def trace(self, /, *args: Any, **kwargs: Any) -> stages.Stage:
-        """As `jax.jit`'s. What it compiles to is called with the function's own arguments."""
+    def trace(self, /, *args: object, **kwargs: object) -> ahead_of_time.Stage:
+        """Trace a call, as `jax.jit`'s `trace` does.
+
+        What the result compiles to is called with the function's own arguments.
+        """
         # There is no second compilation in which a float argument could become an input.
         notes, names = copy.copy(self._cache.notes), Signature.of(self._original).names
         values = parameters.values(self._original, args, kwargs)
         notes.changing |= {ROOT + n for n, v in zip(names, values, strict=True) if type(v) is float}
         captured = self._capture(args, kwargs, notes, abstract=True)
-        return stages.traced(captured, self._name, self._jit)
+        return ahead_of_time.traced(captured, self._name, self._jit)
 
-    def lower(self, /, *args: Any, **kwargs: Any) -> stages.Stage:
-        """As `jax.jit`'s."""
+    def lower(self, /, *args: object, **kwargs: object) -> ahead_of_time.Stage:
+        """Trace and lower a call, as `jax.jit`'s `lower` does."""
         return self.trace(*args, **kwargs).lower()
 
     @session.traces
-    def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
+    def eval_shape(self, /, *args: object, **kwargs: object) -> Any:
         """The result, with a `ShapeDtypeStruct` for each traced value. It changes nothing."""
-        return stages.shapes(self._capture(args, kwargs, abstract=True))
+        return ahead_of_time.shapes(self._capture(args, kwargs, abstract=True))
 
     def cache_info(self) -> CacheInfo:
-        """As `functools.lru_cache`'s. A miss is a compilation."""
+        """The hits, misses and size of the cache. A miss is a compilation."""
         return CacheInfo(self._hits, self._misses, cache.PROGRAMS, len(self._cache.programs))
 
     def clear_cache(self) -> None:
         """Forget every program, and which numbers were seen to change."""
-        with one_at_a_time:
-            self._cache.clear()
-            for user in self._cache.users:
-                user._forget()
+        self._cache.cache_clear()
 
     def __reduce__(self) -> Any:
         found: Any = sys.modules.get(self.__module__)

@@ -7,28 +7,31 @@ from typing import Any
 
 import jax
 
-from autojit._capture.capture import Capture
-from autojit._state.exprs import ancestry
-from autojit._state.trace import is_array, is_tracer
+from autojit._capture.result import Capture
+from autojit._trace.arrays import is_array, is_tracer
+from autojit._trace.exprs import Expr, ancestry
 
 JIT_OPTIONS = frozenset(inspect.signature(jax.jit).parameters) - {"fun"}
 DONATING = frozenset({"donate_argnums", "donate_argnames"})
 _BY_ARGUMENT = DONATING | {"static_argnums", "static_argnames"}
 
 
-def _by_leaf(prefix: Any, tree: Any) -> dict[int, Any]:
+def _by_leaf(prefix: object, tree: object) -> dict[int, Any]:
     """The sharding that a pytree prefix gives each leaf, by the leaf's id."""
     found: dict[int, Any] = {}
 
-    def note(sharding: Any, part: Any) -> None:
+    def note(sharding: object, part: object) -> None:
         found.update(dict.fromkeys(map(id, jax.tree.leaves(part)), sharding))
 
     jax.tree.map(note, prefix, tree, is_leaf=lambda node: node is None)
     return found
 
 
-def _in_shardings(captured: Capture, prefix: Any) -> tuple[Any, ...]:
-    """An object that is not a pytree is one leaf, whose sharding goes to every array in it."""
+def _in_shardings(captured: Capture, prefix: object) -> tuple[Any, ...]:
+    """The sharding of each input of the program.
+
+    An object that is not a pytree is one leaf, whose sharding goes to every array in it.
+    """
     static = captured.arguments.picked("static")
     roots = [path for path in captured.arguments.positional if path not in static]
     if not isinstance(prefix, tuple | list) or isinstance(prefix, jax.sharding.PartitionSpec):
@@ -37,7 +40,7 @@ def _in_shardings(captured: Capture, prefix: Any) -> tuple[Any, ...]:
         raise ValueError(f"in_shardings has {len(prefix)} entries for {len(roots)} arguments")
     leaves = {root: _by_leaf(part, root.value) for root, part in zip(roots, prefix, strict=False)}
 
-    def sharding(path: Any) -> Any:
+    def sharding(path: Expr) -> object:
         steps = list(ancestry(path))
         known = next((leaves[step] for step in steps if step in leaves), {})
         return next((known[id(step.value)] for step in steps if id(step.value) in known), None)

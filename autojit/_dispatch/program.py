@@ -1,82 +1,68 @@
 """One compiled program, and the generated function that calls it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-import jax
-from jax.extend import core
-
 from autojit import _private
-from autojit._capture.capture import Capture
-from autojit._dispatch import causes, donation, options
+from autojit._capture.result import Capture
+from autojit._dispatch import devices, donating, options, recompile_reasons
+from autojit._dispatch.executable import Executable
 from autojit._dispatch.warm import parameters
-from autojit._dispatch.warm.generate import Stale, WarmPath
-from autojit._dispatch.warm.objections import Objection
-from autojit._dispatch.warm.peephole import TRUSTED
-from autojit._state.trace import is_tracer
-
-
-def is_disabled() -> bool:
-    return bool(jax.config.jax_disable_jit)
-
-
-def _flat(jaxpr: Any, name: str, settings: Any, scope: dict[str, Any]) -> Callable[..., Any]:
-    """`jax.jit` traces this again whenever a setting changes, so the warm path need check none."""
-    first: list[Any] = []
-
-    def flat(*args: Any) -> Any:
-        if is_disabled() or _private.settings() != settings:
-            raise Stale
-        now = [*map(jax.typeof, args)]
-        if not first:
-            first.append(now)
-            scope[TRUSTED] = _private.ARRAY
-        elif now != first[0]:
-            scope[TRUSTED] = None
-            raise Stale
-        return tuple(core.jaxpr_as_fun(jaxpr)(*args))
-
-    flat.__name__ = flat.__qualname__ = name
-    return flat
+from autojit._dispatch.warm.generate import WarmPath
+from autojit._dispatch.warm.guard_failures import Objection
+from autojit._trace.arrays import is_ref, is_tracer
 
 
 class Program:
-    """It refers to none of the objects that it was traced on."""
+    """An executable and its warm path. It refers to none of the objects it was traced on."""
 
-    def __init__(self, captured: Capture, name: str, jit: dict[str, Any]) -> None:
-        self._scope: dict[str, Any] = {}  # the globals of the generated function
-        self._settings = _private.settings()
-        flat = _flat(captured.jaxpr, name, self._settings, self._scope)
-        flat_options = options.flattened(captured, jit)
-        self.jitted = undonated = jax.jit(flat, **flat_options)
-        if donated := donation.donated(captured):
-            positions = {path: i for i, path in enumerate(captured.inputs)}
-            numbers = [positions[path] for path in donated]
-            self.jitted = jax.jit(flat, donate_argnums=numbers, **flat_options)
-        path = WarmPath(captured, donated, undonated, options.placements(captured, jit))
+    def __init__(
+        self, captured: Capture, name: str, jit: dict[str, Any], others: Iterable["Program"] = ()
+    ) -> None:
+        placements = devices.placements(captured) | options.placements(captured, jit)
+        donated = donating.donated(captured)
+        positions = {path: i for i, path in enumerate(captured.inputs)}
+        numbers = [positions[path] for path in donated]
+        is_wide = captured.trace.numpy.is_wide and not any(map(is_ref, captured.jaxpr.consts))
+        own = Executable(captured.jaxpr, name, options.flattened(captured, jit), numbers, is_wide)
+        self.executable: Executable = own.or_like({other.executable: None for other in others})
+        self.is_new = self.executable is own  # whether XLA has yet to compile it
+        undonated = self.executable.undonated
+        path = WarmPath(captured, donated, undonated, placements)
         self._code, self._checker = path.code, path.checker
-        self._scope.update(path.scope)
+        self._scope = path.scope  # the globals of the generated function
+        self.executable.trust.add(self, self._scope)
         self.lasts = not any(map(is_tracer, captured.jaxpr.consts))  # No outer trace leaks in.
+        self.may_rerun = captured.trace.host.may_rerun or captured.trace.sizes.may_grow
+        # Whether it must be called inside a `Tape`.
+        self.is_taped = self.may_rerun or captured.trace.host.tape is not None
         self.used = 0  # when, by the cache's clock
 
-    def bind(self, fn: Any, **replaced: Any) -> Callable[..., Any]:
+    def bind(self, fn: Callable[..., object], **replaced: object) -> Callable[..., Any]:
         """The function that stands for `fn`, and gives MISS where it cannot.
 
         `ready` is called once the guards have passed, and `run` replaces the jitted function.
         """
-        free = {"fn": fn, "run": self.jitted, "ready": None, "defaults": parameters.defaults(fn)}
+        free = {
+            "fn": fn,
+            "run": self.executable.jitted,
+            "ready": None,
+            "defaults": parameters.defaults(fn),
+        }
         free |= replaced
         return parameters.function(self._code, self._scope, fn, free)
 
     def trace(self, inputs: list[Any]) -> Any:
-        """JAX's first stage. What it compiles to ignores weak types, so the guards must look."""
-        stage = self.jitted.trace(*inputs)
-        self._scope[TRUSTED] = None
+        """JAX's first stage. Its executable ignores weak types, so the guards must check them."""
+        stage = self.executable.jitted.trace(*inputs)
+        self.executable.trust.set(None)
         return stage
 
-    def objection(self, fn: Any, args: Any, kwargs: Any) -> Objection | None:
-        """Check the guards, and run nothing."""
+    def objection(
+        self, fn: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> Objection | None:
+        """Why the program cannot serve a call, or None if it can. Only the guards run."""
         found = self._checker(fn, args, kwargs)
-        if found is None and self._settings != _private.settings():
-            return Objection(1, causes.Clue(causes.SETTINGS), {})
+        if found is None and self.executable.settings != _private.settings():
+            return Objection(1, recompile_reasons.Clue(recompile_reasons.SETTINGS), {})
         return found

@@ -1,4 +1,4 @@
-"""IPython's `%autoreload` updates the functions of an edited module in place, and so must we."""
+"""Let IPython's `%autoreload` update a decorated function in place, as it does a plain one."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from autojit import _private
 from autojit._context.decorated import Decorated
 
 
-def _both_are_ours(old: Any, new: Any) -> bool:
+def _both_are_ours(old: object, new: object) -> bool:
     return isinstance(old, Decorated) and isinstance(new, Decorated)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
 from autojit._report import tracebacks
-from autojit._state.trace import one_at_a_time
+from autojit._trace.context import one_at_a_time
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -11,23 +11,25 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
-from autojit._dispatch.causes import describe, has_shape, shown
+from autojit._dispatch.recompile_reasons import describe, has_shape, shown
 from autojit._inspect import snapshot
 from autojit._inspect.snapshot import State
-from autojit._state import families, host, kinds
-from autojit._state.kinds import Items
-from autojit._state.trace import UNBOUND, is_array
+from autojit._objects import adapter_lookup, adapters
+from autojit._objects.adapters import Items
+from autojit._trace.arrays import is_array
+from autojit._trace.sentinels import UNBOUND
+from autojit._values import host
 
-Pair = tuple[str, Any, Any]  # a label, the plain value and the compiled one
+Pair = tuple[str, object, object]  # a label, the plain value and the compiled one
 
 # How far floats may differ, by their width in bytes, as a share of an array's largest value.
 TOLERANCES = {1: 0.25, 2: 2e-2, 4: 1e-4, 8: 1e-9}
 _FLOAT = re.compile(r"(-?\d+\.\d*(?:e[-+]?\d+)?|-?\d+e[-+]?\d+)")
 
 
-def _tolerance(dtype: Any) -> float:
-    dtype = jax.dtypes.canonicalize_dtype(dtype)
+def _tolerance(dtype: np.dtype[Any]) -> float:
     return TOLERANCES[int(dtype.itemsize) // (2 if dtype.kind == "c" else 1)]
 
 
@@ -35,7 +37,7 @@ def _both(plain: str, compiled: str) -> str:
     return f"is {plain} in plain Python and {compiled} when compiled"
 
 
-def _values(plain: Any, compiled: Any) -> str | None:
+def _values(plain: ArrayLike, compiled: ArrayLike) -> str | None:
     want, got = np.asarray(plain), np.asarray(compiled)
     if jnp.issubdtype(want.dtype, jnp.inexact):
         wide, other = want.astype(complex), got.astype(complex)
@@ -51,13 +53,8 @@ def _values(plain: Any, compiled: Any) -> str | None:
 
 
 def _numbers(plain: Any, compiled: Any) -> str | None:
-    """A Python number comes back as an array if it is one on another path through the code."""
-    if is_array(plain):
-        alike = is_array(compiled) and plain.dtype == compiled.dtype
-    elif type(plain) is type(compiled):
-        alike = not has_shape(plain) or plain.dtype == compiled.dtype
-    else:
-        alike = is_array(compiled)
+    same_type = is_array(compiled) if is_array(plain) else type(plain) is type(compiled)
+    alike = same_type and (not has_shape(plain) or plain.dtype == compiled.dtype)
     if not alike or np.shape(plain) != np.shape(compiled):
         return _both(describe(plain), describe(compiled))
     if is_array(plain) and jax.dtypes.issubdtype(plain.dtype, jax.dtypes.prng_key):
@@ -66,11 +63,13 @@ def _numbers(plain: Any, compiled: Any) -> str | None:
 
 
 def _same_line(plain: str, compiled: str) -> bool:
-    """Floats in text agree to rounding, or to their last digit, however they are padded."""
+    """Whether two lines agree: floats to rounding or to their last digit, however padded."""
     want, got = _FLOAT.split(plain), _FLOAT.split(compiled)
     if len(want) != len(got) or len(want) == 1:
         return plain == compiled
-    scale = max(abs(float(number)) for number in want[1::2]) * _tolerance(float)
+    scale = max(abs(float(number)) for number in want[1::2]) * _tolerance(
+        jax.dtypes.canonicalize_dtype(float)
+    )
 
     def close(a: str, b: str) -> bool:
         digits = max(len(number.partition(".")[2]) for number in (a, b))
@@ -82,6 +81,7 @@ def _same_line(plain: str, compiled: str) -> bool:
 
 
 def text(plain: str, compiled: str) -> str | None:
+    """Where and how two texts first differ, or None if they agree."""
     lines = list(itertools.zip_longest(plain.split("\n"), compiled.split("\n")))
     for number, (want, got) in enumerate(lines, 1):
         if want is None or got is None or not _same_line(want, got):
@@ -90,11 +90,11 @@ def text(plain: str, compiled: str) -> str | None:
     return None
 
 
-def _is_numeric(value: Any) -> bool:
+def _is_numeric(value: object) -> bool:
     return is_array(value) or type(value) in host.NUMBERS or host.is_numpy(value)
 
 
-def _leaves(plain: Any, compiled: Any) -> str | None:
+def _leaves(plain: object, compiled: object) -> str | None:
     if _is_numeric(plain):
         return _numbers(plain, compiled)
     if type(plain) is str and type(compiled) is str:
@@ -105,23 +105,23 @@ def _leaves(plain: Any, compiled: Any) -> str | None:
     return _both(*("not set" if v is UNBOUND else describe(v) for v in (plain, compiled)))
 
 
-def _is_comparable(value: Any) -> bool:
+def _is_comparable(value: object) -> bool:
     lasting = isinstance(value, type | types.ModuleType | enum.Enum)
     return lasting or any("__eq__" in vars(cls) for cls in type(value).__mro__[:-1])
 
 
-def _contents(node: Any, label: str, want: Items, got: Items) -> tuple[str | None, list[Pair]]:
+def _contents(node: object, label: str, want: Items, got: Items) -> tuple[str | None, list[Pair]]:
     """How the slots of two objects differ, or else the pairs of values in them."""
-    kind = families.kind_of(node)
-    if isinstance(kind, kinds.Container) and len(want) != len(got):
+    adapter = adapter_lookup.adapter_of(node)
+    if isinstance(adapter, adapters.Container) and len(want) != len(got):
         return _both(f"of length {len(want)}", f"of length {len(got)}"), []
-    if isinstance(kind, kinds.Set):
+    if isinstance(adapter, adapters.Set):
         same = set(want.values()) == set(got.values())
         return (None if same else "holds other items when compiled"), []
-    if isinstance(kind, kinds.Container):  # Keys are in order, and may be new objects.
+    if isinstance(adapter, adapters.Container):  # Keys are in order, and may be new objects.
         keys: list[Pair] = [(f"{label}.keys()", *pair) for pair in zip(want, got, strict=True)]
         values = zip(want.items(), got.values(), strict=True)
-        return None, keys + [(kind.label(label, key), a, b) for (key, a), b in values]
+        return None, keys + [(adapter.label(label, key), a, b) for (key, a), b in values]
     labels = {key: snapshot.label_of(node, label, key) for key in want | got}
     return None, [(name, want.get(k, UNBOUND), got.get(k, UNBOUND)) for k, name in labels.items()]
 
@@ -129,12 +129,15 @@ def _contents(node: Any, label: str, want: Items, got: Items) -> tuple[str | Non
 def first_difference(
     pairs: Iterable[Pair], start: State, plain: State, compiled: State
 ) -> str | None:
-    """Compare labelled pairs. An object that a run changed is seen as that run left it."""
+    """A sentence on the first labelled pair that differs, or None if none does.
 
-    def slots(node: Any, changed: State) -> Any:
+    An object that a run changed is seen as that run left it.
+    """
+
+    def slots(node: object, changed: State) -> Items | None:
         if id(node) in changed:
             return changed[id(node)]
-        inside = id(node) in start or families.kind_of(node)
+        inside = id(node) in start or adapter_lookup.adapter_of(node)
         return snapshot.slots(node) if inside else None
 
     pending, seen = list(pairs)[::-1], {}

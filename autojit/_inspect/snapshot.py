@@ -1,22 +1,25 @@
 """All the state that a call can reach, saved so that the call can be undone."""
 
 import collections
+import pickle
+import random
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from autojit import _rewrite
 from autojit._context import ownership
-from autojit._state import families, kinds
-from autojit._state.kinds import Items
+from autojit._objects import adapter_lookup, adapters, graph
+from autojit._objects.adapters import Items
 
 State = dict[int, Items]  # the slots of each object, by its id
+_GENERATORS = random.Random, np.random.Generator, np.random.RandomState
 _LIVE = {"_thread", "threading", "queue", "_queue", "socket", "_io", "asyncio"}
 
 
-def _is_special(name: Any) -> bool:
+def _is_special(name: object) -> bool:
     return type(name) is str and name[:2] == name[-2:] == "__"
 
 
@@ -27,39 +30,57 @@ class _Globals:
         self.space = space
 
 
-def slots(node: Any) -> Items | None:
+def _state_of(generator: Any) -> object:
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    return (
+        generator.getstate() if isinstance(generator, random.Random) else generator.get_state(False)
+    )
+
+
+def _rewind(generator: Any, state: Any) -> None:
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = state
+    else:
+        (generator.setstate if isinstance(generator, random.Random) else generator.set_state)(state)
+
+
+def slots(node: object) -> Items | None:
     """What `node` holds now, or None if autojit cannot see inside it."""
     if type(node) is np.ndarray:
         return {...: node.copy()} if node.flags.writeable else None
+    if isinstance(node, _GENERATORS) and not isinstance(node, random.SystemRandom):
+        return {...: np.frombuffer(pickle.dumps(_state_of(node)), np.uint8)}
     if type(node) is _Globals or isinstance(node, type):
         space = node.space if type(node) is _Globals else vars(node)
         return {name: value for name, value in space.items() if not _is_special(name)}
-    kind = families.kind_of(node)
-    return kind.items(node) if kind else None
+    adapter = adapter_lookup.adapter_of(node)
+    return adapter.items(node) if adapter else None
 
 
-def label_of(node: Any, label: str, key: Any) -> str:
-    if type(node) is np.ndarray:
+def label_of(node: object, label: str, key: Hashable) -> str:
+    """The name in messages of one slot of `node`, whose own name is `label`."""
+    if isinstance(node, (np.ndarray, *_GENERATORS)):
         return label
     if type(node) is _Globals:
         return str(key)
     if isinstance(node, type):
         return f"{node.__name__}.{key}"
-    kind = families.kind_of(node)
-    return kind.label(label, key) if kind else label
+    adapter = adapter_lookup.adapter_of(node)
+    return adapter.label(label, key) if adapter else label
 
 
-def _is_unchanged(node: Any, before: Items, now: Items) -> bool:
-    if type(node) is np.ndarray:
+def _is_unchanged(node: object, before: Items, now: Items) -> bool:
+    if isinstance(node, (np.ndarray, *_GENERATORS)):
         return bool(before[...].tobytes() == now[...].tobytes())
-    pairs = zip(before.items(), now.items(), strict=False)
-    alike = all(a is b and (i is j or i == j) for (i, a), (j, b) in pairs)
-    return alike and len(before) == len(now)
+    return graph.is_unchanged(before, now)
 
 
-def _put_back(node: Any, before: Items, now: Items) -> None:
+def _put_back(node: object, before: Items, now: Items) -> None:
     if type(node) is np.ndarray:
         node[...] = before[...]
+    elif isinstance(node, _GENERATORS):
+        _rewind(node, pickle.loads(before[...].tobytes()))
     elif type(node) is _Globals:
         node.space.update(before)
         for name in now.keys() - before.keys():
@@ -69,12 +90,15 @@ def _put_back(node: Any, before: Items, now: Items) -> None:
             type.__delattr__(node, name)
         for name in (name for name in before if now.get(name, now) is not before[name]):
             type.__setattr__(node, name, before[name])
-    elif isinstance(kind := families.kind_of(node), kinds.Mutable):
-        kind.fill(node, before)
+    elif isinstance(adapter := adapter_lookup.adapter_of(node), adapters.Mutable):
+        adapter.fill(node, before)
 
 
-class Snapshot:
-    """It follows arguments, closures, the user's classes, and the globals that their code names."""
+class RealState:
+    """The slots of all objects that some roots reach.
+
+    It follows arguments, closures, the user's classes, and the globals that their code names.
+    """
 
     def __init__(self, roots: Iterable[tuple[str, Any]], own_package: str) -> None:
         self._own_package = own_package
@@ -97,9 +121,12 @@ class Snapshot:
     def _is_users(self, module: str) -> bool:
         return ownership.is_users(module, self._own_package)
 
-    def _is_live(self, node: Any, items: Items) -> bool:
-        """A library's writer or client, which may change on its own and must not be put back."""
-        if not isinstance(families.kind_of(node), kinds.Object):
+    def _is_live(self, node: object, items: Items) -> bool:
+        """Whether `node` is a library's writer or client, and so must not be put back.
+
+        Such an object may change on its own.
+        """
+        if not isinstance(adapter_lookup.adapter_of(node), adapters.Object):
             return False
         held = {ownership.package(type(value).__module__) for value in items.values()}
         return not held.isdisjoint(_LIVE) and not self._is_users(type(node).__module__)
@@ -127,7 +154,7 @@ class Snapshot:
         if self._is_live(node, items):
             return
         self.start[id(node)] = items
-        if type(node) not in (_Globals, np.ndarray):
+        if not isinstance(node, (_Globals, np.ndarray, *_GENERATORS)):
             yield from ((label_of(node, label, key), value) for key, value in items.items())
 
     def undo(self) -> State:

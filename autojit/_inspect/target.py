@@ -8,7 +8,7 @@ from autojit._dispatch.bound import Bound
 from autojit._dispatch.compiled import Compiled
 
 
-def resolve(fn: Any, args: tuple[Any, ...]) -> tuple[Compiled[..., Any], tuple[Any, ...]]:
+def resolve(fn: object, args: tuple[Any, ...]) -> tuple[Compiled[..., Any], tuple[Any, ...]]:
     """The decorated function that a call of `fn` is, or would be, and all its arguments."""
     if isinstance(fn, Compiled):
         return fn, args

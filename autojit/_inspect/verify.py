@@ -2,29 +2,32 @@
 
 import contextlib
 import io
+import random
 import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from autojit import _private
 from autojit._capture.arguments import advertised
 from autojit._context import ownership
 from autojit._dispatch import options
 from autojit._dispatch.compiled import Compiled, plainly
+from autojit._host import callables
 from autojit._inspect import compare
-from autojit._inspect.snapshot import Snapshot, State
+from autojit._inspect.snapshot import RealState, State
 from autojit._inspect.target import resolve
+from autojit._objects import adapter_lookup
 from autojit._report.errors import AutojitError
-from autojit._state import families
 
 
 class _Outcome(NamedTuple):
-    result: Any
+    result: object
     error: Exception | None
     printed: str
     changed: State
 
 
-def _run(call: Callable[[], Any], start: Snapshot) -> _Outcome:
+def _run(call: Callable[[], Any], start: RealState) -> _Outcome:
     result = error = None
     try:
         with contextlib.redirect_stdout(io.StringIO()) as printed:
@@ -39,7 +42,7 @@ def _run(call: Callable[[], Any], start: Snapshot) -> _Outcome:
 
 
 def _without_donation(fn: Compiled[..., Any]) -> Compiled[..., Any]:
-    """The caller's arrays must outlast the run."""
+    """`fn` with no donation, because the caller's arrays must outlast the run."""
     kept = {name: value for name, value in fn._jit.items() if name not in options.DONATING}
     if not fn._options.donate and len(kept) == len(fn._jit):
         return fn
@@ -50,7 +53,7 @@ def _ending(outcome: _Outcome) -> str:
     return "returns" if outcome.error is None else f"raises {outcome.error!r:.200}"
 
 
-def _difference(plain: _Outcome, compiled: _Outcome, start: Snapshot) -> str | None:
+def _difference(plain: _Outcome, compiled: _Outcome, start: RealState) -> str | None:
     if type(plain.error) is not type(compiled.error):
         return f"Plain Python {_ending(plain)}, and the compiled call {_ending(compiled)}."
     pairs = [("result", plain.result, compiled.result), ("exception", plain.error, compiled.error)]
@@ -63,7 +66,7 @@ def _difference(plain: _Outcome, compiled: _Outcome, start: Snapshot) -> str | N
     return found and f"The printed text {found}."
 
 
-def verify(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
+def verify(fn: Callable[..., Any], /, *args: object, **kwargs: object) -> None:
     """Check that this call gives what plain Python gives, or raise `AutojitError` to say where not.
 
     >>> import jax.numpy as jnp
@@ -77,13 +80,15 @@ def verify(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
 
     It compares the result, the exception, the printed text, and all state that the call can reach
     through its arguments, closure and globals. That state is put back after each of the two runs.
-    What leaves the process, such as a log line or an `on_host` write to a file, happens twice.
+    What leaves the process, such as a log line or a write to a file, happens twice. Generators of
+    random numbers are put back, but iterators and clocks are not, and so show as differences.
     """
     compiled, args = resolve(fn, args)
     original, names = compiled._original, advertised(compiled._original)
     roots = [(names[i] if i < len(names) else f"args[{i}]", arg) for i, arg in enumerate(args)]
-    own = ownership.package(ownership.module_of(families.innermost_function(original)))
-    start = Snapshot([*roots, *kwargs.items(), ("", original)], own)
+    own = ownership.package(ownership.module_of(adapter_lookup.innermost_function(original)))
+    streams = ("random", callables.owner_of(random.random)), ("np.random", _private.numpy_stream())
+    start = RealState([*roots, *kwargs.items(), ("", original), *streams], own)
     got = _run(lambda: _without_donation(compiled)(*args, **kwargs), start)
     try:
         plainly.add(threading.get_ident())

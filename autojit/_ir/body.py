@@ -4,20 +4,21 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax import lax
 
-from autojit._ir import derivatives, fences, jaxprs
+from autojit._ir import casts, jaxprs, rounding, scopes
+from autojit._ir.autodiff import derivatives
 
 
 class Body:
-    """From `(index, *carry)` to `(*carry, *outputs)`."""
+    """One iteration, from `(index, *carry)` to `(*carry, *outputs)`."""
 
     def __init__(self, fn: Callable[..., Sequence[Any]], carry: Sequence[Any]) -> None:
         closed = jaxprs.trace(fn, [jax.typeof(0), *carry])
         self.jaxpr = jaxpr = closed.jaxpr
         self.index, *self.carry_in = jaxpr.invars
         self.carry_out, self.outputs = jaxpr.outvars[: len(carry)], jaxpr.outvars[len(carry) :]
-        self.eqns = jaxprs.needed(jaxpr.eqns, jaxpr.outvars)
+        eqns = jaxprs.needed(jaxpr.eqns, jaxpr.outvars)
+        self.eqns = rounding.pinned(eqns, jaxpr.outvars, self.carry_in)
         used = set(jaxprs.used_by(self.eqns, jaxpr.outvars))
         pairs = [
             (var, value)
@@ -30,11 +31,12 @@ class Body:
 
     @property
     def output_avals(self) -> list[Any]:
+        """The types of what one iteration adds to the stacked outputs."""
         return [atom.aval for atom in self.outputs]
 
     @property
     def twins(self) -> dict[int, int]:
-        """For each array that is carried, never read, and set as another is: that other."""
+        """For each array carry that is never read, the position of a read one set alike."""
         read = set(jaxprs.used_by(self.eqns, ()))
         pairs = enumerate(zip(self.carry_in, self.carry_out, strict=True))
         arrays = [
@@ -47,12 +49,13 @@ class Body:
 
     def step(self, consts: Sequence[Any], state: Any) -> Any:
         """One iteration, in the form that `scan` takes."""
-        index, carry = state
+        index, carry = casts.conform(state[0], self.index.aval), state[1]
         env = self.fixed | dict(zip(self.const_vars, consts, strict=True))
         env.update(zip(self.jaxpr.invars, [index, *carry], strict=True))
-        fences.run(fences.plan(self.eqns, self.carry_in, self.jaxpr.outvars), env, index)
+        jaxprs.run(self.eqns, env)
         results = [jaxprs.fetch(env, atom) for atom in self.jaxpr.outvars]
-        return (index + 1, results[: len(carry)]), results[len(carry) :]
+        following = casts.conform(state[0] + 1, jax.typeof(state[0]))  # 64-bit mode may be on.
+        return (following, results[: len(carry)]), results[len(carry) :]
 
 
 def scan(
@@ -60,11 +63,11 @@ def scan(
     start: Sequence[Any],
     length: int | None,
     checkpoint: bool = False,
-    **options: Any,
+    **options: object,
 ) -> list[Any]:
     """The last carry and the stacked outputs of a step such as `Body.step`. Options are JAX's."""
     each = derivatives.recomputed(step) if checkpoint else step
-    (_, carry), outputs = lax.scan(
+    (_, carry), outputs = scopes.scan(
         lambda state, _: each(state), (0, list(start)), None, length, **options
     )
     return [*carry, *outputs]

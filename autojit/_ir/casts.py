@@ -9,33 +9,36 @@ import numpy as np
 from jax import lax
 from jax.extend import core
 
+from autojit._ir import wide
 from autojit._ir.jaxprs import is_jax
 
 
-def dtype_of(kind: type) -> Any:
+def dtype_of(kind: type | np.dtype[Any]) -> Any:
+    """The type that JAX gives a Python number of this kind, or a value of this type."""
     return jax.dtypes.canonicalize_dtype(kind)
 
 
 def cast(value: Any, dtype: Any, weak: bool) -> Any:
-    aval = jax.typeof(value)
-    if (aval.dtype, aval.weak_type) == (dtype, weak) and is_jax(value):
+    """`value` in this type, which may have 64 bits whatever JAX's settings are."""
+    if is_jax(value) and (value.dtype, jax.typeof(value).weak_type) == (dtype, weak):
         return value
-    convert = core.primitives.convert_element_type_p
-    return convert.bind(value, new_dtype=np.dtype(dtype), weak_type=weak, sharding=None)
+    with wide.enabled_for(dtype, value.dtype if is_jax(value) else None):
+        convert = core.primitives.convert_element_type_p
+        return convert.bind(value, new_dtype=np.dtype(dtype), weak_type=weak, sharding=None)
 
 
-def with_shape(aval: Any, shape: Sequence[int]) -> Any:
+def with_shape(aval: jax.core.ShapedArray, shape: Sequence[int]) -> Any:
     """`aval` with leading axes added or dropped, which are not sharded."""
     spec = ((None,) * len(shape) + tuple(aval.sharding.spec))[-len(shape) :] if shape else ()
     sharding = aval.sharding.update(spec=jax.sharding.PartitionSpec(*spec))
     return aval.update(shape=tuple(shape), sharding=sharding)
 
 
-def _varying(aval: Any) -> frozenset[Any]:
+def _varying(aval: jax.core.ShapedArray) -> frozenset[Any]:
     return frozenset(aval.manual_axis_type.varying)
 
 
-def spread(aval: Any, others: Sequence[Any]) -> Any:
+def spread(aval: jax.core.ShapedArray, others: Sequence[Any]) -> Any:
     """`aval`, laid out over devices as the most spread out of `others` is."""
     best = max(
         others, key=lambda a: (len(_varying(a)), any(a.sharding.spec), not a.sharding.mesh.empty)
@@ -51,7 +54,8 @@ def conform(value: Any, aval: Any) -> Any:
     """`value` with exactly the type `aval`, whose shape it has already."""
     if type(value) is int and jnp.issubdtype(aval.dtype, jnp.number):
         value = np.asarray(value, aval.dtype)
-    value = value if jax.typeof(value) == aval else cast(value, aval.dtype, aval.weak_type)
+    if jax.typeof(value) != aval or (wide.is_wide(aval.dtype) and not is_jax(value)):
+        value = cast(value, aval.dtype, aval.weak_type)
     now = jax.typeof(value)
     if missing := _varying(aval) - _varying(now):
         value = lax.pcast(value, tuple(missing), to="varying")
@@ -61,6 +65,8 @@ def conform(value: Any, aval: Any) -> Any:
 
 
 def zeros(aval: Any) -> Any:
+    """A value of exactly the type `aval`: zeros, or anything for a type that has none."""
     if jax.dtypes.issubdtype(aval.dtype, jax.dtypes.extended):
         return conform(lax.empty(aval.shape, aval.dtype), aval)
-    return conform(lax.full(aval.shape, 0, aval.dtype), aval)
+    with wide.enabled_for(aval.dtype):
+        return conform(lax.full(aval.shape, 0, aval.dtype), aval)

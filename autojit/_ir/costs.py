@@ -4,7 +4,10 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from autojit._ir import jaxprs
+from jax.extend import core
+
+from autojit._ir import jaxprs, traits
+from autojit._ir.editing import Atom
 
 # Choices. The times are from XLA's CPU backend, on JAX 0.10 and 0.12.
 
@@ -34,6 +37,9 @@ STACK_WORK_PER_ELEMENT = 512
 STACK_WORK_IF_LARGE = 32
 # or a copy this small, which takes some tens of microseconds.
 STACK_FREE_ELEMENTS = 2**16
+# Nor are fewer iterations than this folded, if their arrays have to be stacked. The first training
+# step of 6 transformer blocks took 5.9 s folded and 3.9 s unrolled, and of 16 blocks 9.6 and 10.2.
+STACKED_TRIPS = 12
 # Taking 192 rows out of stacks compiles in 4 s at fixed offsets, and in 0.5 s at hidden ones.
 # Offsets are hidden after this many rows, in stacks up to this long.
 FIXED_ROWS, HIDDEN_ROWS = 3, 256
@@ -62,18 +68,60 @@ THINNED_ELEMENTS = 2**16
 # If its carries would add up to more elements than this, it stops early and keeps checkpoints
 # instead. Where few of 1,000 iterations ran, that took 0.4 ms for 3.3, and 1.4 s more to compile.
 MASKED_ELEMENTS = 2**24
+# Such a loop takes one checkpoint for many steps if they touch little of its arrays: a step for
+# each this many times as much as they do touch.
+CHECKPOINT_ELEMENTS = 64
+# A callback that is not reached still takes a call off JAX's quick path, and a `cond` copies the
+# arrays that it leaves as they were. Less than `IDLE_SECONDS` of that is never worth a program.
+CALLBACK_SECONDS, COPY_SECONDS, IDLE_SECONDS = 2e-4, 5e-10, 1e-5
+
+# Up to this many iterations, Python checks each index that intervals do not prove to be in range.
+CHECKED_INDICES = 2**16
+# The host picks the rows of a batch, by a callback, from an array with this many elements or more,
+# if that is this many times the batch. Sending the array would take longer than the callback.
+SENT_ELEMENTS, SENT_SHARE = 2**18, 8
+# A loop's Python floats are the device's to work out after this many iterations, or after the
+# second many if the loop has nothing else for it to do.
+HOST_TRIPS, LONE_HOST_TRIPS = 2**16, 64
+
+# An axis is padded once it has had more lengths than the first, and a loop or a slice once it has
+# had as many as the second. A length that lasts for this many calls gets its exact program.
+EXACT_LENGTHS, EXACT_COUNTS, SETTLED_CALLS = 4, 2, 200
+# A loop that pops from a list, or reads far back in it, stays Python's for up to this many trips.
+PILED_TRIPS = 32
+# A loop of changing length has room for this many iterations at least. The idle ones are skipped.
+LOOP_ROOM = 32
+# The first guess at the length of a slice between traced ends in a loop, and how room grows.
+SLICE_ROOM, ROOM_GROWTH = 32, 8
+# From this size on, a NumPy array is sent in a way that spares two copies and takes 70 µs more.
+LARGE_BYTES = 2**17
+# An array of up to this many elements may be copied in each iteration of a loop.
+COPIED_ELEMENTS = 64
+# A caller's list of this many numbers is one input of a loop, whether or not they change.
+BULK_ITEMS = 512
+# A smaller program is traced once more under `jax.jit`, which leaves it a plainer jaxpr.
+RETRACED_OPERATIONS = 200
 
 # Limits
+
+PADDED_ELEMENTS = 2**27  # in an array that is padded, unless it is no larger than an operand
+
+# A loop with less work runs on to its end after a raise, as a `scan`, whose gradient is quicker.
+WASTED_WORK = 2**24
+
+CALLBACK_TRIPS = 5000  # iterations that make a callback worth a warning. Each takes about 0.2 ms.
 
 TABLE_ENTRIES = 2 * 10**7  # values that the host works out for one loop nest
 ITERATIONS = 200_000  # that run as Python in one trace, folded or unrolled
 REGION_DEPTH = 64  # branches and loops on traced values, one inside another
-# The room that a loop with no fixed limit gets for its lists, unless it counts to more.
+GROWN_ITEMS = 2**24  # in a list or along an axis that grows with no bound
+# The first room that a loop with no fixed limit gets for its lists, unless it counts to more.
 LIST_ITERATIONS, LIST_ELEMENTS = 4096, 2**20
 WARNING_OPERATIONS = 2000  # in one unrolled loop
 
 
-def size(aval: Any) -> int:
+def size(aval: object) -> int:
+    """The number of elements in a type or an array. What has no shape counts as one."""
     return math.prod(getattr(aval, "shape", ()))
 
 
@@ -82,7 +130,7 @@ def _bytes(var: Any) -> int:
 
 
 def own_work(eqn: Any) -> int:
-    """Roughly how many arithmetic operations it does, besides those of its inner jaxprs."""
+    """Roughly how much arithmetic an equation does, besides that of its inner jaxprs."""
     name, made = eqn.primitive.name, sum(size(var.aval) for var in eqn.outvars)
     if name == "dot_general":
         (summed, _), _ = eqn.params["dimension_numbers"]
@@ -98,12 +146,27 @@ def own_work(eqn: Any) -> int:
     return max(made, size(eqn.invars[0].aval)) if name.startswith(("reduce", "arg")) else made
 
 
-def work(eqns: Iterable[Any]) -> int:
+def work(eqns: Iterable[core.JaxprEqn]) -> int:
+    """Roughly how much arithmetic the equations do, with each step of a `scan` counted."""
     total = 0
     for eqn in eqns:
         inner = sum(work(jaxpr.eqns) for jaxpr in jaxprs.inner_jaxprs(eqn))
         total += max(own_work(eqn), inner * eqn.params.get("length", 1))
     return total
+
+
+def widest_arithmetic(eqns: Iterable[core.JaxprEqn]) -> int:
+    """The size of the largest array that the equations do more to than move it or a part of it."""
+    sizes = [1]
+    for eqn in jaxprs.every_eqn(eqns):
+        name = eqn.primitive.name
+        if name.startswith("scatter") or name == "dynamic_update_slice":
+            sizes += [size(atom.aval) for atom in eqn.invars[1:]]
+        elif name in ("dynamic_slice", "gather", "slice"):
+            sizes += [size(eqn.outvars[0].aval)]
+        elif not (jaxprs.inner_jaxprs(eqn) or name in ("convert_element_type", "copy", "reshape")):
+            sizes += [size(atom.aval) for atom in (*eqn.invars, *eqn.outvars)]
+    return max(sizes)
 
 
 _SHARED = {
@@ -116,12 +179,18 @@ _COSTLY = _SHARED | {
 }  # fmt: skip
 
 
-def is_costly(eqn: Any) -> bool:
-    """Whether it is much faster for each iteration when many iterations do it together."""
+def is_costly(eqn: core.JaxprEqn) -> bool:
+    """Whether an equation is much faster for each iteration when many run it together."""
     return any(each.primitive.name in _COSTLY for each in jaxprs.every_eqn([eqn]))
 
 
-def gains_from_batching(eqns: Sequence[Any], terms: Sequence[Any]) -> bool:
+def is_slow(eqn: core.JaxprEqn) -> bool:
+    """Whether an equation takes too long, even on small arrays, to run for an unused result."""
+    return eqn.primitive.name in {"scan", "cond", "sort", "custom_linear_solve", *traits.RANDOM}
+
+
+def gains_from_batching(eqns: Sequence[core.JaxprEqn], terms: Sequence[Atom]) -> bool:
+    """Whether the equations' arrays, and the stored terms, are small enough to vectorize."""
     every = list(jaxprs.every_eqn(eqns))
     shared = any(eqn.primitive.name in _SHARED for eqn in every)
     widest = SHARED_TERM_ELEMENTS if shared else TERM_ELEMENTS
@@ -130,8 +199,8 @@ def gains_from_batching(eqns: Sequence[Any], terms: Sequence[Any]) -> bool:
     )
 
 
-def _peak_bytes(eqns: Sequence[Any], results: Iterable[Any]) -> int:
-    """The most that is alive at one time, were nothing fused."""
+def _peak_bytes(eqns: Sequence[core.JaxprEqn], results: Iterable[Atom]) -> int:
+    """The most bytes that are alive at one time, were nothing fused."""
     made = {var for eqn in eqns for var in eqn.outvars}
     live = set(jaxprs.variables(results))
     peak = now = sum(map(_bytes, live))
@@ -145,7 +214,7 @@ def _peak_bytes(eqns: Sequence[Any], results: Iterable[Any]) -> int:
     return peak
 
 
-def chunk_length(eqns: Sequence[Any], results: Sequence[Any], length: int) -> int:
+def chunk_length(eqns: Sequence[core.JaxprEqn], results: Sequence[Atom], length: int) -> int:
     """How many iterations to vectorize at a time: a divisor of the length if one is near."""
     most = max(1, VECTOR_BYTES // max(_peak_bytes(eqns, results), 8))
     least = -(-length // most)
@@ -153,12 +222,24 @@ def chunk_length(eqns: Sequence[Any], results: Sequence[Any], length: int) -> in
     return next((length // count for count in counts if length % count == 0), most)
 
 
-def is_worth_stacking(copied: int, eqns: Sequence[Any], count: int) -> bool:
+def is_worth_stacking(copied: int, eqns: Sequence[core.JaxprEqn], count: int) -> bool:
     """Whether to copy this many elements, to fold `count` iterations like this one."""
     large = len(eqns) * count >= WARNING_OPERATIONS
     least = STACK_WORK_IF_LARGE if large else STACK_WORK_PER_ELEMENT
-    return copied <= STACK_FREE_ELEMENTS or work(eqns) * count >= copied * least
+    is_cheap = copied <= STACK_FREE_ELEMENTS or work(eqns) * count >= copied * least
+    return is_cheap and (count >= STACKED_TRIPS or large or not copied)
 
 
-def operations(eqns: Iterable[Any]) -> int:
+def operations(eqns: Iterable[core.JaxprEqn]) -> int:
+    """The number of equations, at any depth."""
     return sum(1 for _ in jaxprs.every_eqn(eqns))
+
+
+def idle_seconds(has_callback: bool, elements: int) -> float:
+    """What a side costs when it is not taken, given the elements that are copied on its account."""
+    return CALLBACK_SECONDS * has_callback + elements * COPY_SECONDS
+
+
+def compile_seconds(operations: int) -> float:
+    """Roughly how long a program of this size takes to trace and compile."""
+    return 0.25 + operations / 1000

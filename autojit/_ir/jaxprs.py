@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
 from jax.extend import core, source_info_util
 
 from autojit._context.ownership import HOME
+from autojit._ir import wide
 
-Env = dict[Any, Any]
+Env = dict[Any, Any]  # the value of each variable
 MARK = "autojit.iteration"  # the name scope around each iteration that ran as Python
 
 source_info_util.register_exclusion(HOME.rstrip(os.sep))  # JAX then points at the user's line.
@@ -19,41 +21,49 @@ input_p = core.Primitive("autojit_input")
 input_p.def_abstract_eval(lambda *, index, aval: aval)
 
 
-def new_input(index: int, aval: Any) -> Any:
+def new_input(index: int, aval: jax.core.AbstractValue) -> Any:
+    """A tracer for the program's input at `index`, made in mid-trace."""
     return input_p.bind(index=index, aval=aval)
 
 
 def trace(fn: Callable[..., Any], avals: Sequence[Any] = ()) -> Any:
+    """The closed jaxpr of `fn` on arguments of these types, traced afresh."""
     return jax.make_jaxpr(lambda *args: fn(*args))(*avals)  # JAX caches by function.
 
 
-def is_jax(value: Any) -> bool:
+def is_jax(value: object) -> bool:
+    """Whether a value is a JAX array or a tracer."""
     return issubclass(type(value), (jax.Array, jax.core.Tracer)) or isinstance(value, jax.Array)
 
 
-def is_literal(atom: Any) -> bool:
+def is_literal(atom: object) -> bool:
+    """Whether an atom is a literal, and so no variable."""
     return isinstance(atom, core.Literal)
 
 
 def variables(atoms: Iterable[Any]) -> list[Any]:
+    """The atoms that are not literals."""
     return [atom for atom in atoms if not is_literal(atom)]
 
 
-def own_outputs(closed: Any) -> list[bool]:
-    """For each output, whether it is more than a value of the trace around it."""
-    pairs = zip(closed.jaxpr.constvars, closed.consts, strict=True)
-    outer = {var for var, value in pairs if isinstance(value, jax.core.Tracer)}
-    return [is_literal(atom) or atom not in outer for atom in closed.jaxpr.outvars]
+def own_outputs(closed: Any, tracers: Sequence[object]) -> list[bool]:
+    """For each output, whether its tracer is more than a value of the trace around the jaxpr."""
+    outer = dict(zip(closed.jaxpr.constvars, closed.consts, strict=True))
+    pairs = zip(closed.jaxpr.outvars, tracers, strict=True)
+    return [is_literal(atom) or outer.get(atom) is not tracer for atom, tracer in pairs]
 
 
-def used_by(eqns: Sequence[Any], results: Sequence[Any]) -> list[Any]:
+def used_by(eqns: Sequence[core.JaxprEqn], results: Sequence[Any]) -> list[Any]:
     """The variables among these results and these equations' operands, each once."""
     atoms = [*results, *(atom for eqn in eqns for atom in eqn.invars)]
     return list(dict.fromkeys(variables(atoms)))
 
 
 def needed(
-    eqns: Sequence[Any], outputs: Iterable[Any], known: Iterable[Any] = (), effects: bool = True
+    eqns: Sequence[core.JaxprEqn],
+    outputs: Iterable[Any],
+    known: Iterable[Any] = (),
+    effects: bool = True,
 ) -> list[Any]:
     """The equations that lead from the `known` variables to the outputs, or to any effect."""
     known = set(known)
@@ -65,42 +75,77 @@ def needed(
     return kept[::-1]
 
 
-def has_effects(thing: Any) -> bool:
-    """Of an equation or a jaxpr. Naming a mesh axis is an effect only for JAX's bookkeeping."""
+def has_effects(thing: core.JaxprEqn | core.Jaxpr | core.ClosedJaxpr) -> bool:
+    """Whether an equation or a jaxpr has effects. Naming a mesh axis does not count as one."""
     return any(type(effect).__name__ != "NamedAxisEffect" for effect in thing.effects)
 
 
+def names_an_axis(closed: core.ClosedJaxpr) -> bool:
+    """Whether a jaxpr uses the name of an axis that is mapped around it."""
+    return any(type(effect).__name__ == "NamedAxisEffect" for effect in closed.effects)
+
+
 def fetch(env: Env, atom: Any) -> Any:
+    """The value of a literal, or of a variable in `env`."""
     return atom.val if is_literal(atom) else env[atom]
 
 
-def bind(eqn: Any, args: Sequence[Any]) -> list[Any]:
-    """Run one equation under the current trace, with the user's line and without our marks."""
+def _own_names(eqn: core.JaxprEqn) -> Any:
     own = tuple(s for s in eqn.source_info.name_stack.stack if not s.name.startswith(MARK))
-    names = source_info_util.current_name_stack() + source_info_util.NameStack(own)
+    return source_info_util.NameStack(own)
+
+
+def unmarked(eqn: core.JaxprEqn) -> Any:
+    """An equation without the marks of the iterations that it is in."""
+    return eqn.replace(source_info=eqn.source_info.replace(name_stack=_own_names(eqn)))
+
+
+def bind(eqn: core.JaxprEqn, args: Sequence[Any]) -> list[Any]:
+    """Run one equation under the current trace, with the user's line and without our marks."""
+    names = source_info_util.current_name_stack() + _own_names(eqn)
     with (
         source_info_util.user_context(eqn.source_info.traceback, name_stack=names),
         eqn.ctx.manager,
+        wide.enabled_for(*(getattr(v.aval, "dtype", None) for v in (*eqn.invars, *eqn.outvars))),
     ):
         result = eqn.primitive.bind(*args, **eqn.primitive.get_bind_params(eqn.params))
     return list(result) if eqn.primitive.multiple_results else [result]
 
 
-def run(eqns: Iterable[Any], env: Env) -> None:
+def iterations_of(eqn: core.JaxprEqn) -> AbstractContextManager[object]:
+    """A scope that restores the marks that `bind` drops, for a pass before folding."""
+    marks = tuple(s for s in eqn.source_info.name_stack.stack if s.name.startswith(MARK))
+    scope: AbstractContextManager[object] = source_info_util.user_context(
+        eqn.source_info.traceback, name_stack=source_info_util.NameStack(marks)
+    )
+    return scope
+
+
+def run(eqns: Iterable[core.JaxprEqn], env: Env) -> None:
+    """Run the equations under the current trace, adding their results to `env`."""
     for eqn in eqns:
         env.update(zip(eqn.outvars, bind(eqn, [fetch(env, a) for a in eqn.invars]), strict=True))
 
 
-def environment(closed: Any, args: Sequence[Any] = ()) -> Env:
+def environment(closed: core.ClosedJaxpr, args: Sequence[Any] = ()) -> Env:
+    """The values of a closed jaxpr's constants and inputs."""
     jaxpr = closed.jaxpr
     return dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *args], strict=True))
 
 
-def inner_jaxprs(eqn: Any) -> list[Any]:
+def evaluate(closed: core.ClosedJaxpr, args: Sequence[Any]) -> list[Any]:
+    """The outputs of a closed jaxpr, each of whose equations runs in the mode that it needs."""
+    run(closed.jaxpr.eqns, env := environment(closed, args))
+    return [fetch(env, atom) for atom in closed.jaxpr.outvars]
+
+
+def inner_jaxprs(eqn: core.JaxprEqn) -> list[Any]:
+    """The jaxprs among an equation's parameters."""
     return list(core.jaxprs_in_params(eqn.params))
 
 
-def every_eqn(eqns: Iterable[Any]) -> Iterable[Any]:
+def every_eqn(eqns: Iterable[core.JaxprEqn]) -> Iterable[Any]:
+    """The equations and all those inside them, at any depth."""
     for eqn in eqns:
         yield eqn
         for inner in inner_jaxprs(eqn):

@@ -3,15 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.typing import ArrayLike
 
+from autojit._ir import wide
 from autojit._ir.casts import cast, dtype_of
 from autojit._ir.jaxprs import is_jax
 
 
-def window(array: Any, starts: Sequence[Any], sizes: Sequence[int]) -> Any:
+def window(array: jax.Array | np.ndarray, starts: Sequence[Any], sizes: Sequence[int]) -> Any:
     """A slice of the leading axes, at starts that are known to be in range."""
     rest = array.shape[len(starts) :]
     return lax.dynamic_slice(
@@ -19,7 +22,7 @@ def window(array: Any, starts: Sequence[Any], sizes: Sequence[int]) -> Any:
     )
 
 
-def _starts(array: Any, starts: Sequence[Any]) -> list[Any]:
+def _starts(array: jax.Array | np.ndarray, starts: Sequence[Any]) -> list[Any]:
     index = dtype_of(int)
     given = [
         cast(start, index, True) if is_jax(start) and start.dtype != index else start
@@ -28,32 +31,43 @@ def _starts(array: Any, starts: Sequence[Any]) -> list[Any]:
     return given + [0] * (array.ndim - len(starts))
 
 
-def element(array: Any, index: Sequence[Any]) -> Any:
-    if all(type(i) is int for i in index):
+def position(index: Any) -> Any:
+    """An index that is known to be small, in the type that JAX gives an int."""
+    return cast(index, dtype_of(int), True)
+
+
+def element(array: jax.Array | np.ndarray, index: Sequence[Any]) -> Any:
+    """`array[index]` on the leading axes, at an index that is known to be in range."""
+    if all(type(i) is int for i in index) and not wide.is_wide(array.dtype):
         return array[tuple(index)]
     return lax.squeeze(window(array, index, [1] * len(index)), range(len(index)))
 
 
-def replace(array: Any, starts: Sequence[Any], update: Any) -> Any:
+def replace(array: jax.Array | np.ndarray, starts: Sequence[Any], update: ArrayLike) -> Any:
+    """`array` with `update` written at these starts of its leading axes."""
     return lax.dynamic_update_slice(
         array, update, _starts(array, starts), allow_negative_indices=False
     )
 
 
-def unstack(array: Any) -> list[Any]:
-    return list(jnp.unstack(array))
+def unstack(array: jax.Array) -> list[Any]:
+    """The rows of an array, at their full width."""
+    with wide.enabled_for(array.dtype):
+        return list(jnp.unstack(array))
 
 
 def concatenate(arrays: Sequence[Any]) -> Any:
+    """The arrays end to end, with no equation if there is only one."""
     return arrays[0] if len(arrays) == 1 else lax.concatenate(arrays, 0)
 
 
-def take(array: Any, indices: Sequence[int]) -> Any:
+def take(array: jax.Array | np.ndarray, indices: Sequence[int]) -> Any:
     """Rows at fixed positions: a slice if they are evenly spaced."""
     step = indices[1] - indices[0] if len(indices) > 1 else 1
     even = isinstance(indices, range) or (step and (np.diff(indices) == step).all())
     if not even:
-        return array[np.asarray(indices)]
+        with wide.enabled_for(array.dtype):
+            return array[np.asarray(indices, np.int32)]
     low, high = sorted((indices[0], indices[-1]))
     rows = lax.slice_in_dim(array, low, high + 1, abs(step))
     return lax.rev(rows, (0,)) if step < 0 else rows

@@ -7,7 +7,7 @@ from autojit._report.errors import Place
 
 class Decision(NamedTuple):
     place: Place
-    construct: str  # "loop" or "branch"
+    construct: str  # "loop", "branch", "call", "size" or "donation"
     outcome: str  # a rung, or the operation that a branch became
     reason: str
 

@@ -36,23 +36,32 @@ class Place(NamedTuple):
 REFUSALS = {
     "sides-differ": (
         "The test depends on an array, so one compiled program has to serve both sides.",
-        "give it one shape, dtype and structure on both sides (pad it, cast it, or set it "
+        "give it one rank, dtype and structure on both sides (reshape it, cast it, or set it "
         "beforehand), or make the choice before the call.",
     ),
     "loop-changes-type": (
         "The number of iterations depends on an array, so one compiled body has to serve all.",
-        "keep one shape, dtype and structure throughout, or write `for _ in range(limit):` "
-        "with a `break`, in which lists may grow.",
+        "keep one rank, dtype and structure throughout.",
     ),
     "needs-a-value": (
         "The value depends on an array, whose data is not known while the program is compiled.",
         "use the `jax.numpy` form of the operation, keep shapes fixed with `jnp.where`, or "
         "work the value out before the call and pass it in as a Python number.",
     ),
+    "varying-size": (
+        "The program has room for the largest size, and each operation must ignore the padding.",
+        "keep the shape fixed and use a mask, as with `jnp.where` or `where=`, or do this step "
+        "outside the decorated function.",
+    ),
     "hidden-state": (
-        "It reads or changes state on the host, which a compiled program would do only once.",
-        "use `jax.random` with a key, do it before the call and pass the result in, or wrap "
-        "an output-only call in `autojit.on_host`.",
+        "It reads or changes state on the host in a way that a compiled program cannot follow.",
+        "do it before the call and pass the result in, or move the whole step into a function "
+        "under `autojit.on_host`.",
+    ),
+    "host-result-type": (
+        "The program has to know the type of what the host gives it.",
+        "wrap the function as `autojit.on_host(fn, returns=example)`, and have it return that "
+        "type each time.",
     ),
     "conditional-host-state": (
         "Whether this line runs depends on an array, and its effect cannot be undone.",
@@ -60,19 +69,19 @@ REFUSALS = {
     ),
     "item-assignment": (
         "JAX arrays cannot be changed in place.",
-        "write `x = x.at[i].set(v)` for `x[i] = v`, and `x = x.at[i].add(v)` for `x[i] += v`.",
+        "write `x = x.at[i].set(v)` for `x[i] = v`, and `x = x.at[i].add(v)` for `x[i] += v`. "
+        "Or work in a NumPy array, such as `np.zeros(n)` or `np.array(x)`, which can be changed.",
     ),
     "numpy-in-place": (
-        "A compiled program cannot write into NumPy memory that other names may share.",
-        "write `x = x + v` for `x += v`, or use a JAX array and `x = x.at[i].set(v)`.",
+        "The program works on its own copy of an array, which other code's changes would miss.",
+        "change a copy, made by `np.array(x)`, and return that.",
     ),
     "integer-overflow": (
-        "Python and NumPy would keep every digit, and JAX's integers are narrower.",
-        "keep the value smaller (take `%` sooner), use a float, or set `jax_enable_x64`.",
+        "Python and NumPy would keep every digit, and the device's integers have a fixed width.",
+        "keep the value smaller (take `%` sooner), or use a float.",
     ),
     "ragged-list": (
-        "Its length depends on an array, so inside the call it can be appended to, counted, "
-        "looped over, stored or returned, and no more.",
+        "Its length depends on an array, so the program holds it as one stack of like items.",
         "return the list and go on outside, or append every item and keep a mask.",
     ),
     "ambiguous-object": (
@@ -80,8 +89,8 @@ REFUSALS = {
         "make the change or the test inside each side of the branch, or copy the object there.",
     ),
     "caught-exception": (
-        "Whether it is raised depends on an array, so it can only be raised after the call.",
-        "test the condition with `if`, or catch the exception outside the decorated function.",
+        "Whether it is raised depends on an array, and this statement cannot be compiled for both.",
+        "test the condition with `if`, or use a plain `try` in an ordinary function.",
     ),
     "traced-recursion": (
         "A recursion that stops on an array's value has no depth that a program could fix.",
@@ -99,6 +108,11 @@ REFUSALS = {
     "cannot-leave": (
         "It may hold values of the trace that autojit cannot see or rebuild.",
         "turn it into a list, or build it outside the decorated function.",
+    ),
+    "several-devices": (
+        "One compiled program runs on one device, or on one mesh.",
+        "move the arrays to one device or shard them over one mesh, or decorate the part for "
+        "each device by itself.",
     ),
     "bad-annotation": (
         "`Static` needs a value that can be compared, and `Traced` a number or an array.",

@@ -5,6 +5,7 @@ import dataclasses
 import html
 import io
 import os
+import random
 import re
 import shutil
 import sys
@@ -15,6 +16,7 @@ from autojit._report.decisions import Decision, Read
 
 Row = tuple[str, ...]
 _ROWS = 60  # in one table; the report's attributes hold them all
+UNDECIDED = "is compiled already, unless its host calls give something new"
 _INDEX = re.compile(r"(?<=[.\[])\d+\b")
 
 
@@ -56,25 +58,35 @@ class Explanation:
     def _summary(self) -> str:
         size = f"{self.operations:,} operation{'s' * (self.operations != 1)}"
         state = f"would compile ({self.cause})" if self.cause else "is already compiled"
+        state = UNDECIDED if self.cause == UNDECIDED else state
         return f"{self.name}: {size}. This call {state}."
 
     def _tables(self) -> list[_Table]:
         reads = sorted(self.reads, key=lambda read: read.role == "static")
         values = _grouped((read.label, read.description, read.role, read.reason) for read in reads)
-        lines: list[Row] = [
-            (f"{os.path.basename(place.file)}:{place.line}", place.text or construct, outcome, why)
-            for place, construct, outcome, why in self.decisions
-        ]
+        lines: dict[str, list[Row]] = {"call": [], "size": [], "": []}
+        for place, construct, outcome, why in self.decisions:
+            line = f"{os.path.basename(place.file)}:{place.line}"
+            lines.get(construct, lines[""]).append((line, place.text or construct, outcome, why))
         past: list[Row] = [(str(number), cause) for number, cause in self.compilations]
         tables = [
             _Table("Values read", ("name", "value", "as", "why"), values, (0, 1)),
-            _Table("Loops and branches", ("line", "source", "became", "why"), lines, (1,)),
+            _Table("Loops and branches", ("line", "source", "became", "why"), lines[""], (1,)),
+            _Table("Host calls", ("line", "source", "runs", "why"), lines["call"], (1,)),
+            _Table("Sizes that vary", ("line", "source", "size", "why"), lines["size"], (1,)),
             _Table("Written back", (), _grouped((label,) for label in self.writes)),
             _Table("Compilations so far", (), past, ()),
         ]
         return [table for table in tables if table.rows]
 
     def __repr__(self) -> str:
+        state = random.getstate()  # Importing rich draws from it.
+        try:
+            return self._text()
+        finally:
+            random.setstate(state)
+
+    def _text(self) -> str:
         from rich.console import Console
         from rich.padding import Padding
         from rich.table import Table

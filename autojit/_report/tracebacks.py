@@ -3,6 +3,8 @@
 import os
 import sys
 import warnings
+from collections.abc import Sequence
+from traceback import walk_tb
 from types import FrameType, TracebackType
 from typing import NoReturn
 
@@ -25,7 +27,7 @@ def _is_region_of(frame: FrameType, outer: FrameType) -> bool:
     """Whether `frame` is a loop's body or a branch's side, and `outer` the function around it."""
     code = frame.f_code
     is_region = "@load" in frame.f_builtins and "@origin" not in code.co_varnames
-    return is_region and outer.f_code.co_qualname == code.co_qualname
+    return is_region and code.co_qualname in (outer.f_code.co_qualname, outer.f_code.co_name)
 
 
 def _instruction(entry: TracebackType) -> int:
@@ -60,6 +62,24 @@ def clean(error: BaseException) -> None:
         link = link.__cause__
 
 
+def users_lines(error: BaseException) -> list[tuple[str, int, str]]:
+    """The file, the line and the function of each entry of a traceback that the user would see."""
+    entries = walk_tb(_cleaned(error.__traceback__))
+    return [(frame.f_code.co_filename, line, frame.f_code.co_name) for frame, line in entries]
+
+
+def through(lines: Sequence[tuple[str, int, str]]) -> TracebackType | None:
+    """A traceback that passes through these lines."""
+    found = None
+    for line in reversed(lines):
+        try:
+            raise_at(LookupError(), Place(*line))
+        except LookupError as error:
+            *_, (frame, number) = walk_tb(error.__traceback__)
+            found = TracebackType(found, frame, frame.f_lasti, number)
+    return found
+
+
 def warn(message: str) -> None:
     """Warn at the line that made the call."""
     level, frame = 1, sys._getframe()
@@ -68,7 +88,7 @@ def warn(message: str) -> None:
     warnings.warn(message, AutojitWarning, stacklevel=level)
 
 
-def raise_at(error: BaseException, place: Place | None) -> NoReturn:
+def raise_at(error: BaseException, place: Place | None, **scope: object) -> NoReturn:
     """Raise `error` from a frame that stands at the user's line."""
     if place is None:
         raise error
@@ -77,5 +97,5 @@ def raise_at(error: BaseException, place: Place | None) -> NoReturn:
     table = bytes([0x80 | 13 << 3, 0]) * (len(code.co_code) // 2)
     code = code.replace(co_name=place.function, co_qualname=place.function)
     code = code.replace(co_firstlineno=place.line, co_linetable=table)
-    exec(code, {"error": error})
+    exec(code, {"error": error, **scope})
     raise AssertionError("unreachable")

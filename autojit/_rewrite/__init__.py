@@ -1,5 +1,6 @@
 """Code object to code object. The passes know syntax; the operators that they call know JAX."""
 
+import ast
 import weakref
 from types import CodeType
 from typing import Any
@@ -9,7 +10,16 @@ from autojit._rewrite.assembly import is_rewritten, original
 from autojit._rewrite.runtime import BUILTINS
 from autojit._rewrite.source import remember
 
-__all__ = ["BUILTINS", "is_rewritten", "names", "obstacle", "original", "remember", "rewritten"]
+__all__ = [
+    "BUILTINS",
+    "attribute_annotations",
+    "is_rewritten",
+    "names",
+    "obstacle",
+    "original",
+    "remember",
+    "rewritten",
+]
 
 # New code, or why there is none. Equal code may come from different files, so it goes by identity.
 _outcomes: dict[int, CodeType | str] = {}
@@ -36,6 +46,18 @@ def obstacle(code: CodeType) -> str | None:
 def names(code: CodeType) -> set[str]:
     """Every global and attribute name that the code, or code nested in it, mentions."""
     return {name for part in source.nested(code) for name in part.co_names}
+
+
+def attribute_annotations(code: CodeType, scope: dict[str, Any]) -> dict[str, str]:
+    """The annotations that a method's source gives the attributes of its first argument."""
+    found = source.find(code, scope) if code.co_argcount else None
+    return {
+        node.target.attr: ast.unparse(node.annotation)
+        for node in (ast.walk(found.node) if found else ())
+        if isinstance(node, ast.AnnAssign)
+        and isinstance(node.target, ast.Attribute)
+        and ast.unparse(node.target.value) == code.co_varnames[0]
+    }
 
 
 def _rewrite(code: CodeType, scope: dict[str, Any]) -> CodeType | str:

@@ -117,7 +117,8 @@ class _Lowering:
             forget = [] if self.protected else [ast.Expr(op("forget"))]
             return [assign(RESULT, node.value), *self._set(self.loops, True), *forget]
         if isinstance(node, ast.Break):
-            return self._set(self.loops[-1:], True)
+            forget = [] if self.protected else [ast.Expr(op("forget", ast.Constant("loop")))]
+            return [*self._set(self.loops[-1:], True), *forget]
         return [assign(self._skip(), True)]
 
     def _loop(self, node: syntax.Loop) -> list[ast.stmt]:

@@ -2,6 +2,7 @@
 
 super()     becomes    super(__class__, self)
 locals()    becomes    {name: value for name, value in @variables(lambda: (a, b), ("a", "b"))}
+breakpoint  becomes    (lambda: (a, b), breakpoint)[1], which keeps them all in the frame
 """
 
 import ast
@@ -52,6 +53,13 @@ class Frames(ast.NodeTransformer):
         if node.attr == "f_locals":
             raise ReadsItsFrame(node.attr)
         return self.generic_visit(node)
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        if node.id != "breakpoint" or self.code is None or not isinstance(node.ctx, ast.Load):
+            return node
+        own = self.names.union(self.code.co_freevars).intersection(_variables(self.code))
+        pair = ast.Tuple([syntax.cells(own), node], ast.Load())
+        return at(ast.Subscript(pair, ast.Constant(1), ast.Load()), node)
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         self.generic_visit(node)

@@ -69,14 +69,26 @@ def _as_unbound(block: list[ast.stmt], variables: set[str], place: ast.stmt) -> 
 
 
 def _frame(function: syntax.Function, doc: str | None) -> None:
-    """Tag a user's function with its origin, and tell `_flow` when it starts and returns."""
+    """Tag a user's function with its origin, and tell `_python` when it starts and returns."""
     start, body = _split(function)
     if not syntax.suspends(*body) and isinstance(function, ast.FunctionDef):
         body.append(at(ast.Return(None), header(function)))
         for node in syntax.own(*body):
             if isinstance(node, ast.Return):
                 node.value = at(op("leave", load("@frame"), node.value), node)
+        body = [*_taking_back(function), *body]
         body = [ast.With([ast.withitem(op("enter"), ast.Name("@frame", ast.Store()))], body)]
     first = [] if doc is None else [ast.Expr(ast.Constant(doc))]
     body = [*first, *start, assembly.tag(function), *body]
     function.body = [at(node, header(function)) for node in body]
+
+
+def _taking_back(function: syntax.Function) -> list[ast.stmt]:
+    """`if frame.caller: a, b = frame.given(a, b)`, for the function's parameters."""
+    names = [arg.arg for arg in syntax.arguments(function.args)]
+    caller, given = (
+        ast.Attribute(load("@frame"), name, ast.Load()) for name in ("caller", "given")
+    )
+    targets = ast.Tuple([ast.Name(name, ast.Store()) for name in names], ast.Store())
+    step = ast.Assign([targets], ast.Call(given, [*map(load, names)], []))
+    return [ast.If(caller, [step], [])] if names else []

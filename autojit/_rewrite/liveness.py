@@ -9,8 +9,9 @@ _LAZY = "GeneratorExp", "TypeAlias"  # by name, since Python 3.11 has no `type` 
 
 
 class Live(NamedTuple):
-    entering: frozenset[str]  # read inside before it is assigned; for a loop, by its body
+    entering: frozenset[str]  # read before it is assigned: inside, by a loop's body, or by handlers
     leaving: frozenset[str]  # read afterwards; for a loop, by its next iteration too
+    after: frozenset[str] = frozenset()  # read once a loop has ended
 
 
 def free(scope: ast.AST) -> set[str]:
@@ -84,6 +85,7 @@ class Liveness:
             case ast.For() | ast.While() if not node.orelse:
                 return self._loop(node, live)
             case ast.With():  # Its manager may swallow an exception, as a handler does.
+                self.of[node] = Live(frozenset(), frozenset(live))
                 outer, self._caught = self._caught, self._caught | live
                 live, self._caught = self._block(node.body, live) | live, outer
                 return live | self._reads(*node.items)
@@ -101,12 +103,12 @@ class Liveness:
         flag = {vars(node).get("flag", "")}
         head = node.test if isinstance(node, ast.While) else node.target
         target = set() if isinstance(node, ast.While) else _assigns(head)
-        live = live | flag | self._reads(head)
+        after, live = frozenset(live), live | flag | self._reads(head)
         # What the body reads before assigning it does not depend on what follows: one pass.
         inside = self._block(node.body, live) - target | self._reads(head)
         if not inside <= live:
             self._block(node.body, live | inside)
-        self.of[node] = Live(frozenset(inside), frozenset(live | inside))
+        self.of[node] = Live(frozenset(inside), frozenset(live | inside), after)
         return live | inside | (self._reads(node.iter) if isinstance(node, ast.For) else set())
 
     def _try(self, node: ast.Try | ast.TryStar, live: set[str]) -> set[str]:
@@ -116,6 +118,7 @@ class Liveness:
         handled: set[str] = set()
         for handler in node.handlers:
             handled |= self._block(handler.body, live) | self._reads(*filter(None, [handler.type]))
+        self.of[node] = Live(frozenset(handled), frozenset(live | self._caught))
         live = self._block(node.orelse, live)
         self._caught = self._caught | handled
         live = self._block(node.body, live) | self._caught

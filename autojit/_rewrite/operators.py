@@ -2,7 +2,7 @@
 
     @binary("Add", @at(@at(@load(a)).b)[@load(i)], @call(@load(f))(@load(x)))
 
-so that `_flow` sees each read, write and call. Values that are only passed along need none.
+so that `_python` sees each read, write and call. Values that are only passed along need none.
 """
 
 import ast
@@ -33,6 +33,18 @@ class _Native(ast.NodeTransformer):
         return node
 
     visit_MatchValue = visit_MatchClass = visit_MatchMapping = visit_pattern
+
+
+class _ClassBody(_Native):
+    """For a statement of a class, whose calls are the trace's to make like any other."""
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        is_direct = _is_ours(node.func) or getattr(node.func, "id", "") in ("locals", "vars", "dir")
+        self.generic_visit(node)
+        if is_direct:
+            return node
+        node.func = at(op("call", node.func), node)
+        return node
 
 
 class Operators(ast.NodeTransformer):
@@ -76,9 +88,9 @@ class Operators(ast.NodeTransformer):
             if isinstance(part, syntax.Function | ast.ClassDef):
                 part = self.visit(part)
             elif isinstance(part, ast.AnnAssign) and self.lazy_annotations:
-                part.value = part.value and _Native().visit(part.value)
+                part.value = part.value and _ClassBody().visit(part.value)
             else:
-                part = _Native().visit(part)
+                part = _ClassBody().visit(part)
             node.body.append(part)
         return node
 
@@ -109,9 +121,14 @@ class Operators(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         ours = _is_ours(node.func)
+        last = node.keywords.pop() if node.keywords and not node.keywords[-1].arg else None
         self.generic_visit(node)
         node.func = node.func if ours else at(op("call", node.func), node)
-        return node
+        if last is None:
+            return node
+        # `f(a, **b)` is `@spread(@call(f), a)(b)`, since `b` may be one of several dicts.
+        node.func, node.args = at(load("@spread"), node), [node.func, *node.args]
+        return ast.Call(at(node, node), [self.visit(last.value)], [])
 
     def visit_keyword(self, node: ast.keyword) -> ast.keyword:
         node.value = self.visit(node.value) if node.arg else self._wrap("mapping", node.value)
@@ -202,31 +219,11 @@ class Operators(ast.NodeTransformer):
         node.exc = node.exc and at(op("raising", node.exc), node.exc)
         return node
 
-    def visit_With(self, node: ast.With) -> ast.stmt:
-        self.generic_visit(node)
-        for item in node.items:
-            if syntax.operator(item.context_expr) not in ("catching", "cleaning"):
-                item.context_expr = at(op("managed", item.context_expr), item.context_expr)
-        return node
-
-    def _watch(self, node: ast.Try | ast.TryStar, *more: ast.expr) -> None:
-        """The body runs under `@catching`, which is told what the handlers would catch."""
-        caught = [handler.type or load("@BaseException") for handler in node.handlers]
-        kinds = syntax.thunk(ast.Tuple([*caught, *more], ast.Load()))
-        watch = ast.With([ast.withitem(op("catching", kinds), None)], node.body)
-        node.body = [at(watch, header(node))]
-
     def visit_Try(self, node: ast.Try) -> ast.stmt:
         self.generic_visit(node)
         if node.handlers:
-            self._watch(node)
             through = ast.ExceptHandler(load("@Signal"), None, [ast.Raise(None, None)])
             node.handlers.insert(0, at(through, header(node)))
-        return node
-
-    def visit_TryStar(self, node: ast.TryStar) -> ast.stmt:
-        self.generic_visit(node)
-        self._watch(node, load("@BaseExceptionGroup"))
         return node
 
     def visit_Match(self, node: ast.Match) -> list[ast.stmt]:

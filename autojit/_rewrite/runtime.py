@@ -5,7 +5,7 @@ from types import FunctionType
 from typing import Any
 
 
-def _variables(reader: FunctionType, names: tuple[str, ...]) -> list[tuple[str, Any]]:
+def variables(reader: FunctionType, names: tuple[str, ...]) -> list[tuple[str, Any]]:
     """The names and values of those of the closure's variables that are bound."""
     cells = dict(zip(reader.__code__.co_freevars, reader.__closure__ or (), strict=True))
     found = []
@@ -28,7 +28,7 @@ def _unbound(error: NameError, names: tuple[str, ...]) -> None:
 # The user's code may hide a builtin, so ours goes by other names.
 _ERRORS = AssertionError, BaseException, BaseExceptionGroup, NameError
 BUILTINS = {
-    "@variables": _variables,
+    "@variables": variables,
     "@unbound": _unbound,
     **{f"@{error.__name__}": error for error in _ERRORS},
 }

@@ -22,7 +22,7 @@ def load(name: str) -> ast.Name:
 
 
 def op(name: str, *args: Any) -> ast.Call:
-    """A call of one of `_flow`'s operators. Arguments that are not syntax are constants."""
+    """A call of one of `_python`'s operators. Arguments that are not syntax are constants."""
     nodes = [arg if isinstance(arg, ast.expr) else ast.Constant(arg) for arg in args]
     return ast.Call(load(f"@{name}"), nodes, [])
 

@@ -1,4 +1,4 @@
-"""The same three programs under `jax.jit` and under autojit, checked against plain Python."""
+"""The same four programs under `jax.jit` and under autojit, checked against plain Python."""
 
 import time
 
@@ -7,6 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from autojit import autojit
+
+
+def flood(rain):
+    """A river's mean level on the days that it floods: a loop, a write in place and a mask."""
+    level = np.array(rain, float)
+    for day in range(1, len(level)):
+        level[day] += 0.5 * level[day - 1]
+    return level[level > 2].mean()
 
 
 def gravity(positions, masses):
@@ -79,6 +87,12 @@ def main(stars=16):
     inputs = jnp.asarray(rng.normal(size=(500, 8)))
     targets = inputs @ jnp.arange(8.0)
 
+    rain = jnp.asarray(rng.exponential(size=10_000))
+
+    def river(jit):
+        level = jit(flood)
+        return lambda: level(rain)
+
     def cluster(jit):
         energy = jit(gravity)
         return lambda: energy(positions, masses)
@@ -98,6 +112,9 @@ def main(stars=16):
         return run
 
     print(f"JAX {jax.__version__} on {jax.default_backend()}")
+    compare("NumPy in place, and a mask: a river over 10,000 days", river)
+    slopes = jax.grad(autojit(flood))(rain)
+    print(f"  Its gradient says that the rain of day {slopes.argmax()} matters most.")
     compare(f"Nested loops: the energy of {stars} stars", cluster)
     compare("A function argument and a `while` on data: a solver with 1,000 unknowns", solver)
     compare("State on `self`: 500 steps of gradient descent", training)

@@ -57,9 +57,9 @@ def compare(names):
 
 
 def scale(names):
-    """First calls against the size of a loop. Returns {(kind, contender): {size: seconds}}."""
+    """First calls against the size of a loop."""
     header("Loop", "Size", "Contender", "First call", "Peak memory")
-    curves, checked = {}, set()
+    checked = set()
     for name in names:
         kind, size = name.split()
         if kind not in checked:
@@ -67,33 +67,13 @@ def scale(names):
             checked.add(kind)
         for contender in CASES[name].contenders:
             first, peak = measure.apart(measure.cold, name, contender)
-            curves.setdefault((kind, contender), {})[int(size)] = first
             row(kind, f"{int(size):,}", contender, duration(first), megabytes(peak))
-    return curves
-
-
-def plot(curves, path):
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(8, 3.2), layout="constrained")
-    titles = {"rolled": "A recurrence (rolled)", "folded": "With NumPy noise at each step (folded)"}
-    colours = {"autojit": "C0", "jax.jit": "C3", "fori_loop": "C7"}
-    for axes, (wanted, title) in zip(figure.subplots(1, 2, sharey=True), titles.items()):
-        for (kind, contender), points in curves.items():
-            if kind == wanted:
-                axes.loglog(*zip(*points.items()), "o-", color=colours[contender], label=contender)
-        axes.set(title=title, xlabel="iterations")
-        if axes.lines:
-            axes.legend(frameon=False)
-    figure.axes[0].set_ylabel("seconds to the first result")
-    figure.savefig(path, dpi=110)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)} (default: all)")
     parser.add_argument("-k", default="", help="only the cases whose names contain this")
-    parser.add_argument("--plot", metavar="FILE", help="draw the scaling section")
     options = parser.parse_args()
     if unknown := set(options.sections) - set(SECTIONS):
         parser.error(f"no such section: {', '.join(sorted(unknown))}")
@@ -107,9 +87,7 @@ def main():
             continue
         print(f"\n## {section.title()}\n")
         if section == "scaling":
-            curves = scale(names)
-            if options.plot:
-                plot(curves, options.plot)
+            scale(names)
             continue
         ratios = compare(names)
         if section == "programs":

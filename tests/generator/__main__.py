@@ -22,7 +22,7 @@ if version("jaxlib").startswith("0.10."):
     flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
     os.environ.setdefault("XLA_FLAGS", flags)
 
-from generator.campaign import report, run
+from generator.campaign import KINDS, report, run
 from generator.compare import compare
 from generator.shrink import shrink
 
@@ -37,6 +37,7 @@ def main():
     runner.add_argument("stop", type=int)
     runner.add_argument("folder", type=Path)
     runner.add_argument("--jobs", type=int, default=1, help="processes to run at once")
+    runner.add_argument("--kind", choices=KINDS, default="any", help="what every program has")
     commands.add_parser("report").add_argument("folder", type=Path)
     commands.add_parser("shrink").add_argument("files", type=Path, nargs="+")
     args = parser.parse_args()
@@ -50,7 +51,7 @@ def main():
             print(f"# {file}:", *outcome, flush=True)
         return
     if args.command == "run":
-        run(args.folder, range(args.first, args.stop), args.jobs)
+        run(args.folder, range(args.first, args.stop), args.jobs, args.kind)
     raise SystemExit(not report(args.folder))
 
 

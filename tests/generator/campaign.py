@@ -2,6 +2,7 @@
 
 import collections
 import faulthandler
+import functools
 import gc
 import json
 import math
@@ -9,12 +10,19 @@ import multiprocessing.connection
 import random
 import time
 
+from generator import ndarrays, sizes
 from generator.compare import Outcome, compare, rungs
 from generator.programs import program
 
 BATCH = 250  # programs in one process, whose caches take about 7 MB for each at first
-PATIENCE = 600  # seconds for one program
+PATIENCE = 60  # seconds for one program
 EXPLAINED = 10  # Rungs take another trace to find, so one program in this many is counted.
+KINDS = {
+    "any": program,
+    "host-calls": functools.partial(program, host_calls=True),
+    "numpy": ndarrays.program,
+    "sizes": sizes.program,
+}
 SPAWN = multiprocessing.get_context("spawn")
 
 
@@ -23,27 +31,28 @@ def records(folder):
     return [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
 
 
-def record(folder, seed, outcome, **more):
+def record(folder, seed, source, outcome, **more):
     with open(folder / "log.jsonl", "a") as log:
         entry = {"seed": seed, "verdict": outcome.verdict, "cause": outcome.cause, **more}
         print(json.dumps(entry), file=log)
     if outcome.verdict != "same":
-        (folder / f"{seed}.py").write_text(program(random.Random(seed)))
+        (folder / f"{seed}.py").write_text(source)
         (folder / f"{seed}.txt").write_text("\n".join(outcome))
 
 
-def batch(folder, seeds):
+def batch(folder, seeds, kind):
     gc.freeze()
     gc.set_threshold(20_000)
     for seed in seeds:
         faulthandler.dump_traceback_later(PATIENCE, exit=True)
-        start, source = time.process_time(), program(random.Random(seed))
+        start, source = time.process_time(), KINDS[kind](random.Random(seed))
         outcome = compare(source)
         found = rungs(source) if outcome.verdict == "same" and seed % EXPLAINED == 0 else []
-        record(folder, seed, outcome, rungs=found, seconds=round(time.process_time() - start, 3))
+        seconds = round(time.process_time() - start, 3)
+        record(folder, seed, source, outcome, rungs=found, seconds=seconds)
 
 
-def run(folder, seeds, jobs=1):
+def run(folder, seeds, jobs=1, kind="any"):
     """A program that hangs or kills its process is a failure like any other."""
     folder.mkdir(parents=True, exist_ok=True)
 
@@ -55,14 +64,15 @@ def run(folder, seeds, jobs=1):
     while todo or running:
         while todo and len(running) < jobs:
             share, todo = todo[:size], todo[size:]
-            child = SPAWN.Process(target=batch, args=(folder, share), daemon=True)
+            child = SPAWN.Process(target=batch, args=(folder, share, kind), daemon=True)
             child.start()
             running[child.sentinel] = child, share
         for sentinel in multiprocessing.connection.wait(running):
             child, share = running.pop(sentinel)
             child.join()
             if unfinished := left(share):
-                record(folder, unfinished[0], Outcome("crashed", f"exit code {child.exitcode}"))
+                seed, outcome = unfinished[0], Outcome("crashed", f"exit code {child.exitcode}")
+                record(folder, seed, KINDS[kind](random.Random(seed)), outcome)
                 todo = unfinished[1:] + todo
 
 
@@ -81,4 +91,5 @@ def report(folder):
     print(f"{loops.total():,} loops in every {EXPLAINED}th program:", ", ".join(shares))
     verdicts = collections.Counter(entry["verdict"] for entry in entries)
     print(f"refused: {verdicts['refused'] / len(entries):.2%}")
-    return verdicts.keys() <= {"same", "refused"} and verdicts["refused"] < len(entries) / 20
+    few = verdicts["refused"] < len(entries) / 20 and verdicts["borderline"] < len(entries) / 100
+    return few and verdicts.keys() <= {"same", "refused", "borderline"}

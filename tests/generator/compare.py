@@ -4,12 +4,16 @@ import ast
 import collections
 import contextlib
 import dataclasses
+import dis
+import functools
 import io
 import itertools
 import linecache
 import math
+import os
 import random
 import re
+import sys
 import traceback
 import types
 import warnings
@@ -23,20 +27,24 @@ from flax import nnx
 from oracle import Plain
 
 from autojit import AutojitError, autojit
+from generator.outside import Outside, tidied
+from generator.states import difference, flatten, is_exact
 
-EXACT = 2**22  # Derivatives can grow by multiplication, and are rounded beyond about this.
-EXPECTED = ValueError, AssertionError, ZeroDivisionError, IndexError
+EXPECTED = ValueError, AssertionError, ZeroDivisionError, OverflowError, IndexError
+NUDGES = 1 - 1e-4, 1 + 1e-4  # They move a program's thresholds by more than rounding can.
 _files = itertools.count()
 
 
 class Outcome(NamedTuple):
-    verdict: str  # "same", "refused", "different", "crashed", or "invalid" for a bad program
+    # "same", "refused", "different" or "crashed"; "invalid" for a bad program; or "borderline" for
+    # one whose path rounding decides
+    verdict: str
     cause: str = ""  # the same for programs that fail in the same way
     detail: str = ""
 
     @property
     def failed(self):
-        return self.verdict not in ("same", "refused")
+        return self.verdict not in ("same", "refused", "borderline")
 
 
 def array(values):
@@ -54,48 +62,17 @@ def row_by_row(fn):
     return lambda rows: jnp.stack([fn(row) for row in rows])
 
 
-def contents(value):
-    if isinstance(value, dict):
-        return value
-    if isinstance(value, list | tuple):
-        return dict(enumerate(value))
-    if isinstance(value, nnx.Variable):
-        return {"value": value[...]}
-    # These are in slots, or in the class, or in the object's dict.
-    items = {name: getattr(value, name, 0) for name in ("ticks", "total", "count")}
-    own = getattr(value, "__dict__", {}).items()
-    return items | dict(sorted((str(k), v) for k, v in own if not str(k).startswith("_pytree__")))
-
-
-def flatten(value, path, seen, found):
-    """Map the path of everything reachable to its type and value, or to an alias's first path."""
-    if isinstance(value, jax.Array):
-        is_key = jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
-        data = jax.random.key_data(value) if is_key else value
-        found[path] = str(value.dtype), np.asarray(data).tolist()
-    elif isinstance(value, np.ndarray | np.generic):
-        found[path] = f"NumPy {value.dtype}", value.tolist()
-    elif value is None or type(value) in (bool, int, float, str):
-        found[path] = type(value).__name__, value
-    elif type(value) is not tuple and seen.setdefault(id(value), path) != path:
-        found[path] = "alias", seen[id(value)]
-    else:
-        items = contents(value)
-        found[path] = type(value).__name__, list(items)
-        for key, item in items.items():
-            flatten(item, f"{path}.{key}", seen, found)
-    return found
-
-
 class World:
     """The globals of one run of a program."""
 
-    def __init__(self, jit):
+    def __init__(self, jit, stack, nudge=1):
         self.scope = {"__name__": "generated", "jit": jit, "autojit": autojit}
         self.scope |= {"jax": jax, "jnp": jnp, "np": np, "math": math, "nnx": nnx, "eqx": eqx}
         self.scope |= {"dataclasses": dataclasses, "random": random, "types": types}
         self.scope |= {"collections": collections, "itertools": itertools}
-        self.earlier = []
+        self.scope |= {"contextlib": contextlib, "NUDGE": nudge}
+        self.scope |= {"functools": functools, "io": io, "os": os, "sys": sys}
+        self.earlier, self.outside = [], Outside(self.scope, stack)
         self.scope["vmap"] = row_by_row if isinstance(jit, Plain) else jax.vmap
         self.scope |= {"array": array, "inputs": inputs}
 
@@ -103,46 +80,45 @@ class World:
         """What the statement printed and raised."""
         self.earlier.append(self.scope.get("result"))
         self.scope["result"] = error = None
-        with contextlib.redirect_stdout(io.StringIO()) as text:
+        with contextlib.redirect_stdout(io.StringIO()) as text, self.outside.installed():
             try:
                 exec(code, self.scope)
             except Exception as raised:
                 error = raised
-        # The sign of a zero depends on the order of a sum, and an array's padding on the sign.
-        return re.sub(r"(?<=\[) +| +(?= )", "", re.sub(r"-(?=0\.)", "", text.getvalue())), error
+        return tidied(text.getvalue()), error
 
-    def state(self):
-        flatten(self.earlier, "", {}, {})  # It raises if an earlier result has been donated.
+    def state(self, seen=None):
         roots = {name: self.scope.get(name) for name in "box other COUNT TOTAL result".split()}
         roots["cells"] = self.scope.get("peek", tuple)()
-        return flatten(roots, "", {}, {})
+        seen = {} if seen is None else seen
+        seen |= {id(value): name for name, value in self.outside.objects().items()}
+        return flatten(roots, "", seen, {})
+
+    def shared(self):
+        """The ids of the arrays that the state holds twice, which donation may spoil."""
+        self.state(seen := {})
+        lists = {key: paths for key, paths in seen.items() if type(paths) is list}
+        return {key for key, paths in lists.items() if sum(p[:7] != ".result" for p in paths) > 1}
+
+    def has_lost_a_result(self):
+        return any(kind == "donated" for kind, _ in flatten(self.earlier, "", {}, {}).values())
 
 
-def rounded(got, want):
-    """Whether two arrays differ by rounding alone. Only a derivative can need it: `max` shares its
-    own among tied entries, and thirds add up differently in another order."""
-    if got is None or got[0] != want[0] or want[0] != "float32":
-        return False
-    got, want = np.array(got[1]), np.array(want[1])
-    if got.shape != want.shape or not np.any(want * 2**16 % 1):
-        return False
-    return np.max(np.abs(got - want)) <= 1e-6 * np.max(np.abs(want))
+def has_run_out(error):
+    """Whether `next` raised it, perhaps inside a generator, which changes its class."""
+    return isinstance(error, StopIteration) or isinstance(error.__cause__, StopIteration)
 
 
-def difference(got, want, mixed):
-    for path, (kind, value) in want.items():
-        if got.get(path) == (kind, value) or rounded(got.get(path), (kind, value)):
-            continue
-        # A variable that is a Python float on one path and an array on another is an array.
-        if not (mixed and kind == "float" and got.get(path) == ("float32", value)):
-            cause = "value" if got.get(path, [None])[0] == kind else "type"
-            return Outcome("different", cause, f"{path[1:]} is {got.get(path)}, not {kind, value}")
-    return None
-
-
-def is_exact(state):
-    floats = [value for kind, value in state.values() if kind == "float32"]
-    return all(np.max(np.abs(value)) < EXACT for value in floats)
+def is_exit(error):
+    """Whether a `raise` or an `assert` of the program's own began it, or a host call."""
+    if has_run_out(error):
+        return True
+    entry = error.__traceback__
+    while entry.tb_next:
+        entry = entry.tb_next
+    code = entry.tb_frame.f_code
+    is_raise = dis.opname[code.co_code[entry.tb_lasti]] == "RAISE_VARARGS"
+    return is_raise and code.co_filename.startswith("/generated/")
 
 
 def unexpected(error):
@@ -160,15 +136,21 @@ def statements(source):
 
 
 def compare(source, jit=autojit):
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"), contextlib.ExitStack() as stack:
         try:
-            return _compare(statements(source), jit)
+            codes, donates = statements(source), "donate=True" in source
+            outcome = _compare(codes, World(jit, stack), donates, stack)
         except (SyntaxError, NameError) as error:  # Shrinking makes such programs.
             return Outcome("invalid", str(error))
+        if outcome.verdict in ("different", "crashed") and source.count("EDGE") > 1:
+            nudged = (World(Plain(), stack, nudge) for nudge in NUDGES)
+            if any(_compare(codes, world, False, stack).failed for world in nudged):
+                return outcome._replace(verdict="borderline")
+        return outcome
 
 
-def _compare(codes, jit):
-    plain, compiled, done = World(Plain()), World(jit), []
+def _compare(codes, compiled, donates, stack):
+    plain, done = World(Plain(), stack), []
     for code in codes:
         if "result" not in code.co_names:
             for world in plain, compiled:
@@ -176,31 +158,45 @@ def _compare(codes, jit):
                     return unexpected(error)._replace(verdict="invalid")
             done.append(code)
             continue
-        mixed, before = plain.scope.get("MIXED"), plain.state()
+        before, shared = plain.state(), compiled.shared() if donates else ()
+        outside_before = plain.outside.state()
         (text, error), want = plain.run(code), plain.state()
-        if type(error) not in (type(None), *EXPECTED):
+        if error and not (isinstance(error, EXPECTED) or has_run_out(error)):
             return unexpected(error)._replace(verdict="invalid")
         if not is_exact(want):
             break
         got_text, got_error = compiled.run(code)
-        if got_error and type(got_error) is not type(error):
+        # Each world has its own classes.
+        if got_error and type(got_error).__name__ != type(error).__name__:
             return unexpected(got_error)
         if repr(got_error) != repr(error):
             return Outcome("different", "exception", f"{got_error!r}, not {error!r}")
         if got_text != text:
             return Outcome("different", "text", f"printed {got_text!r}, not {text!r}")
-        try:
-            got = compiled.state()
-        except RuntimeError as deleted:
-            return unexpected(deleted)
-        if not (found := difference(got, want, mixed)):
+        outside, got_outside = plain.outside.state(), compiled.outside.state()
+        for name, state in outside.items():
+            if got_outside[name] != state:
+                return Outcome("different", "outside", f"{name}: {got_outside[name]}, not {state}")
+        if not donates and compiled.has_lost_a_result():
+            return Outcome("different", "donated", "an earlier result has been deleted")
+        got = compiled.state()
+        spoilt = {path for path, (kind, key) in got.items() if kind == "donated" and key in shared}
+        if found := difference(got, {path: want[path] for path in want if path not in spoilt}):
+            kept = [path for path in before if path[:7] != ".result" and path not in spoilt]
+            if (
+                not error
+                or is_exit(error)
+                or difference(got, {path: before[path] for path in kept})
+            ):
+                return Outcome("different", *found)
+        # A call that has had effects on the host cannot be forgotten.
+        if spoilt or (found and (outside != outside_before or "lookup" in outside)):
+            break
+        if not found:
             done.append(code)
             continue
-        untouched = {path: entry for path, entry in before.items() if path[:7] != ".result"}
-        if not error or difference(got, untouched, mixed):
-            return found
-        # A call that raises may leave things as they were. The plain run then has to forget it.
-        plain = World(Plain())
+        # Any other error may leave things as they were. The plain run then has to forget the call.
+        plain = World(Plain(), stack)
         for earlier in done:
             plain.run(earlier)
     return Outcome("same")
@@ -208,15 +204,18 @@ def _compare(codes, jit):
 
 def rungs(source):
     """The rung of each loop that the program's first call reaches."""
-    world, found = World(autojit), []
+    found = []
 
     def explain(fn, *args):
         decisions = autojit.explain(fn, *args).decisions
         found.extend(each.outcome for each in decisions if each.construct == "loop")
 
+    source = source.replace("seen(run(box, *given, k, x), *given)", "run(box, *given, k, x)")
     first = re.search(r"^result = (run|box\.run)\((.*)", source, re.MULTILINE)
     if first:
-        world.scope["explain"] = explain
-        for code in statements(f"{source[: first.start()]}explain({first[1]}, {first[2]}\n"):
-            world.run(code)
+        with contextlib.ExitStack() as stack:
+            world = World(autojit, stack)
+            world.scope["explain"] = explain
+            for code in statements(f"{source[: first.start()]}explain({first[1]}, {first[2]}\n"):
+                world.run(code)
     return found

@@ -4,6 +4,7 @@ import re
 
 COMMON = """\
 STEP, COUNT, TOTAL = 2, 0, array(1.0)
+EDGE = 1.6180339 * NUDGE
 TABLE = np.array([2, 0, -1, 3, 1, 2, -2], np.float32)
 class Level:
     __slots__ = ()
@@ -13,6 +14,10 @@ class Level:
     @level.setter
     def level(self, value):
         self.total = value - 1
+    def spend(self, y):
+        self.total -= y
+        assert y < 2, "too much"
+        self.count += 1
 """
 
 _INIT = """\
@@ -69,10 +74,65 @@ class Counting:
     def __exit__(self, *error):
         self.part.count -= 1
 """,
+    "Forgiving": """\
+class Forgiving:
+    def __init__(self, part):
+        self.part = part
+    def __enter__(self):
+        return self
+    def __exit__(self, kind, error, traceback):
+        self.part.count += 1 if kind is None else 3
+        return kind is not None
+""",
+    "deposit": """\
+def deposit(part, y):
+    part.count += 1
+    if y < 0:
+        raise Halt(part.count)
+    part.total += y
+""",
+    "Halt": "class Halt(ValueError):\n    pass\n",
     "evens": """\
 def evens(items):
     for i in range(0, len(items), 2):
         yield items[i]
+""",
+    "stream": """\
+def stream(make, count, loud=False):
+    for i in range(count):
+        if loud:
+            print("item", i)
+        yield make(i * 3 % 7 - 2)
+""",
+    "advance": """\
+advance = autojit.on_host(lambda y: SIMULATOR.step(y), returns=(array(0.0), 0.0, False))
+""",
+    "restart": "restart = autojit.on_host(lambda: SIMULATOR.reset())\n",
+    "Simulator": """\
+class Simulator:
+    def __init__(self):
+        self.position, self.actions = 0, []
+    def reset(self):
+        print("reset at", self.position)
+        self.position = 0
+    def push(self, action):
+        self.actions.append(int(action))
+        self.position = (self.position * 2 + int(action) + 1) % 7
+        return self.position
+    def step(self, action):
+        return array(self.push(action) - 3), float(len(self.actions) % 3), self.position > 3
+    def observe(self, y):
+        return array(np.roll(y, self.push(y[0])))
+""",
+    "report": """\
+def report(part, name, *more):
+    print(name, getattr(part, name), *more)
+""",
+    "lookup": """\
+@functools.lru_cache(maxsize=2)
+def lookup(k):
+    print("miss", k)
+    return k * 2 % 5
 """,
     "Net": """\
 class Net(nnx.Module):

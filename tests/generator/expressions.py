@@ -9,11 +9,15 @@ is rounded down to make one, so that denominators are small powers of two and ca
 import dataclasses
 import itertools
 
-# Kinds of value. The first four are JAX arrays, and the rest are Python's own.
+# Kinds of value. The first four are JAX arrays, and the next four are Python's own. In a program
+# that mixes them, a scalar or an integer may also be a Python number.
 SCALAR, VECTOR, MATRIX, INTEGER = "scalar", "vector", "matrix", "integer"
 INT, FLOAT, BOOL, WORD = "int", "float", "bool", "word"
 HOST = "host"  # a loop's own index, which no array decides
 INDEX, LIST = "index", "list"  # an int that can index a vector; a list of scalars that may grow
+FINE, COARSE, BIG = "fine", "coarse", "big"  # what `numerics` writes
+
+EXITS = "break", "continue", "return"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +45,10 @@ class Scope:
 
 def of(kind, entries):
     return [text for each, text in entries if each == kind]
+
+
+def indented(lines):
+    return [f"    {line}" for line in lines]
 
 
 class Expressions:
@@ -130,6 +138,7 @@ class Expressions:
         }
         if "fraction" in self.features:
             forms[FLOAT] += ["0.5", "-1.5", "2.5"]
+        forms |= {FINE: ["0.1"], COARSE: ["0.1", "0.0", "s * s"], BIG: ["2**31", "0"]}
         if kind in (BOOL, WORD):
             return self.pick("False", "True") if kind == BOOL else "'flat'"
         form = self.pick(*forms[kind])
@@ -247,6 +256,7 @@ class Expressions:
             FLOAT: [
                 # Plain JAX refuses `float` of what it is differentiating.
                 lambda: f"float({leaf(self.pick(INT, INTEGER if self.derivative else SCALAR))})",
+                lambda: f"x[{self.index(scope)}].item()",
                 lambda: f"({leaf(INT)} / 2 * 2)",
                 lambda: f"({leaf(FLOAT)} // 2)",
                 lambda: f"(2 ** -({host()} % 3) * 4.0)",
@@ -257,12 +267,15 @@ class Expressions:
         return self.one(*options[kind])
 
     def from_numpy(self, kind, scope):
-        """`data` is a NumPy vector, of a dtype that may change between calls."""
+        """`data` is a NumPy vector, of a dtype that may change between calls.
+
+        No form leaves a NumPy value, because one that the device works out comes back as JAX's.
+        """
         forms = {
-            SCALAR: ["({leaf} * data[{at}])", "(data[{at}] - s)", "(x @ data)", "(s + data.max())"],
+            SCALAR: ["(x[{at}] * data[1])", "(data[{at}] - s)", "(x @ data)", "(s + data.max())"],
             VECTOR: ["({leaf} + data)", "(data * x)", "(w @ data)", "(x * np.abs(data[::-1]))"],
             MATRIX: ["({leaf} - data)", "(np.outer(data, data) + w)"],
-            INTEGER: ["({leaf} + np.argmax(data))", "(x > data).sum()"],
+            INTEGER: ["(ids[{at}] + np.argmax(data))", "(x > data).sum()"],
             INT: ["int(data[{at}])", "int((data > 0).sum())", "len(data)", "int(np.argmin(data))"],
             FLOAT: ["float(data[{at}])", "float(np.sum(data))", "({leaf} * data[{at}].item())"],
         }
@@ -400,8 +413,8 @@ class Expressions:
             return self.pick("'up'", "'down'", "'flat'")
         if kind == BOOL:
             return self.pick("True", "False", f"bool({self.test(scope, 1)})")
-        if kind == SCALAR and self.may("mixed", scope) and self.chance(15):
-            return self.pick("0.0", "2.0")
+        if kind in (SCALAR, INTEGER) and self.may("mixed", scope) and self.chance(25):
+            return self.value(INT if kind == INTEGER or self.chance(20) else FLOAT, scope)
 
         def old():
             return self.variable(kind, scope)

@@ -5,7 +5,7 @@ import re
 
 from generator.compare import compare
 
-_FUEL = re.compile(r"fuel\d+ \+= \d|if fuel\d+ > 4:\s+break")  # What ends a `while` loop.
+_FUEL = re.compile(r"fuel\d+ \+= \d|if (fuel|i)\d+ > 4:\s+break")  # What ends an endless loop.
 
 
 def _simpler(node):

@@ -1,7 +1,10 @@
 """Write statements. Each writer returns lines, and a block is a writer's lines indented."""
 
+from generator.exceptions import Exceptions
 from generator.expressions import (
     BOOL,
+    COARSE,
+    EXITS,
     FLOAT,
     HOST,
     INDEX,
@@ -12,18 +15,21 @@ from generator.expressions import (
     SCALAR,
     VECTOR,
     WORD,
-    Expressions,
+    indented,
     of,
 )
+from generator.hosts import Hosts
+from generator.numerics import Numerics
 
-EXITS = "break", "continue", "return"
+# Two of the caller's containers that are alike, and the kind and the key of an item of both
+PAIRS = [
+    (("self.stats", "self.spare"), INT, "'hits'"),
+    (("self.stats", "self.spare"), SCALAR, "'sum'"),
+    (("self.rates", "self.steps"), FLOAT, "1"),
+]
 
 
-def indented(lines):
-    return [f"    {line}" for line in lines]
-
-
-class Statements(Expressions):
+class Statements(Hosts, Numerics, Exceptions):
     budget = 0  # how many more statements may hold others
 
     def block(self, scope, most=2):
@@ -37,6 +43,8 @@ class Statements(Expressions):
 
         loops, lists = self.may_loop(scope), of(LIST, scope.places)
         helpers = [helper for helper in scope.helpers if self.can_call(helper, scope)]
+        wide, coarse = self.wide_places(scope), of(COARSE, scope.places)
+        hosts = self.host_features(scope)
         if self.budget > 0 and self.chance(75 if scope.trips == 1 or self.budget > 2 else 50):
             self.budget -= 1
             return self.one(
@@ -50,6 +58,13 @@ class Statements(Expressions):
                 *offer(self.history, "history", 2, loops),
                 *offer(self.search, "none", 2, loops),
                 *offer(self.protected, "try", 3),
+                *offer(self.caught, "catch", 10),
+                *offer(self.uncaught, "raise", 4),
+                *offer(self.placed_host_statement, weight=6, applies=hosts),
+                *offer(self.picked, "pick", 4),
+                *offer(self.singular_loop, "singular", 8, loops and coarse),
+                *offer(self.gradient, "singular", 6, not self.derivative and scope.trips == 1),
+                *offer(lambda at: self.repeated(at, self.wide_update), weight=8, applies=wide),
                 *offer(self.matched, "match", 2),
                 *offer(self.temporary, "temporary", 3),
                 *offer(self.aliased, "alias", 2),
@@ -69,9 +84,13 @@ class Statements(Expressions):
         return self.one(
             *offer(self.assignment, weight=3),
             *offer(self.update, weight=4),
+            *offer(self.wide_update, weight=3, applies=wide),
+            *offer(self.made_whole, applies=wide),
+            *offer(self.singular, "singular", 3, coarse),
             *offer(self.swap, "unpack", 2),
             *offer(self.append, "append", 4, lists),
             *offer(self.printed, "print", 2),
+            *offer(self.host_statement, weight=5, applies=hosts),
             *offer(self.raised, "raise", 1),
             *offer(self.leave, weight=2, applies=self.exits(scope)),
             *offer(lambda _: [self.call(self.pick(*helpers), scope)], weight=3, applies=helpers),
@@ -88,7 +107,7 @@ class Statements(Expressions):
 
     def update(self, scope):
         kind, place = self.place(scope)
-        if kind == WORD:
+        if kind == WORD or (kind, place) in self.wide_places(scope):
             return [f"{place} = {self.value(kind, scope)}"]
         if kind == BOOL:
             return [f"{place} = not {place}"]
@@ -125,7 +144,7 @@ class Statements(Expressions):
     def printed(self, scope):
         kind = self.kind(scope, INT, SCALAR, FLOAT, VECTOR, INTEGER)
         value = self.variable(kind, scope)
-        if kind == SCALAR:  # It may be a Python float on one path, and prints alike in this form.
+        if kind == SCALAR and self.chance(50):
             return [f'print(f"at {{{value}:.1f}}")']
         return [
             self.pick("print({})", "print('is', {}, end=';')", 'print(f"<{{{}}}>")').format(value)
@@ -251,6 +270,21 @@ class Statements(Expressions):
             made = f"{name} = {self.pick('self.part', 'other', 'self', 'self.parts[1]')}"
         inner = scope.plus(places=[(INT, f"{name}.count"), (SCALAR, f"{name}.total")])
         return [made, *self.continued(inner), *self.using(SCALAR, f"{name}.total", scope)]
+
+    def either(self, pair, scope):
+        form = self.pick("({} if {test} else {})", "[{}, {}][int({test})]")
+        return form.format(*pair, test=self.test(scope, 1))
+
+    def picked(self, scope):
+        name, (pair, kind, key) = self.name("p"), self.pick(*PAIRS)
+        lines = [f"{name} = {self.either(pair, scope)}"]
+        if kind != FLOAT and self.chance(30):  # The items of `rates` must stay small.
+            lines += [f"{name}[{key}] += {self.small(kind, scope)}"]
+        return lines + self.one(
+            lambda: [f"self.chosen = {name}"],
+            lambda: [f"self.chosen = [{name}, {name}[{key}]]"],
+            lambda: self.using(INT, f"int({name} is self.stats or {name} is self.steps)", scope),
+        )
 
     def repeated(self, scope, step):
         """The lines of `step(scope)`, perhaps in a loop and perhaps under a test."""

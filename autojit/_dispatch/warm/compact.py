@@ -20,7 +20,7 @@ _RUN = 32  # guards in one `if`
 
 
 def _inlined(lines: Sequence[str], rest: Sequence[str]) -> list[str]:
-    """A value that only the next guard uses, and uses first, needs no variable."""
+    """The lines, with no variable for a value that only the next guard uses, and uses first."""
     uses = collections.Counter(_VARIABLE.findall("\n".join([*lines, *rest])))
     found: list[str] = []
     for line in lines:
@@ -55,6 +55,7 @@ def _reused(lines: Sequence[str], rest: Sequence[str]) -> list[str]:
 
 
 def merged(lines: Sequence[str]) -> list[str]:
+    """The lines, with each run of tests as one `if`."""
     found: list[str] = []
     tests: list[str] = []
     for line in [*lines, "pass"]:
@@ -69,7 +70,10 @@ def merged(lines: Sequence[str]) -> list[str]:
 
 
 def compacted(lines: Sequence[str], rest: Sequence[str]) -> tuple[list[str], list[str]]:
-    """`lines` are assignments and tests. `rest` is the code that goes on to use their variables."""
+    """`lines` made shorter, and `rest` with its variables renamed to match.
+
+    `lines` are assignments and tests. `rest` is the code that goes on to use their variables.
+    """
     lines = _inlined(lines, rest)
     renamed = _reused(lines, rest)
     return merged(renamed[: len(lines)]), renamed[len(lines) :]

@@ -15,6 +15,8 @@ For `self.w = self.w + x`, and before it is compacted, that is roughly:
     return None
 """
 
+import builtins
+import functools
 import itertools
 import weakref
 from collections.abc import Callable, Iterable, Sequence
@@ -23,18 +25,18 @@ from typing import Any
 import jax
 
 from autojit._capture.arguments import Signature
-from autojit._capture.capture import Capture
+from autojit._capture.donation import replaced
+from autojit._capture.result import Capture
 from autojit._context import tickets
-from autojit._dispatch import causes, donation
-from autojit._dispatch.raising import Raiser
-from autojit._dispatch.warm import compact, locks, parameters, settled
-from autojit._dispatch.warm.objections import Checker
+from autojit._dispatch import donating, raising, recompile_reasons, waiting
+from autojit._dispatch.warm import closure_guards, compact, locks, parameters
+from autojit._dispatch.warm.guard_failures import Checker
 from autojit._dispatch.warm.peephole import TRUSTED, FastWriter
 from autojit._dispatch.warm.rebuild import Rebuilder
 from autojit._ir import jaxprs
-from autojit._state import templates
-from autojit._state.exprs import Expr, Guard
-from autojit._state.trace import is_array, is_tracer
+from autojit._trace import templates
+from autojit._trace.arrays import is_array, is_tracer
+from autojit._trace.exprs import Expr, Guard
 
 MISS = object()  # what the function returns if a guard fails
 
@@ -44,7 +46,7 @@ class Stale(Exception):
 
 
 def _setting_guards(captured: Capture) -> list[Guard]:
-    """`jax.jit` does not trace again when the default kind of key changes, so we must look."""
+    """A guard on the default kind of random key, whose change `jax.jit` does not notice."""
     used = {eqn.primitive.name for eqn in jaxprs.every_eqn(captured.jaxpr.eqns)}
     if used.isdisjoint({"random_seed", "random_wrap"}):
         return []
@@ -58,7 +60,10 @@ def _indented(lines: Iterable[str]) -> list[str]:
 
 
 class WarmPath:
-    """`undonated` runs the program without giving up the `donated` inputs."""
+    """The code and the globals of one program's generated function, and its `Checker`.
+
+    `undonated` runs the program without giving up the `donated` inputs.
+    """
 
     def __init__(
         self,
@@ -68,19 +73,22 @@ class WarmPath:
         converters: dict[int, Callable[[Any], Any]],
     ) -> None:
         self._captured, self._converters = captured, converters
-        self._writer = writer = FastWriter(captured.arguments.roots, donation.replaced(captured))
+        self._in_order = captured.trace.host.tape is not None  # A step may be a host call.
+        state = () if self._in_order else replaced(captured)
+        self._writer = writer = FastWriter(captured.arguments.roots, state)
         self._outputs = {id(tracer): i for i, tracer in enumerate(captured.outputs)}
         steps, signature = self._gather(), Signature.of(captured.arguments.fn.value)
         body = self._body(*self._guards(steps), self._run(donated, undonated))
         free = ["fn", "run", "ready", "defaults"]
         self.code = parameters.code(signature, body, free, writer.texts)
-        clues = causes.clues(steps, writer.names)
+        clues = recompile_reasons.clues(steps, writer.names)
         writer.scope[TRUSTED] = None
+        writer.scope["__builtins__"] = builtins  # C code that imports looks for it in its caller.
         self.scope = writer.scope | {"MISS": MISS, "Stale": Stale, "Tracer": jax.core.Tracer}
         self.checker = Checker(signature, writer.lines, clues, writer.texts, writer.scope)
 
     def _body(self, always: list[str], once: list[str], call: list[str]) -> list[str]:
-        taken = self._captured.trace.locks.values()
+        taken = self._captured.trace.host.locks.values()
         hold = f"with {self._writer.constant(locks.holding)}({self._listed(taken)}):"
         always, rest = compact.compacted(always, [*once, hold, *call])
         once, (locked, *call) = rest[: len(once)], rest[len(once) :]
@@ -93,8 +101,13 @@ class WarmPath:
     def _used(self) -> list[Expr]:
         """The paths and host values that are needed once the guards have passed."""
         captured, trace = self._captured, self._captured.trace
-        used = [*captured.inputs, *trace.for_effects, *trace.locks.values(), *trace.audits]
-        used += [source.value for source in captured.sources]
+        used = [
+            *captured.inputs,
+            *trace.host.arguments,
+            *trace.host.locks.values(),
+            *trace.host.audits,
+        ]
+        used += [*(source.value for source in captured.sources), *raising.paths(captured)]
         every = itertools.chain(used, *(write.args for write in captured.writes))
         return [arg for arg in every if type(arg) is Expr]
 
@@ -102,10 +115,10 @@ class WarmPath:
         """Write the guards and all that is used, and return the step that each line stands for."""
         captured, trace, writer = self._captured, self._captured.trace, self._writer
         writer.names[captured.arguments.fn] = "fn"
-        if trace.ticket is not None:
-            writer.names[trace.ticket] = "None"  # `tickets.call` fills it in.
+        if trace.host.ticket is not None:
+            writer.names[trace.host.ticket] = "None"  # `tickets.call` fills it in.
         guards: dict[int, Guard] = {}
-        for step in [*trace.steps, *_setting_guards(captured)]:
+        for step in [*trace.reads.steps, *_setting_guards(captured)]:
             if isinstance(step, Guard):
                 test = writer.text(step.template, step.args)
                 guards[len(writer.lines)] = step
@@ -118,9 +131,9 @@ class WarmPath:
         return [guards.get(i) or exprs[line.split()[0]] for i, line in enumerate(writer.lines)]
 
     def _guards(self, steps: Sequence[Expr | Guard]) -> tuple[list[str], list[str]]:
-        """The lines that every call runs, and then a block of those that few calls need."""
+        """The lines that every call runs, and a block of lines that few calls need."""
         writer, fn = self._writer, self._captured.arguments.fn.value
-        closures, rare = settled.split(steps, set(self._used()))
+        closures, rare = closure_guards.split(() if self._in_order else steps, set(self._used()))
         always = [line for i, line in enumerate(writer.lines) if i not in rare]
         if parameters.defaults(fn):  # The function that binds the call was made with these.
             same = "fn.__defaults__ is defaults[0] and fn.__kwdefaults__ is defaults[1]"
@@ -135,7 +148,7 @@ class WarmPath:
             *_indented([*lines, f"{seen}[0] = now"]),
         ]
 
-    def _listed(self, args: Iterable[Any]) -> str:
+    def _listed(self, args: Iterable[object]) -> str:
         return "".join(f"{self._writer.name(arg)}, " for arg in args)
 
     def _run(self, donated: Sequence[Expr], undonated: Callable[..., Any]) -> list[str]:
@@ -144,21 +157,25 @@ class WarmPath:
         if donated:
             kept = [e for e in self._writer.names if is_array(e.value) and e not in given_up]
             groups = f"({self._listed(donated)}), ({self._listed(kept)})"
-            run = f"({constant(undonated)} if {constant(donation.overlaps)}({groups}) else run)"
+            run = f"({constant(undonated)} if {constant(donating.overlaps)}({groups}) else run)"
         finish, result = self._finish()
         stale, end = "except Stale: return MISS", f"return {result}"
-        if trace.ticket in captured.inputs:
-            at, values = captured.inputs.index(trace.ticket), self._listed(trace.for_effects)
-            call = f"{constant(tickets.call)}({run}, [{inputs}], {at}, [{values}])"
-        elif donated and captured.writes:
-            # Python looks for Ctrl-C as a call returns, and by then the old arrays are gone.
-            # So `extend` makes the call, and has stored the new ones before that.
-            call = f"done.extend({constant(itertools.starmap)}({run}, [({inputs})]))"
-            finish = _indented(["if done:", *_indented(["o, = done", *finish])])
-            return ["done = []", f"try: {call}", stale, "finally:", *finish, end]
-        else:
-            call = f"{run}({inputs})"
-        return [f"try: o = {call}", stale, *finish, end]
+        records = bool(donated and captured.writes)  # The old arrays will be gone.
+        if records:
+            run = f"{constant(functools.partial)}({constant(donating.recorded)}, done, {run})"
+        call = f"{run}({inputs})"
+        if trace.host.ticket in captured.inputs:
+            at, values = (
+                captured.inputs.index(trace.host.ticket),
+                self._listed([*trace.host.arguments, tuple(trace.host.jobs)]),
+            )
+            audits = self._listed(trace.host.audits)
+            given = f"{run}, [{inputs}], {at}, [{values}], [{audits}]"
+            call = f"{constant(tickets.call)}({constant(waiting.awaited)}, {given})"
+        if not records:
+            return [f"try: o = {call}", stale, *finish, end]
+        finish = _indented(["if done:", *_indented(["o, = done", *finish])])
+        return ["done = []", f"try: {call}", stale, "finally:", *finish, end]
 
     def _leaf(self, index: int) -> str:
         value, convert = self._captured.sources[index]
@@ -170,16 +187,18 @@ class WarmPath:
         """The lines that follow the run, and the source for the result."""
         captured, constant = self._captured, self._writer.constant
         leaves = [self._leaf(i) for i in range(len(captured.sources))]
-        lines = [f"{self._writer.name(audit)}()" for audit in captured.trace.audits]
+        lines = [f"{self._writer.name(audit)}()" for audit in captured.trace.host.audits]
         converted = []
         if captured.fault is not None:
             code = Rebuilder(self._writer, self._leaf, "").text(captured.fault)
-            raiser, every = constant(Raiser(captured)), f"[{', '.join(leaves)}]"
+            raiser, every = constant(raising.Raiser(captured)), f"[{', '.join(leaves)}]"
+            paths = self._listed(raising.paths(captured))
             lines += [
                 f"code = {code}",
                 f"if isinstance(code, Tracer): o = {raiser}.later(code, o)",
-                f"elif code: {raiser}.now(code, {every})",
+                f"elif code: {raiser}.now(code, o, {every}, [{paths}])",
             ]
+        del leaves[captured.returned :]
         for i, text in enumerate(leaves):
             if text.endswith(")"):  # It is converted: once, and before anything is written.
                 converted.append(f"c{i} = {text}")
@@ -189,7 +208,10 @@ class WarmPath:
         return [*lines, *converted, *rebuilder.lines, *self._write_back(values)], result
 
     def _write_back(self, values: Sequence[str]) -> list[str]:
-        """After an interrupt every store is made again, so that no object is left half new."""
+        """The lines that make the writes.
+
+        After an interrupt every store is made again, so that no object is left half new.
+        """
         flags, stores = [], []
         for i, (write, value) in enumerate(zip(self._captured.writes, values, strict=True)):
             store = write.template.format(*map(self._writer.name, write.args), value)

@@ -1,4 +1,4 @@
-"""A call holds its locks all at once, where plain Python may have taken them one at a time."""
+"""Hold a call's locks all at once, where plain Python may have taken them one at a time."""
 
 import contextlib
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import Any
 
 @contextlib.contextmanager
 def holding(*locks: Any) -> Iterator[None]:
-    """Waits only while it holds none, so no order that another thread takes can deadlock."""
+    """Hold all the locks. It waits only while it holds none, so no order can deadlock."""
     distinct, awaited = set(locks), locks[0]
     while True:
         with contextlib.ExitStack() as held:

@@ -45,15 +45,15 @@ def code(
     )
 
 
-def defaults(fn: Any) -> tuple[Any, Any] | None:
-    """Those by position and those by name, if `fn` is a function that has any."""
+def defaults(fn: object) -> tuple[Any, Any] | None:
+    """The positional and the keyword defaults of `fn`, if it is a function that has any."""
     if type(fn) is types.FunctionType and (fn.__defaults__ or fn.__kwdefaults__):
         return fn.__defaults__, fn.__kwdefaults__
     return None
 
 
 def function(
-    body: types.CodeType, scope: dict[str, Any], like: Any, free: Mapping[str, Any]
+    body: types.CodeType, scope: dict[str, Any], like: object, free: Mapping[str, object]
 ) -> Callable[..., Any]:
     """A function of `body` with the defaults of `like`."""
     cells = tuple([types.CellType(free[name[1:]]) for name in body.co_freevars])
@@ -64,7 +64,7 @@ def function(
     return made
 
 
-def values(fn: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+def values(fn: object, args: Sequence[object], kwargs: Mapping[str, object]) -> list[Any]:
     """The value of each parameter of `fn` in this call."""
     signature = Signature.of(fn)
     listed = ", ".join(f"v{i}" for i in range(len(signature.names)))

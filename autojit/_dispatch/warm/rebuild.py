@@ -3,16 +3,20 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from autojit._state import kinds
-from autojit._state.exprs import Writer
-from autojit._state.forms import Const, Form, Leaf, Node, within
-from autojit._state.trace import UNBOUND
+from autojit._objects import adapters
+from autojit._objects.export import KEPT
+from autojit._objects.graphdefs import Const, Graphdef, Leaf, Node, within
+from autojit._trace.exprs import Writer
+from autojit._trace.sentinels import UNBOUND
 
-_DEPTH = 50  # Anything deeper, and so any cycle, is left to the form's own builder.
+_DEPTH = 50  # Anything deeper, and so any cycle, is left to the graphdef's own builder.
 
 
 class Rebuilder:
-    """`leaf` gives the source for one leaf, and `leaves` is the source for them all."""
+    """Writes source that builds values from their graphdefs.
+
+    `leaf` gives the source for one leaf, and `leaves` is the source for them all.
+    """
 
     def __init__(self, writer: Writer, leaf: Callable[[int], str], leaves: str) -> None:
         self.writer, self.leaf, self.leaves = writer, leaf, leaves
@@ -20,8 +24,8 @@ class Rebuilder:
         self._names: dict[Node, str] = {}
         self._fixed: dict[Node, bool] = {}
 
-    def values(self, forms: Sequence[Form], builders: Sequence[Any]) -> list[str]:
-        """The source for each form, which is valid after `self.lines`."""
+    def values(self, forms: Sequence[Graphdef], builders: Sequence[Any]) -> list[str]:
+        """The source for each graphdef, which is valid after `self.lines`."""
         texts = [self.text(form) if self._is_fixed(form) else "" for form in forms]
         rest = [i for i, text in enumerate(texts) if not text]
         if rest:
@@ -35,20 +39,23 @@ class Rebuilder:
             texts[i] = f"w{i}"
         return texts
 
-    def _is_fixed(self, form: Form, depth: int = 0) -> bool:
-        """Whether it has one structure whatever the outputs are."""
+    def _is_fixed(self, form: Graphdef, depth: int = 0) -> bool:
+        """Whether a graphdef has one structure whatever the outputs are."""
         if not isinstance(form, Node):
             return type(form) is not Const or form.value is not UNBOUND or not depth
         if form not in self._fixed:
             self._fixed[form] = False
             self._fixed[form] = (
                 depth < _DEPTH
-                and isinstance(form.kind, kinds.Container | kinds.Object)
+                and (
+                    form.kind is KEPT or isinstance(form.kind, adapters.Container | adapters.Object)
+                )
                 and all(self._is_fixed(part, depth + 1) for pair in form.children for part in pair)
             )
         return self._fixed[form]
 
-    def text(self, form: Form) -> str:
+    def text(self, form: Graphdef) -> str:
+        """The source for a graphdef of fixed structure. The lines that it needs join `lines`."""
         if isinstance(form, Leaf):
             return self.leaf(form.index)
         if isinstance(form, Const):
@@ -58,24 +65,26 @@ class Rebuilder:
         return self._names[form]
 
     def _build(self, node: Node) -> None:
-        kind, meta, constant = node.kind, node.meta, self.writer.constant
+        adapter, meta, constant = node.kind, node.meta, self.writer.constant
         values = [self.text(value) for _, value in node.children]
         listed = "".join(f"{value}, " for value in values)
         after = ""
-        if meta is list:
+        if adapter is KEPT:
+            made = "{} if {} else {}".format(*values)
+        elif meta is list:
             made = f"[{listed}]"
         elif meta is tuple:
             made = f"({listed})"
-        elif kind is kinds.TUPLE and not meta.__dictoffset__:
+        elif adapter is adapters.TUPLE and not meta.__dictoffset__:
             made = f"{constant(tuple.__new__)}({constant(meta)}, ({listed}))"
         else:
             keys = [self.text(key) for key, _ in node.children]
             made = f"{{{', '.join(map('{}: {}'.format, keys, values))}}}"
-            if isinstance(kind, kinds.Object) and kind.has_dict and not kind.members:
-                made, after = f"{constant(kind.blank)}({constant(meta)})", made
+            if isinstance(adapter, adapters.Object) and adapter.has_dict and not adapter.members:
+                made, after = f"{constant(adapter.blank)}({constant(meta)})", made
             elif meta is not dict:
-                made = f"{constant(kind.create)}({constant(meta)}, {made})"
+                made = f"{constant(adapter.create)}({constant(meta)}, {made})"
         self._names[node] = name = f"b{len(self._names)}"
         self.lines.append(f"{name} = {made}")
         if after:
-            self.lines.append(f"{constant(kinds.attributes)}({name}).update({after})")
+            self.lines.append(f"{constant(adapters.attributes)}({name}).update({after})")

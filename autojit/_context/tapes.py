@@ -1,0 +1,236 @@
+"""The tape of one decorated call, by which each of its host calls is made just once.
+
+A call may check the guards of several programs, trace several times, and run a program again. Each
+of those starts the tape from its beginning, and is given the outcomes that it already has.
+"""
+
+import collections
+import contextlib
+import contextvars
+import functools
+import io
+import itertools
+import sys
+import types
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+
+from autojit._context import buffers
+from autojit._report.errors import AutojitError, Place, refusal
+
+TAPE_BYTES = 2**30  # of arrays and numbers. Past it, the oldest are dropped.
+
+CLOSED_BYTES = 2**26  # that an outer program's runs may hold between them, as no call ends them
+_current: "contextvars.ContextVar[Tape]" = contextvars.ContextVar("tape")
+_DATA = np.ndarray | np.generic | jax.Array | int | float | complex | str | bytes
+
+
+class Outcome(NamedTuple):
+    """What a host call returned, or what it raised."""
+
+    value: Any = None
+    error: BaseException | None = None
+    as_given: Any = None  # a snapshot of the value, if the program may ask for it a second time
+
+
+class Surprise(Exception):
+    """A call in the program had an outcome of a type that the program was not compiled for."""
+
+    def __init__(
+        self, name: str, learn: Callable[[Any], None], error: BaseException | None
+    ) -> None:
+        super().__init__(f"`{name}` gave a result of a type that the program does not expect.")
+        self.learn = learn  # puts that type in the notes that it is given
+        # What the caller gets if the program cannot be run again: the exception, if uncaught.
+        self.otherwise = error or refusal("host-result-type", str(self), None)
+
+
+class Outgrown(AutojitError):
+    """A size has run out of the room that it was given, so the call is to run again with more."""
+
+    site: int
+    room: int
+
+    def learn(self, notes: Any) -> None:
+        """Put the room that is needed in the notes."""
+        notes.rooms[self.site] = self.room
+
+
+class DryRun(Exception):
+    """The guards have come to a call with effects, and were only meant to be looked at."""
+
+
+def outcome(
+    fn: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, Any]
+) -> Outcome:
+    """Make a call."""
+    try:
+        return Outcome(fn(*args, **kwargs))
+    except (Exception, SystemExit) as error:
+        return Outcome(error=error)
+
+
+def _data(value: object) -> list[Any]:
+    """The arrays, numbers and texts in a result and in its built-in containers."""
+    if isinstance(value, tuple | list | dict):
+        parts = value.values() if isinstance(value, dict) else value
+        return [leaf for part in parts if part is not value for leaf in _data(part)]
+    return [value] if isinstance(value, _DATA) else []
+
+
+def _identity(value: Any) -> Hashable:
+    """A key by which two reads are the same read."""
+    if isinstance(value, tuple | list | dict):
+        return tuple(map(_identity, value.items() if isinstance(value, dict) else value))
+    if type(value) is types.MethodType:  # Each run makes it anew, as it does a partial.
+        return _identity((value.__func__, value.__self__))
+    if type(value) is functools.partial:
+        return _identity((value.func, *filter(callable, value.args)))
+    if isinstance(value, jax.Array) and isinstance(value.dtype, np.dtype):
+        return value.dtype, value.shape, np.asarray(value).tobytes()
+    with contextlib.suppress(TypeError):
+        return hash(value), value
+    return id(value)
+
+
+class Tape:
+    """The outcomes of one decorated call's host calls, and the results that stay on the host.
+
+    One that is not `live` makes no call with effects.
+    """
+
+    def __init__(self, live: bool = True) -> None:
+        self.live, self._position = live, 0
+        self._made: list[tuple[str, Place | None]] = []  # each call with effects so far
+        self.halted = False  # whether it has been asked for one all the same
+        self._entries: dict[Hashable, Any] | None = {}  # by position or by read. None once closed.
+        self._held: dict[Hashable, Any] = {}  # by handle
+        self._repeats: dict[Hashable, int] = {}  # of each read, since the last effect
+        self._sizes = collections.deque[tuple[dict[Hashable, Any], Hashable, int]]()
+        self._bytes, self._handles = 0, itertools.count()
+        self._files: list[io.IOBase] = []
+        # The arrays that were given before the program, and the snapshots of the first few.
+        self._arrays: list[tuple[str, np.ndarray]] = []
+        self._snapshots: list[np.ndarray] = []
+
+    def __enter__(self) -> Self:
+        self._token = _current.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _current.reset(self._token)
+        self.before_any_file()
+        self._entries, self._held, self._files, self._made = None, {}, [], []
+        self._arrays, self._snapshots, self._sizes, self._bytes = [], [], collections.deque(), 0
+
+    def _store(self, table: dict[Hashable, Any], key: Hashable, entry: object, of: object) -> None:
+        table[key], data, is_open = entry, _data(of), self._entries is not None
+        if data or not is_open:
+            size = sum(getattr(leaf, "nbytes", 0) or sys.getsizeof(leaf) for leaf in data) + 200
+            self._sizes.append((table, key, size))
+            self._bytes += size
+        while self._bytes > (TAPE_BYTES if is_open else CLOSED_BYTES) and len(self._sizes) > 64:
+            table, key, size = self._sizes.popleft()
+            table[key], self._bytes = _LOST, self._bytes - size
+            if table is self._held:
+                del table[key]
+
+    def effect(self, name: str, place: Place | None, make: Callable[[], Outcome]) -> Outcome:
+        """The outcome of the next call with effects, which is made unless it has been."""
+        if self._entries is None:
+            return make()
+        at, self._position, self._repeats = self._position, self._position + 1, {}
+        if at < len(self._made):
+            if (made := self._made[at]) != (name, place):
+                what = f"The call made `{made[0]}` where, traced again, it makes this `{name}`."
+                raise refusal("hidden-state", what, place)
+            return _kept(self._entries.get(at, Outcome()))  # type: ignore[no-any-return]
+        if not self.live:
+            self.halted = True
+            raise DryRun
+        self._made.append((name, place))
+        found = make()
+        if found.value is not None or found.error is not None:
+            self._store(self._entries, at, found, (found.value, found.as_given))
+        if isinstance(found.value, io.IOBase) and found.value not in self._files:
+            self._files.append(found.value)
+        return found
+
+    def watch(self, name: str, result: object) -> None:
+        """Note a result whose arrays the program reads only once it starts."""
+        if self._entries is not None:
+            self._arrays += [(name, x) for x in _data(result) if type(x) is np.ndarray]
+
+    def changed_result(self) -> str | None:
+        """The name of a call whose watched result the host has changed since, if there is one."""
+        pairs = zip(self._arrays, self._snapshots, strict=False)
+        return next((name for (name, x), old in pairs if not buffers.is_unchanged(x, old)), None)
+
+    def read(self, call: object, make: Callable[[], Outcome]) -> Outcome:
+        """The outcome that a call with no effects had here. Later effects may change it."""
+        if self._entries is None:
+            return make()
+        key = self._position, _identity(call)
+        count = self._repeats[key] = self._repeats.get(key, 0) + 1
+        if (key, count) not in self._entries:
+            found = make()
+            self._store(self._entries, (key, count), (call, found), found.value)
+            return found
+        return _kept(self._entries[key, count])[1]  # type: ignore[no-any-return]
+
+    def before_a_change(self) -> None:
+        """Take a snapshot of each watched array that has none."""
+        self._snapshots += [array.copy() for _, array in self._arrays[len(self._snapshots) :]]
+
+    def before_any_file(self) -> None:
+        """Write out the files that the tape keeps open, which Python may have dropped by now."""
+        self._files = [file for file in self._files if not file.closed]
+        for file in self._files:
+            file.flush()
+
+    def reserve(self) -> int:
+        """A new handle."""
+        return 1 + next(self._handles) % (2**31 - 1)
+
+    def hold(self, value: object, handle: int | None = None) -> int:
+        """Keep a value on the host, and return the handle by which the program refers to it."""
+        handle = self.reserve() if handle is None else handle
+        self._store(self._held, handle, value, value)
+        return handle
+
+    def peek(self, handle: int) -> object:
+        """The value that has this handle, or None, as for the zero of a path that was not taken."""
+        return self._held.get(handle)
+
+    def held(self, handle: int) -> Any:
+        """The value that has this handle."""
+        return _kept(self._held.get(handle, _LOST))
+
+
+_LOST = object()
+
+
+def _kept(entry: Any) -> Any:
+    if entry is _LOST:
+        what = "The host has given more than one call can keep, and an early result is needed."
+        raise refusal("limit", what, None)
+    return entry
+
+
+with Tape() as _CLOSED:  # for a derivative rule, which belongs to no one call
+    pass
+
+
+def current() -> Tape:
+    """The tape of the decorated call that is running."""
+    return _current.get(_CLOSED)
+
+
+def rewound() -> Tape:
+    """The current tape, at its beginning."""
+    tape = current()
+    tape._position, tape._repeats = 0, {}
+    return tape

@@ -1,0 +1,159 @@
+"""Exceptions in traced code: which are refusals, and which end a path that arrays decide."""
+
+from __future__ import annotations
+
+import re
+import traceback
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+import jax
+
+from autojit import _rewrite
+from autojit._context import ownership
+from autojit._context.signals import Refuse
+from autojit._host import error_origins
+from autojit._objects import shadows
+from autojit._objects.graphdefs import outline
+from autojit._report import tracebacks
+from autojit._report.errors import AutojitError, Place, refusal
+from autojit._trace import index_tables
+from autojit._trace.context import current
+from autojit._trace.exprs import Expr
+from autojit._values import failures, protocol, sizes
+from autojit._values.host import Host
+from autojit._values.leaf_types import is_traced
+from autojit._values.unions import Union
+
+
+def _users_entries(error: BaseException) -> list[tuple[FrameType, int]]:
+    """The frames of the user's traced code that the exception passed through, and their lines."""
+    return [
+        pair for pair in traceback.walk_tb(error.__traceback__) if ownership.is_users_frame(pair[0])
+    ]
+
+
+def place_of(error: BaseException) -> Place | None:
+    """The user's line that raised `error`, or else the one that is running."""
+    for frame, line in _users_entries(error)[-1:]:
+        return Place(frame.f_code.co_filename, line, frame.f_code.co_name)
+    return ownership.here()
+
+
+def is_user_error(error: BaseException) -> bool:
+    """Whether the traced code raised `error`, as against a signal of ours or a real interrupt."""
+    return isinstance(error, Exception | SystemExit) or error is current().faults.raised
+
+
+def _need(error: BaseException) -> str:
+    """What needed a value, in the user's terms."""
+    for code in (frame.f_code for frame, _ in _users_entries(error)[-1:]):
+        if not _rewrite.is_rewritten(code) and (why := _rewrite.obstacle(code)):
+            return f"`{code.co_name}` runs as under `jax.jit`, because {why}."
+    if isinstance(error.__cause__ or error, jax.errors.TracerArrayConversionError):
+        return "Code that is not rewritten hands NumPy a traced array. Use `jax.numpy` there."
+    if "slice" in str(error).lower():
+        return "A slice has a traced end and no fixed width: write `x[i:i + n]`, or use a mask."
+    said = re.split(r"\.\s|\n", str(error).strip())[0].rstrip(".")
+    return re.sub(r"'?\w*Tracer'?", "traced array", said) + "."
+
+
+def screen(error: BaseException) -> None:
+    """Turn an error of tracing into a refusal, so that the user's code never handles it."""
+    trace = current()
+    trace.check()
+    if isinstance(error, AutojitError) and error is not trace.faults.raised:
+        trace.abandon(Refuse(error))
+    if error_origins.is_of_tracing(error):
+        what = f"This line needs a value that is traced. {_need(error)}"
+        refused = refusal("needs-a-value", what, place_of(error))
+        refused.__cause__ = error
+        trace.abandon(Refuse(refused))
+
+
+def raising(error: Any) -> Any:
+    """The exception that `raise error` raises, which is noted as the user's own."""
+
+    def throw(option: object) -> None:
+        raise raising(option)
+
+    if type(error) is Union:
+        protocol.each_option(throw, error)
+    error = protocol.callee(error)() if isinstance(error, type) else error
+    current().faults.raised = error
+    return error
+
+
+def raised_at(error: BaseException, place: Place | None) -> BaseException:
+    """A copy of an exception, with a traceback that ends at the line that first raised it."""
+    try:
+        tracebacks.raise_at(error, place, __builtins__=shadows.BUILTINS)
+    except BaseException as caught:
+        if caught is not error:
+            raise
+    return error
+
+
+def _never(test: Host | None) -> None:
+    """Roll the loop only if no iteration gets here, or gets here with `test` true."""
+    trace = current()
+    masks = (*trace.scope.masks, *([test.expr] if test is not None else []))
+    trace.flow.checks.append(
+        (Expr("{0} // 0", (index_tables.innermost(masks[-1]).index,), 0), masks)
+    )
+
+
+def checked_index(at: sizes.Count, count: sizes.Count, error: Callable[[], Exception]) -> Any:
+    """An index from either end of `count` items, as one from the first. Raises if there is none."""
+    low, high = sizes.bounds(at)
+    if low < 0:
+        wrapped = sizes.calculate("Add", at, count)
+        is_negative = high < 0 or protocol.operate("Lt", at, 0)
+        at = sizes.calculate("Select", is_negative, wrapped, at)
+        raise_if(protocol.truth(protocol.operate("Lt", at, 0)), error())
+    if high >= 0 and sizes.difference(at, count)[1] >= 0:
+        raise_if(protocol.truth(protocol.operate("GtE", at, count)), error())
+    return at
+
+
+def raise_if(test: Any, error: Exception) -> None:
+    """Raise `error` on the paths where `test` holds: a bool, a `Host` or a `Number`."""
+    if test is True:
+        raise error
+    if type(test) is Host:
+        _never(test)
+    elif test is not False:
+        failures.fail_if(test.tracer, error)
+
+
+def holds_shadows(error: BaseException) -> bool:
+    """Whether an exception has values of the trace in it, which only a program can make real."""
+    return bool(
+        outline(error, lambda value: is_traced(value) or id(value) in current().objects.records)[1]
+    )
+
+
+def is_exit(error: BaseException) -> bool:
+    """Whether the code raised `error` on purpose, so that its earlier writes have to be kept."""
+    return error is current().faults.raised or isinstance(error, SystemExit)
+
+
+def _cut_context(error: BaseException) -> None:
+    """Keep of the exceptions that were being handled only those that the traced code raised."""
+    while (context := error.__context__) is not None:
+        if context is current().faults.ambient or not (
+            isinstance(context, Exception) and _users_entries(context)
+        ):
+            vars(BaseException)["__context__"].__set__(error, None)
+            return
+        error = context
+
+
+def defer(error: BaseException, host_test: Host | None = None) -> None:
+    """Record that the path being traced ends in `error`, for the program to raise later."""
+    screen(error)
+    if host_test is not None:
+        return _never(None)
+    _cut_context(error)
+    return failures.record(True, error, place_of(error), is_exit(error) or holds_shadows(error))

@@ -1,0 +1,73 @@
+"""What a loop needs of an iterable: its length and the item at any index, or a plain iterator."""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from autojit._host import changes
+from autojit._trace.context import current
+
+
+class Indexed(NamedTuple):
+    """An iterable that a loop can read by index, and so can roll over."""
+
+    length: Any  # an int, a `Host` of an outer index, a `Number`, or None if it has no end
+    at: Callable[[Any], Any]
+    there: Callable[[Any], Any] | None = None  # whether an item counts, if not all do
+    lists: tuple[Any, ...] = ()  # that it reads, which the loop's body must not resize
+
+
+Take = Callable[[Any], Any]  # runs a loop's body on an item, and says whether the loop goes on
+
+
+class Feed(NamedTuple):
+    """An iterable whose items come from the host, one at a time."""
+
+    pull: Callable[[Any, Take], Any]  # hands on the item with an index, or gives False at the end
+    most: int | None = None  # items
+
+
+class Lazy:
+    """An iterator that a loop can still take as a whole, until its first item is taken."""
+
+    def __init__(
+        self,
+        stands_for: type,
+        whole: Callable[[bool], Any],
+        start: Callable[[], Iterator[Any]],
+        fed_by: Callable[[], Feed | None] | None = None,
+    ) -> None:
+        self.fed_by = fed_by
+        self.stands_for, self.whole, self._start = stands_for, whole, start
+        self.iterator: Iterator[Any] | None = None
+
+    def __iter__(self) -> Lazy:
+        return self
+
+    def start(self) -> Iterator[Any]:
+        """Start the plain iterator, after which no loop can take the items as a whole."""
+        if self.iterator is None:
+            self.iterator = self._start()
+        return self.iterator
+
+    def __next__(self) -> Any:
+        changes.will_advance(self)
+        item, converter = next(self.start()), current().scope.caller
+        return converter(item) if converter else item
+
+    def finish(self, site: object) -> None:
+        """Note that the loop at `site` took all the items, so how many are left is unknown."""
+        current().objects.drained[id(self)] = self, site
+
+
+class Stream(Lazy):
+    """A generator expression. `push` runs it as a loop that hands on each item."""
+
+    def __init__(
+        self, items: object, pull: Callable[..., Any], push: Callable[..., object]
+    ) -> None:
+        super().__init__(types.GeneratorType, lambda _: None, lambda: pull(items))
+        self.push = functools.partial(push, items)

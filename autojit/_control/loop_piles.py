@@ -1,0 +1,130 @@
+"""Lists and deques that a rolled loop carries whole, because its body does more than append."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from autojit._context.signals import Signal
+from autojit._ir import costs
+from autojit._objects import graphdefs, lists, merge, piles, snapshots
+from autojit._objects.lists import ListView
+from autojit._trace.arrays import is_array
+from autojit._trace.context import current
+from autojit._trace.notes import EXACT_SIZES
+from autojit._values import rooms, sizes, stacked
+from autojit._values.stacked import Run
+
+
+class Repile(Signal):
+    """The signal that a list has to be a pile before the loop, with room for such entries."""
+
+    def __init__(self, items: Any, label: str, likes: list[Any]) -> None:
+        self.items, self.label, self.likes = items, label, likes
+
+
+class Piles:
+    """The lists that one rolled loop carries as piles."""
+
+    def __init__(
+        self, snapshot: snapshots.Snapshot, site: object, give_up: Callable[[str], NoReturn]
+    ) -> None:
+        self._snapshot, self._site, self._give_up = snapshot, site, give_up
+
+    def takes(self, key: int) -> bool:
+        """Whether the object with this id is a pile, as the pass has left it or has to be."""
+        node, _, label, _ = self._snapshot.saved[key]
+        if type(node) not in (list, collections.deque):
+            return False
+        if len(node) == len(self._snapshot.saved[key].items) and not ListView(node).has_runs:
+            return False
+        before, now = [*self._snapshot.before(node).values()], stacked.flat(node)
+        is_kept = len(before) <= len(now) and all(map(snapshots.same, before, now))
+        if is_kept and len(before) == len(now):
+            return False
+        first = before[0] if len(before) == 1 and type(before[0]) is Run else None
+        if first and first.key is not None:
+            run = piles.made_of(now, first.length, first.key, [first])
+            if piles.outline(run) != piles.outline(first):
+                raise Repile(node, label, [run])
+            node.clear()
+            lists.tracked(node).append(run)
+            return True
+        if (
+            is_kept
+            and type(node) is list
+            or len(before) == len(now)
+            and not any(map(stacked.is_ragged, now))
+        ):
+            return False
+        self.ask(key, f"{merge.name(label, 'a list')} changes its length")
+
+    def ask(self, key: int, why: str) -> NoReturn:
+        """Have a list be carried whole, unless the loop had better run as Python."""
+        (node, _, label, _), axis = self._snapshot.saved[key], self._snapshot.axis
+        is_short = axis and axis.length <= costs.PILED_TRIPS and not piles.is_ragged(node)
+        if is_short or axis and EXACT_SIZES in current().notes.needs:
+            self._give_up(why)
+        current().flow.forgone.add(EXACT_SIZES)
+        raise Repile(node, label, stacked.flat(node))
+
+
+class Conversions:
+    """The lists that an attempt to roll has made piles, which it undoes if it fails."""
+
+    def __init__(self, site: object, trips: int | None) -> None:
+        self._site, self._trips = site, trips
+        self._earlier: dict[int, tuple[Any, list[Any]]] = {}
+
+    def make(self, signal: Repile) -> None:
+        """Make a list a pile, with the room that the loop is likely to need."""
+        items, entries = signal.items, [*ListView(signal.items).entries()]
+        self._earlier.setdefault(id(items), (items, [*items]))
+        old = piles.of(items)
+        if old and old.key is not None:
+            room, key = old.length, old.key
+        else:
+            key = hash((self._site, signal.label))
+            room = rooms.room(key, self._room(entries, signal.likes))
+        run = piles.made_of(entries, room, key, signal.likes)
+        items.clear()
+        lists.tracked(items).append(run)
+
+    def _room(self, entries: list[Any], likes: list[Any]) -> int:
+        before, after = piles.capacity(entries), piles.capacity(likes)
+        elements = sum(x.size for x in graphdefs.outline(likes, is_array)[1]) // max(after, 1)
+        cheap = max(
+            min(costs.LIST_ITERATIONS, costs.LIST_ELEMENTS // max(elements, 1)),
+            2 * max(before, after),
+        )
+        if self._trips is None:
+            return cheap
+        is_traced = any(map(stacked.is_ragged, likes))
+        likely = 0 if is_traced else before + 2 * max(after - before, 1) * self._trips
+        return min(before + max(after, 1) * self._trips, max(cheap, likely))
+
+    def undo(self) -> None:
+        """Give each list its entries again."""
+        for items, entries in self._earlier.values():
+            items.clear()
+            items.extend(entries)
+
+    def finish(self) -> None:
+        """Let the piles go, once the loop is compiled. One of a known length is a plain run."""
+        for items, entries in self._earlier.values():
+            run, was_carried = (
+                piles.of(items),
+                any(getattr(x, "key", None) for x in entries if type(x) is Run),
+            )
+            if run and not was_carried:
+                (start, start_most), (count, most) = map(sizes.bounds, run.span)
+                kept = [dataclasses.replace(run, key=None)]
+                if (start, count) == (start_most, most):
+                    whole = dataclasses.replace(run, span=None, mask=None, key=None)
+                    kept = [lists.taken(whole, range(start, start + count))] if count else []
+                items.clear()
+                items.extend(kept)
+                if type(items) is not list and not piles.is_ragged(items):
+                    ListView(items).expand()

@@ -1,0 +1,244 @@
+"""Take a host call apart, so that the host can put it together again at every call."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import threading
+import warnings
+from collections.abc import Callable, Container, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from autojit._context import buffers, tapes
+from autojit._context.ownership import here, package
+from autojit._context.tapes import Outcome
+from autojit._host.calls import edits, lending, reachability
+from autojit._host.calls.request import Request
+from autojit._host.policy import Kind
+from autojit._ir import wide
+from autojit._objects import constants, export, graph, memory, snapshots
+from autojit._report.errors import Place, refusal
+from autojit._trace.arrays import is_array, is_ref, is_tracer
+from autojit._trace.context import current
+from autojit._trace.exprs import Expr, value_of
+from autojit._values import host
+from autojit._values.foreign import Held, Kept, Known
+from autojit._values.ndarrays import Staged
+
+
+class Recipe(NamedTuple):
+    """How to make one host call from its leaves. It refers to nothing that was traced."""
+
+    builders: Sequence[Callable[..., Any]]  # of the function, its arguments and `_held`
+    # For each leaf: whether the "device" or the "host" has it and where, or else its value.
+    plan: Sequence[tuple[str, Any, Callable[[Any], object] | None]]
+    copies: Sequence[tuple[Any, str]]  # the graphdefs of the objects that it must not change
+    kind: Kind
+    name: str
+    place: Place | None
+    may_be_pure: bool
+    is_callback: bool
+    filters: Sequence[Any]  # of warnings, that the call has put before the caller's
+
+    def make(
+        self,
+        known: Sequence[object],
+        arrays: Sequence[object] = (),
+        record: Callable[[str, Place | None, Callable[[], Outcome]], Outcome] | None = None,
+    ) -> Outcome:
+        """Make the call, unless the tape has its outcome. `record` is how an effect is taped."""
+        tape, sources = tapes.current(), {"device": arrays, "host": known}
+        leaves = [sources[where][at] if where in sources else at for where, at, _ in self.plan]
+        leaves = [fix(v) if fix else v for v, (*_, fix) in zip(leaves, self.plan, strict=True)]
+        memo: dict[Any, Any] = {}
+        subject, (args, kwargs), held = (builder(leaves, memo) for builder in self.builders)
+        fn = functools.partial(_with_filters, self.filters, subject) if self.filters else subject
+        # A later trace that knows these types would make no effect, so none may be on the tape.
+        is_plain = self.may_be_pure and _only_reads(subject, (*args, *kwargs.values()))
+        if self.kind is Kind.PURE and not _is_numpys(subject):
+            return self._on_copies(fn, args, kwargs)
+        if self.kind is Kind.PURE or is_plain:
+            return tapes.outcome(fn, args, kwargs)
+        # `audits` has the caller's arrays in a callback, which may change those that nothing reads.
+        pairs = zip(leaves, self.plan, strict=True)
+        given = [x for x, (where, *_) in pairs if where != "host" or not self.is_callback]
+        arrays = [x for x in (*given, *map(tape.peek, held)) if type(x) is np.ndarray]
+        arrays += memory.real_arrays([*memo.values()])
+        call = functools.partial(self._checked, fn, args, kwargs, memo, arrays)
+        if self.kind.has_effects:
+            return (record or tape.effect)(self.name, self.place, call)
+        return tape.read((subject, args, kwargs), call)
+
+    def _on_copies(self, fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Outcome:
+        """Make a pure call, and refuse if it fills an argument, as some of SciPy's do."""
+        arrays = {id(x): x for x in (*args, *kwargs.values()) if type(x) is np.ndarray}
+        copies = {key: array.copy("K") for key, array in arrays.items()}
+        named = {name: copies.get(id(x), x) for name, x in kwargs.items()}
+        found = tapes.outcome(fn, [copies.get(id(x), x) for x in args], named)
+        may_spoil = any(name.startswith("overwrite") for name in kwargs)
+        if may_spoil or buffers.is_unchanged([*copies.values()], [*arrays.values()]):
+            return found
+        what = f"`{self.name}` changes a NumPy array that the call holds. Use its result instead."
+        return Outcome(error=refusal("numpy-in-place", what, self.place))
+
+    def _checked(
+        self, fn: Any, args: Sequence[Any], kwargs: Any, memo: dict[Any, Any], arrays: list[Any]
+    ) -> Outcome:
+        """Make the call, and refuse its change to a copy or to an array that the program has."""
+        tape, is_wild = tapes.current(), self.kind.may_do_anything
+        if self.kind in (Kind.READ, Kind.EFFECT) and not (args and hasattr(args[0], "fileno")):
+            tape.before_any_file()
+        if is_wild:
+            tape.before_a_change()
+        copies = [(form, label) for form, label in self.copies if form in memo]
+        before = [form.kind.items(memo[form]) for form, _ in copies]
+        earlier = buffers.snapshot(arrays) if is_wild else arrays
+        found = tapes.outcome(fn, args, kwargs)
+        if found.error is not None:
+            return found
+        # A draw that fills or shuffles an array gives that array, or nothing.
+        fills = self.kind is Kind.DRAW and any(
+            found.value is x or found.value is None for x in arrays
+        )
+        if fills or not buffers.is_unchanged(arrays, earlier):
+            what = f"`{self.name}` changes a NumPy array that the call holds. Work on a copy."
+            return Outcome(error=refusal("numpy-in-place", what, self.place))
+        for (form, label), items in zip(copies, before, strict=True):
+            if not graph.is_unchanged(items, form.kind.items(memo[form])):
+                name = f"`{label}`" if label else "a local value"
+                what = f"`{self.name}` changes {name}, of which the host has only a copy."
+                error = refusal("hidden-state", f"{what} Change it in the call alone.", self.place)
+                return Outcome(error=error)
+        if not (is_wild or self.kind is Kind.SETTING):  # Nothing else has the result.
+            return found
+        if self.is_callback:
+            return found._replace(as_given=buffers.snapshot(found.value))
+        tape.watch(self.name, found.value)
+        return found
+
+
+def _is_numpys(fn: object) -> bool:
+    """Whether `fn` is NumPy's own or an operator, whose writes are known before it is called."""
+    return package(getattr(fn, "__module__", None) or "") in ("numpy", "_operator")
+
+
+class Delivery:
+    """A request taken apart into host values and arrays, with all that it can reach."""
+
+    def __init__(self, request: Request) -> None:
+        values, lent = [*request.args, *request.kwargs.values()], list[Any]()
+        roots = [request.fn, *request.code]
+        if request.kind is Kind.OUTPUT:
+            reach = reachability.Reach(roots, shown=values)
+        else:
+            lent = lending.choose(values)
+            reach = reachability.Reach([*roots, *lent], given=values)
+        self.reached = reach.found
+        self.roots = [*roots, *lent, *(value for value in values if type(value) is Known)]
+        if any(map(is_ref, self.reached.values())):  # The program has its memory.
+            current().refuse("hidden-state", f"`{request.name}` can reach a `jax.Ref`.")
+        self.runs_users_code = reach.has_code
+        self.is_of_thread = any(issubclass(type(x), threading.local) for x in self.reached.values())
+        for value in self.reached.values():  # A rolled loop would hide what it has appended.
+            current().lists.look(value)
+        fn = edits.edited(request.fn, reach.changes)
+        self._export(fn, request, {*map(id, lent)})
+
+    @property
+    def stores(self) -> set[int]:
+        """The ids of the objects in which the host could keep an argument."""
+        spaces = (x for x in self.reached.values() if type(x) is dict and "__name__" in x)
+        changing = {key for key, x in self.reached.items() if not constants.is_value(x)}
+        return changing - {*map(id, spaces)}
+
+    def _export(self, fn: Callable[..., object], request: Request, lent: Container[int]) -> None:
+        leaving = export.Export()
+        graphdef = leaving(fn)
+        leaving.by_value, leaving.lent = True, lent
+        forms = graphdef, leaving((tuple(request.args), request.kwargs)), leaving(_held(request))
+        self._builders, self._request = [*map(leaving.builder, forms)], request
+        self._copies = [] if request.kind is Kind.OUTPUT else _still_in_use(leaving)
+        self._sources = leaving.sources
+        known = [x for x in leaving.leaves if is_tracer(snapshots.array_of(x))]
+        if request.kind is not Kind.OUTPUT and all(type(x) is Staged and x.is_known for x in known):
+            for value in known:
+                value.leave_to_host()
+        self.arrays: list[jax.Array] = [s.value for s in self._sources if is_tracer(s.value)]
+
+    def recipe(self, known: list[Expr] | None, is_callback: bool = True) -> Recipe:
+        """The recipe, whose host values are added to `known`. With None, they are constants."""
+        plan, count = list[Any](), 0
+        for value, convert in self._sources:
+            if is_tracer(value):
+                if wide.is_wide(value.dtype):
+                    convert = functools.partial(_from_words, value.dtype, convert)
+                plan.append(("device", count, convert))
+                count += 1
+            elif type(value) is Expr and known is not None:
+                plan.append(("host", len(known), convert))
+                known.append(value)
+            else:
+                plan.append(("constant", value_of(value), convert))
+        request = self._request
+        parts = request.kind, request.name, here(), request.may_be_pure, is_callback, _own_filters()
+        return Recipe(self._builders, plan, self._copies, *parts)
+
+    def operands(self) -> list[jax.Array]:
+        """The arrays as a callback takes them. JAX would narrow a wide one."""
+        return [wide.to_words(x) if wide.is_wide(x.dtype) else x for x in self.arrays]
+
+
+def _only_reads(fn: object, values: Sequence[object]) -> bool:
+    """Whether a function that does nothing but use its arguments can change none of these."""
+    if fn is operator.getitem and type(values[0]) in (list, dict):
+        values = values[1:]
+    return fn not in (operator.setitem, operator.delitem) and all(map(_is_data, values))
+
+
+def _is_data(value: object) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_data, value))
+    plain = type(value) in (*host.NUMBERS, str, bytes, slice) or value is None
+    return plain or host.is_numpy(value) or is_array(value)
+
+
+def _own_filters() -> list[Any]:
+    """The filters of warnings that an enclosing `catch_warnings` in the call has added."""
+    outer = {*map(id, current().host.filters)}
+    return [each for each in warnings.filters if id(each) not in outer]
+
+
+def _with_filters(
+    filters: Sequence[Any], fn: Callable[..., object], /, *args: object, **kwargs: object
+) -> object:
+    with warnings.catch_warnings():
+        warnings.filters[:0] = filters  # type: ignore[index]
+        return fn(*args, **kwargs)
+
+
+def _held(request: Request) -> tuple[object, ...]:
+    """The handles of the NumPy results that the code still holds, and the device has copies of."""
+    if not (request.kind.may_do_anything or request.kind is Kind.DRAW):
+        return ()
+    values = [*request.args, *request.kwargs.values()]
+    if request.kind.may_do_anything and current().exposure.sources:
+        values += [saved.node for saved in snapshots.in_reach().saved.values()]
+    held = {id(x): x for x in values if type(x) is Held and isinstance(x.kind, Kept)}.values()
+    return tuple(x.handle for x in held if x.python_type() is np.ndarray)
+
+
+def _from_words(dtype: np.dtype[Any], convert: Any, words: jax.Array) -> object:
+    return convert(wide.host_values(words, dtype))
+
+
+def _still_in_use(leaving: export.Export) -> list[tuple[Any, str]]:
+    """The graphdefs of the copied objects to which a change on the host would be missed."""
+    mutable = [node for node in leaving.nodes if type(node) is not tuple]
+    if len(mutable) == 1:  # only the dict of keywords
+        return []
+    held = snapshots.in_reach()
+    saved = [held.saved[id(node)] for node in mutable if node in held]
+    return [(leaving(s.node), s.label) for s in saved if s.kind and s.kind.mutable]

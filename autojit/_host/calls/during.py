@@ -1,0 +1,256 @@
+"""Host calls that are made inside the program, and how their results get into it.
+
+The program needs a result's type when it is compiled. That comes from an example, a guess or an
+earlier call. An outcome of any other type is a surprise: the program stops, its results are
+dropped, and the call is traced and run again. The tape keeps that from repeating any effect.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from autojit._context import buffers, tapes, tickets
+from autojit._context.ownership import here
+from autojit._context.signals import Unreachable
+from autojit._host.calls import audits, callbacks, guesses, reachability, results
+from autojit._host.calls.delivery import Delivery, Recipe
+from autojit._host.calls.request import Request
+from autojit._host.policy import Kind
+from autojit._objects import merge
+from autojit._report.errors import AutojitError, Place, refusal
+from autojit._trace.context import current
+from autojit._values import failures, protocol
+from autojit._values.foreign import Held, Untyped, Unused, is_foreign
+from autojit._values.numbers import Number
+from autojit._values.unions import Union
+
+_INT = jax.ShapeDtypeStruct((), np.int32)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Job:
+    """The host's side of one call in the program."""
+
+    recipe: Recipe
+    site: Hashable  # None if the program is never run again for it
+    options: Sequence[results.Type]  # the outcomes that the program is compiled for
+    layouts: Sequence[Sequence[jax.ShapeDtypeStruct]]  # the arrays of each
+    gives: str  # the "value", a "handle" to it, or nothing
+    printing: dict[str, Any] | None  # NumPy's options, if the call has set its own
+    may_be_caught: bool  # whether a `try` or a `with` is around it
+
+    def __call__(self, ticket: tickets.Ticket, arrays: Sequence[jax.Array]) -> list[Any] | None:
+        elsewhere = self.recipe.kind is Kind.BOUND and threading.get_ident() != ticket.thread
+        handle = tapes.current().reserve()
+        if not (ticket.awaited and (ticket.later or elsewhere)):
+            return self._run(ticket.values, arrays, handle)
+        if self.gives == "value" or self.options:
+            what = f"`{self.recipe.name}` has to wait for the caller's thread, and so for the end"
+            raise refusal("hidden-state", f"{what} of the program.", self.recipe.place)
+        ticket.later.append(functools.partial(self._run, ticket.values, arrays, handle))
+        return [np.int32(0), np.int32(handle)] if self.gives else None
+
+    def _run(self, known: Sequence[Any], arrays: Sequence[Any], handle: int) -> list[Any] | None:
+        make = self.recipe.make
+        found = (np.printoptions(**self.printing)(make) if self.printing else make)(known, arrays)
+        if isinstance(found.error, AutojitError) or (found.error and self.site is None):
+            raise found.error
+        if found.error is None and self.gives != "value":
+            held = [tapes.current().hold(found.value, handle)] if self.gives else []
+            return [*map(np.int32, [0, *held])] if self.gives or self.options else None
+        if found.as_given is not None and not any(map(results.keeps_containers, self.options)):
+            if not buffers.is_unchanged(found.value, found.as_given):  # in a second run
+                found = tapes.Outcome(found.as_given)
+        for tag, option in enumerate(self.options, 1):
+            if results.matches(option, found):
+                pairs = zip(self.options, self.layouts, strict=True)
+                each = [results.arrays(o, found if o is option else None, a) for o, a in pairs]
+                blank = [np.int32(0)] * (self.gives == "handle")
+                return [np.int32(tag), *blank, *(array for arrays in each for array in arrays)]
+        is_exact = not self.recipe.kind.has_effects
+        learn = functools.partial(results.learn, site=self.site, found=found, is_exact=is_exact)
+        raise tapes.Surprise(self.recipe.name, learn, None if self.may_be_caught else found.error)
+
+
+def _plan(request: Request) -> tuple[str, list[results.Type]]:
+    """How much of the result the program takes, and the outcomes that it is compiled for."""
+    notes = current().notes
+    learnt = notes.results.get(request.site, ())
+    used = notes.used.get(request.site)
+    eager = request.types or request.kind in (Kind.CLOCK, Kind.DRAW) or not request.kind.has_effects
+    options = list(learnt)
+    if used is not None or eager:
+        options = results.joined([*guesses.types(request), *learnt, *request.types])
+    if request.kind in (Kind.SETTING, Kind.CACHED) or request.site in notes.unrolled:
+        options = results.joined(map(results.left_whole, options))
+    values = [option for option in options if not results.raises(option)]
+    if (used or (values and (used is not None or eager))) and (
+        request.types or not request.is_marked
+    ):
+        return "value", options
+    return "" if used is None else "handle", [*filter(results.raises, options)]
+
+
+def call(request: Request, delivery: Delivery, is_nested: bool) -> Any:
+    """Emit the call, and return what stands for its result. `is_nested`: JAX is tracing this."""
+    trace, kind = current(), request.kind
+    gives, options = ("", []) if kind is Kind.OUTPUT else _plan(request)
+    _check(request, delivery, gives, options, is_nested)
+    may_rerun, printing = kind is not Kind.OUTPUT and not trace.detached, np.get_printoptions()
+    recipe = delivery.recipe(None if trace.detached else trace.host.arguments)
+    own = None if printing == trace.numpy.printing else dict(printing)
+    layouts = [*map(results.avals, options)]
+    job = _Job(
+        recipe,
+        request.site if may_rerun else None,
+        options,
+        layouts,
+        gives,
+        own,
+        bool(trace.faults.scopes),
+    )
+    avals = [_INT] * (bool(gives or options) + (gives == "handle"))
+    avals += [aval for layout in layouts for aval in layout]
+    arrays = delivery.operands()
+    if kind is not Kind.OUTPUT and _may_come_back(request, delivery, gives, options):
+        arrays = [*map(functools.partial(_without_derivative, request.name, here()), arrays)]
+    after = callbacks.finished(callbacks.work_so_far()) if kind is Kind.CLOCK else ()
+    outputs = callbacks.emit(job, arrays, avals, after=after)
+    trace.host.may_rerun |= may_rerun
+    if gives and kind is not Kind.PURE:
+        trace.exposure.sources.update({id(root): root for root in delivery.roots})
+    callbacks.note_cost(request.name)
+    if kind.has_effects:
+        _note_effect(request, delivery)
+    result = _received(request, gives, options, outputs) if outputs else None
+    if gives or kind is Kind.OUTPUT or request.is_marked:
+        return result
+    return trace.host.unused.setdefault(request.site, Unused(Untyped(request.site)))
+
+
+def _check(
+    request: Request, delivery: Delivery, gives: str, options: Sequence[object], is_nested: bool
+) -> None:
+    trace, name = current(), f"`{request.name}`"
+    if gives and trace.detached:
+        trace.refuse("hidden-state", f"A custom derivative rule uses the result of {name}.")
+    if gives and is_nested and request.kind.has_effects and not delivery.arrays:
+        what = f"JAX traces this function, so Python would call {name} once for all its runs."
+        trace.refuse("hidden-state", what)
+    if gives == "value" and not options and (trace.outer.staged or trace.host.dry):
+        what = f"The type of what {name} gives is not known until a call has been run."
+        trace.refuse("host-result-type", what)
+
+
+def _note_effect(request: Request, delivery: Delivery) -> None:
+    """Note what the call may change, and start again if a loop has read that once for all."""
+    trace = current()
+    trace.exposure.reachable.update(delivery.reached)
+    if request.kind is Kind.OUTPUT and request.subject is None:
+        return
+    stays_inside = request.kind in (Kind.CLOCK, Kind.DRAW)
+    trace.exposure.disturbed.update(delivery.reached, [] if stays_inside else [reachability.WORLD])
+    if request.kind is not Kind.OUTPUT:
+        audits.note_call(delivery.reached)
+    if trace.scope.indices:
+        stale = {
+            site for site, key in trace.exposure.hoisted.items() if reachability.is_disturbed(key)
+        }
+        if stale - trace.notes.late:
+            trace.notes.late |= stale
+            trace.restart()
+
+
+def _may_come_back(
+    request: Request, delivery: Delivery, gives: str, options: Sequence[results.Type]
+) -> bool:
+    """Whether the program may get the call's arrays back, as from a queue, or what they make."""
+    trace, stores = current(), delivery.stores
+    if delivery.arrays:
+        trace.exposure.sent[request.site] = stores
+    if gives == "value" and any(map(results.has_jax_floats, options)):
+        is_held = Held in map(type, request.args)
+        senders = {site for site, ids in trace.exposure.sent.items() if is_held or ids & stores}
+        if senders - {request.site} - trace.notes.returning:
+            trace.notes.returning |= senders
+            trace.restart()
+    return gives == "value" or request.site in trace.notes.returning
+
+
+def _without_derivative(name: str, place: Place | None, array: jax.Array) -> jax.Array:
+    """`array`, which refuses to be differentiated: the host's result would count as a constant."""
+    if not jnp.issubdtype(array.dtype, jnp.inexact):
+        return array
+
+    def rule(primals: Any, tangents: Any) -> Any:
+        if isinstance(tangents[0], jax.custom_derivatives.SymbolicZero):
+            return primals[0], tangents[0]
+        what = f"`{name}` runs on the host and has no derivative. Give it `stop_gradient(x)`."
+        raise refusal("needs-a-value", what, place)
+
+    identity: Any = jax.custom_jvp(lambda x: x)
+    identity.defjvp(rule, symbolic_zeros=True)
+    return identity(array)  # type: ignore[no-any-return]
+
+
+def _has_foreign(request: Request) -> bool:
+    """Whether a call is given an object of the host's, whose memory its result may have."""
+    return any(map(is_foreign, jax.tree.leaves((request.args, request.kwargs))))
+
+
+def _received(
+    request: Request, gives: str, options: Sequence[results.Type], outputs: Sequence[jax.Array]
+) -> Any:
+    """What traced code sees for the outputs of a callback, of which the first tells the option."""
+    tag, place, rest = outputs[0], here(), iter(outputs[1:])
+    stopped = refusal("hidden-state", f"The program went on after `{request.name}` failed.", place)
+    failures.fail_if(tag == callbacks.FAILED, stopped)
+    values: dict[int, Any] = {}
+    is_new = request.kind is Kind.DRAW or (request.kind is Kind.PURE and not _has_foreign(request))
+    if gives != "value":
+        handle = Number(next(rest), int) if gives else None
+        values[0] = Held(Untyped(request.site), handle) if gives else None
+    for number, option in enumerate(options, 1):
+        value = results.received(option, rest, request.site, is_new)
+        if results.raises(option):
+            failures.record(tag == number, value, place, is_exit=True)
+        else:
+            values[number] = value
+    if len(values) < 2:
+        if not values:
+            raise Unreachable
+        return values.popitem()[1]
+    tags = {n: merge.tag_of((request.site, options[n - 1]), None) for n in values}
+    table = np.array([tags.get(n, min(tags.values())) for n in range(len(options) + 1)])
+    chosen = Number(jnp.asarray(table)[lax.max(tag, np.int32(0))], int, (table.min(), table.max()))
+    return Union(chosen, {tags[n]: value for n, value in values.items()}, f"{request.name}(...)")
+
+
+def run(fn: Callable[..., object], *args: object, when: Sequence[object] = ()) -> None:
+    """Have the program call a function of ours, which a second run of it calls again."""
+    delivery = Delivery(Request(fn, args, {}, Kind.OUTPUT, ""))
+    recipe = delivery.recipe(None if current().detached else current().host.arguments)
+    job = _Job(recipe._replace(kind=Kind.PURE), None, (), (), "", None, False)
+    callbacks.emit(job, delivery.operands(), when=when)
+
+
+def raise_from_inside(code: object, errors: dict[int, BaseException]) -> None:
+    """Hand the host an exception from inside a library's trace, which no result can leave."""
+    number, calls = jnp.asarray(protocol.to_device(code)), current().host
+    calls.calls, calls.has_callbacks = calls.calls + 1, True
+    for key, error in errors.items():
+        test = number == key
+        lax.cond(test, functools.partial(run, _raise, error, when=[test]), lambda: None)
+
+
+def _raise(error: BaseException) -> None:
+    raise error

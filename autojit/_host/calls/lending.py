@@ -1,0 +1,66 @@
+"""Which arguments of a host call are the caller's own objects, and not copies."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterable
+from typing import Any
+
+from autojit._context import tickets
+from autojit._objects import adapters, graph, shadows, snapshots
+from autojit._objects.adapter_lookup import adapter_of
+from autojit._trace.arrays import is_tracer
+from autojit._trace.context import current
+from autojit._trace.exprs import Expr, fields
+
+_DATA = adapters.Object | adapters.Container
+_PLAIN = {type(None), bool, int, float, complex, str}
+
+
+def choose(values: list[object]) -> list[Any]:
+    """The outermost shadows among `values` and their parts for which the real objects will do.
+
+    Under an outer transformation, one that holds its tracers will not.
+    """
+    trace = current()
+    if trace.detached or not any(isinstance(adapter_of(value), _DATA) for value in values):
+        return []
+    lent = list[shadows.Record]()
+
+    def parts(value: object) -> Iterable[object]:
+        record = shadows.record_of(value)
+        if (
+            record
+            and isinstance(record.kind, _DATA)
+            and _are_concrete(record.real, trace.outer.eager)
+        ):
+            lent.append(record)
+            return ()
+        return map(shadows.read, _data_in(value))
+
+    collections.deque(graph.walk(map(shadows.read, values), parts), maxlen=0)
+    if lent:  # In a later call they may hold other things.
+        paths = [record.path for record in lent]
+        changed = [r for r in trace.objects.records.values() if snapshots.is_written(r)]
+        reached = _reached([path.value for path in paths], [record.real for record in changed])
+        given = Expr(f"({fields(len(paths))})", paths, None)
+        others = Expr(f"({fields(len(changed))})", [record.path for record in changed], None)
+        trace.guard("{2}({0}, {1}) == {3}", given, others, _reached, reached)
+        trace.guard("{1}({0}, {2}())", given, _are_concrete, tickets.is_eager)
+    return [record.shadow for record in lent]
+
+
+def _reached(roots: Iterable[object], changed: Iterable[object]) -> list[bool]:
+    """For each of the `changed` objects, whether the roots hold it."""
+    found = {*map(id, graph.walk(roots, _data_in))} if changed else set()
+    return [id(each) in found for each in changed]
+
+
+def _are_concrete(root: object, is_eager: bool) -> bool:
+    return is_eager or not any(map(is_tracer, graph.walk([root], _data_in)))
+
+
+def _data_in(value: object) -> list[object]:
+    adapter = adapter_of(value)
+    parts = adapter.items(value).values() if isinstance(adapter, _DATA) else ()
+    return [part for part in parts if type(part) not in _PLAIN]

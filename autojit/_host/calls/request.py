@@ -1,0 +1,41 @@
+"""A host call as traced code asks for it."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from autojit._context import ownership
+from autojit._host.policy import Kind
+from autojit._trace.arrays import is_array
+from autojit._values.foreign import Known
+
+
+@dataclasses.dataclass(eq=False)
+class Request:
+    """A function to call on the host, its arguments, and what is known of it."""
+
+    fn: Callable[..., object]
+    args: Sequence[Any]
+    kwargs: dict[str, Any]
+    kind: Kind
+    name: str
+    subject: object = None  # the one object that it reads, draws from or prints to
+    code: Sequence[object] = ()  # more of the user's code that it may run
+    types: tuple[Any, ...] = ()  # of outcomes that it is known to have
+    is_marked: bool = False  # The user asked for it, with `on_host`.
+    # Whether it has effects only for all that is known of its arguments' types so far.
+    may_be_pure: bool = False
+
+    @functools.cached_property
+    def site(self) -> tuple[Hashable, str, Hashable]:
+        """A key for calls whose results are likely of one type, which is the same in each trace."""
+        lines = dict.fromkeys((f.f_code.co_filename, f.f_lineno) for f in ownership.user_frames())
+        given = [
+            arg.expr.key if type(arg) is Known else arg.shape
+            for arg in self.args
+            if type(arg) is Known or is_array(arg)
+        ]
+        return (*lines,), self.name, (*given,)

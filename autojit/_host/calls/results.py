@@ -1,0 +1,263 @@
+"""The type of a host call's outcome, by which it crosses from the host into the program."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Hashable, Iterable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from autojit._context import tapes
+from autojit._context.tapes import Outcome
+from autojit._ir import casts, wide
+from autojit._objects import adapter_lookup, adapters, constants, snapshots
+from autojit._trace.arrays import is_array
+from autojit._trace.context import current
+from autojit._trace.notes import Notes
+from autojit._values import device, host, ndarrays
+from autojit._values.foreign import Held, Kept
+from autojit._values.ndarrays import Staged
+from autojit._values.numbers import Number
+
+RESULT_TYPES = 16  # of one call
+_LONGEST = 64  # items of a list that is taken apart. A longer one stays on the host.
+_HANDLE = (), np.dtype(np.int32)
+
+
+@dataclasses.dataclass(frozen=True)
+class Fixed:
+    """One value, such as None."""
+
+    cls: type
+    value: Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Scalar:
+    """Any Python number of one class."""
+
+    cls: type
+
+
+@dataclasses.dataclass(frozen=True)
+class Array:
+    """Any JAX array of one type. That of a random key's data is kept too."""
+
+    shape: tuple[int, ...]
+    dtype: Any
+    is_weak: bool = False
+    key: Any = None  # how a key's bits are used
+
+
+@dataclasses.dataclass(frozen=True)
+class Tree:
+    """A tuple, a list, a dict or a pytree node, with the type of each slot."""
+
+    adapter: adapters.Adapter
+    meta: Any
+    parts: tuple[tuple[Any, Type], ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Raises:
+    """An exception with one text."""
+
+    cls: type
+    text: str
+    error: BaseException = dataclasses.field(compare=False)
+
+
+Type = Fixed | Scalar | Array | Kept | Tree | Raises
+
+
+def raises(of: Type) -> bool:
+    """Whether the type is that of an exception."""
+    return type(of) is Raises
+
+
+def has_jax_floats(of: Type) -> bool:
+    """Whether an outcome of this type holds an array that a derivative could pass through."""
+    if isinstance(of, Tree):
+        return any(has_jax_floats(part) for _, part in of.parts)
+    return isinstance(of, Array) and jax.dtypes.issubdtype(of.dtype, np.inexact)
+
+
+def keeps_containers(of: Type) -> bool:
+    """Whether an outcome of this type has a list or a dict that stays on the host."""
+    if isinstance(of, Tree):
+        return any(keeps_containers(part) for _, part in of.parts)
+    return isinstance(of, Kept) and of.cls in (list, dict)
+
+
+def _slots(value: object) -> tuple[adapters.Adapter, adapters.Items] | None:
+    """The adapter and the slots of a result that is data, and so can be taken apart."""
+    is_data = isinstance(value, tuple | list | dict) or jax.tree_util.is_tree_node(type(value))
+    if not is_data or callable(value) or (adapter := adapter_lookup.adapter_of(value)) is None:
+        return None
+    items = adapter.items(value)
+    return (adapter, items) if len(items) <= _LONGEST or type(value) is not list else None
+
+
+def of_value(value: Any, is_exact: bool = False) -> Type:
+    """The type of a value. An exact one has its ints, bools and texts as they are."""
+    cls = type(value)
+    if cls is Kept:  # in an example
+        return value  # type: ignore[no-any-return]
+    if issubclass(cls, constants.NO_SLOTS) and cls is not bool:
+        return Fixed(cls, value)
+    if is_exact and cls in (bool, int, str):
+        return Fixed(cls, value)
+    if cls in host.NUMBERS and (cls is not int or device.fits((value, value), np.int64)):
+        return Scalar(cls)
+    if is_array(value):
+        if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+            data = jax.eval_shape(jax.random.key_data, value)
+            return Array(data.shape, data.dtype, key=jax.random.key_impl(value))
+        return Array(value.shape, value.dtype, value.weak_type)
+    if ndarrays.is_numeric(value):
+        return Kept(cls, value.shape, value.dtype)
+    if found := _slots(value):
+        parts = ((key, of_value(part, is_exact)) for key, part in found[1].items())
+        return Tree(found[0], found[0].meta(value), tuple(parts))
+    return Kept(cls)
+
+
+def of_outcome(found: Outcome, is_exact: bool = False) -> Type:
+    """The type of what a call returned or raised."""
+    if found.error is None:
+        return of_value(found.value, is_exact)
+    return Raises(type(found.error), str(found.error), copy.copy(found.error))
+
+
+def _join(one: Type, other: Type) -> Type | None:
+    """The narrowest type that holds both, if there is one."""
+    if type(one) is type(other) and one == other:
+        return one
+    if isinstance(one, Tree) and isinstance(other, Tree):
+        if one.meta != other.meta or [k for k, _ in one.parts] != [k for k, _ in other.parts]:
+            return None
+        pairs = zip(one.parts, other.parts, strict=True)
+        parts = [(key, _join(a, b)) for (key, a), (_, b) in pairs]
+        joined = tuple((key, part) for key, part in parts if part is not None)
+        return Tree(one.adapter, one.meta, joined) if len(joined) == len(parts) else None
+    for kept, tree in (one, other), (other, one):
+        if isinstance(kept, Kept) and isinstance(tree, Tree) and tree.meta is kept.cls:
+            return kept
+    if isinstance(one, Fixed) and one.cls in (bool, int, str):
+        return _join(of_value(one.value), other)
+    if isinstance(other, Fixed) and other.cls in (bool, int, str):
+        return _join(one, of_value(other.value))
+    return None
+
+
+def left_whole(of: Type) -> Type:
+    """The type in which what can change stays on the host, where a change is seen by both sides."""
+    if not isinstance(of, Tree):
+        return of
+    if of.adapter.mutable:
+        return Kept(of.meta)
+    return Tree(of.adapter, of.meta, tuple((key, left_whole(part)) for key, part in of.parts))
+
+
+def joined(types: Iterable[Type]) -> list[Type]:
+    """As few types as hold all of these."""
+    found: list[Type] = []
+    for new in types:
+        joins = ((at, _join(old, new)) for at, old in enumerate(found))
+        at, both = next(((at, both) for at, both in joins if both), (len(found), new))
+        found[at : at + 1] = [both or new]
+    return found
+
+
+def learn(notes: Notes, site: Hashable, found: Outcome, is_exact: bool) -> None:
+    """Note that the call at `site` may have this outcome."""
+    types = joined([*notes.results.get(site, ()), of_outcome(found, is_exact)])
+    notes.results[site] = tuple(types[-RESULT_TYPES:])
+
+
+def matches(of: Type, found: Outcome) -> bool:
+    """Whether an outcome has this type."""
+    return _join(of, of_outcome(found, is_exact=True)) == of
+
+
+def _as_sent(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[tuple[int, ...], Any]:
+    return ((*shape, dtype.itemsize // 4), np.uint32) if wide.is_wide(dtype) else (shape, dtype)
+
+
+def _layout(of: Type) -> Iterator[tuple[tuple[int, ...], Any]]:
+    if isinstance(of, Scalar):
+        yield _as_sent((), np.dtype(of.cls))
+    elif isinstance(of, Array):
+        yield of.shape, of.dtype
+    elif isinstance(of, Kept):
+        yield _HANDLE
+        yield from [] if of.shape is None else [_as_sent(of.shape, of.dtype)]
+    elif isinstance(of, Tree):
+        yield from (each for _, part in of.parts for each in _layout(part))
+
+
+def avals(of: Type) -> list[jax.ShapeDtypeStruct]:
+    """The arrays in which a callback returns an outcome of this type."""
+    return [jax.ShapeDtypeStruct(*each) for each in _layout(of)]
+
+
+def arrays(of: Type, found: Outcome | None, layout: Iterable[jax.ShapeDtypeStruct]) -> list[Any]:
+    """Those arrays, which have the types `layout`, for an outcome. With None, they are zeros."""
+    if found is None:
+        return [np.zeros(aval.shape, aval.dtype) for aval in layout]
+    pairs = zip(_leaves(of, found.value), layout, strict=True)
+    return [
+        wide.host_words(leaf, getattr(leaf, "dtype", type(leaf)))
+        if np.shape(leaf) != aval.shape
+        else _cast(leaf, aval)
+        for leaf, aval in pairs
+    ]
+
+
+def _cast(leaf: object, aval: jax.ShapeDtypeStruct) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return np.asarray(leaf, aval.dtype)
+
+
+def _leaves(of: Type, value: Any) -> Iterator[Any]:
+    if isinstance(of, Scalar | Array):
+        yield jax.random.key_data(value) if isinstance(of, Array) and of.key else value
+    elif isinstance(of, Kept):
+        yield tapes.current().hold(value)
+        yield from [] if of.shape is None else [value]
+    elif isinstance(of, Tree):
+        items = of.adapter.items(value)
+        yield from (leaf for key, part in of.parts for leaf in _leaves(part, items[key]))
+
+
+def received(of: Type, outputs: Iterator[jax.Array], site: Hashable, is_new: bool) -> Any:
+    """What traced code sees for an outcome, given the arrays that the callback has returned.
+
+    If it `is_new`, the host does not keep its NumPy arrays, which so are the program's own.
+    """
+    if isinstance(of, Scalar):
+        array = next(outputs)
+        return Number(wide.from_words(array, np.dtype(of.cls)) if array.ndim else array, of.cls)
+    if isinstance(of, Array):
+        array = casts.cast(next(outputs), of.dtype, of.is_weak)
+        return jax.random.wrap_key_data(array, impl=of.key) if of.key else array
+    if isinstance(of, Kept):
+        handle = Number(next(outputs), int)
+        if of.shape is None:
+            return Held(of, handle)
+        array = (
+            wide.from_words(next(outputs), of.dtype) if wide.is_wide(of.dtype) else next(outputs)
+        )
+        value = ndarrays.dense(array) if of.cls is np.ndarray and is_new else Staged(array)
+        return value if is_new else Held(of, handle, value)
+    if isinstance(of, Tree):
+        node = of.adapter.create(
+            of.meta, {k: received(part, outputs, site, is_new) for k, part in of.parts}
+        )
+        if of.adapter.mutable:  # A change to it starts the trace again, with the site noted.
+            current().objects.copies[id(node)] = snapshots.Copy(node, None, site)
+        return node
+    return of.value if isinstance(of, Fixed) else copy.copy(of.error)

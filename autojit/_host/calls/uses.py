@@ -1,0 +1,166 @@
+"""Turn a use of a foreign function or object into a host call of the right kind."""
+
+from __future__ import annotations
+
+import random
+import sys
+import types
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from autojit import _private
+from autojit._context import ownership
+from autojit._host import callables, policy
+from autojit._host.calls import reachability, results, schedule
+from autojit._host.calls.request import Request
+from autojit._host.policy import Kind
+from autojit._host.replay import NUMPY_MUTATORS
+from autojit._objects import adapter_lookup, adapters, graphdefs, shadows
+from autojit._trace.arrays import is_tracer
+from autojit._trace.context import current
+from autojit._values import protocol
+from autojit._values.foreign import BoundMethod, Foreign, Held, Known, Untyped, Unused, is_foreign
+
+_GENERATORS = random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator
+
+
+def is_typed(value: object) -> bool:
+    """Whether the class of what `value` stands for is known."""
+    return not (type(value) in (Held, Unused) and type(value.kind) is Untyped)  # type: ignore[attr-defined]
+
+
+def needed(result: Any) -> Any:
+    """The result of a host call, after starting again if that is what it takes to know its type."""
+    if not is_typed(result):
+        result.kind.ask(on_device=True)
+    return result
+
+
+def method(owner: Any, name: str, /, *args: object, **kwargs: object) -> Any:
+    """Call a method of a foreign object."""
+    kind = policy.of_method(owner.python_type(), name) if is_typed(owner) else Kind.EFFECT
+    if kind is Kind.PURE:
+        kind = _kind_on([*args, *kwargs.values()])
+    subject = owner if kind is Kind.DRAW else None
+    request = Request(_method_of, (owner, name, *args), kwargs, kind, name, subject)
+    request.may_be_pure = not is_typed(owner) and name not in NUMPY_MUTATORS
+    return schedule.call(request)
+
+
+def leave(manager: Any, error: BaseException | None) -> Any:
+    """Call a foreign `__exit__`, and return whether it swallows the exception."""
+    if error is None:
+        method(manager, "__exit__", None, None, None)
+        return False
+    given, usual = (manager, "__exit__", type(error), error, None), (results.of_value(None),)
+    return schedule.call(Request(_method_of, given, {}, Kind.EFFECT, "__exit__", types=usual))
+
+
+def _method_of(owner: object, name: str, /, *args: object, **kwargs: object) -> object:
+    return getattr(owner, name)(*args, **kwargs)
+
+
+def function(fn: Callable[..., object], /, *args: Any, **kwargs: object) -> Any:
+    """Call a function that does nothing of its own but use its arguments, some of them foreign."""
+    kind = _kind_on([*args, *kwargs.values()])
+    request = Request(fn, args, kwargs, kind, callables.name_of(fn).strip("_"))
+    request.may_be_pure = not all(map(is_typed, args))
+    return schedule.call(request)
+
+
+def lasting(fn: Callable[..., object], /, *args: object, **kwargs: object) -> Any:
+    """Have the host make an iterator, which has to outlast the decorated call."""
+    return schedule.call(Request(fn, args, kwargs, Kind.EFFECT, callables.name_of(fn)))
+
+
+def question(fn: Callable[..., object], subject: Foreign, /, *args: object, name: str = "") -> Any:
+    """Call a function that only reads a foreign object, as `len` and `getattr` do."""
+    kind = Kind.PURE if _kind_on([subject]) is Kind.PURE else Kind.SETTING
+    if type(subject) is Known and reachability.is_disturbed(id(subject.expr.value)):
+        is_bound = policy.of_method(subject.python_type(), "__getattribute__") is Kind.BOUND
+        kind = Kind.BOUND if is_bound else kind
+    return schedule.call(Request(fn, (subject, *args), {}, kind, name or fn.__name__, subject))
+
+
+def _parts(values: Iterable[object]) -> list[Any]:
+    """The stand-ins, the tracers and the code among some values and in their containers."""
+
+    def is_leaf(value: object) -> bool:
+        is_data = isinstance(adapter_lookup.adapter_of(value), adapters.Container)
+        return not is_data and type(value) is not slice
+
+    walk = graphdefs.Flattener(is_leaf, shadows.read)
+    walk(tuple(values))
+    return [x for x in walk.leaves if protocol.is_stand_in(x) or is_tracer(x) or _is_code(x)]
+
+
+def _is_code(value: object) -> bool:
+    if not callable(value) or isinstance(value, type):
+        return False
+    return adapter_lookup.adapter_of(value) is not None or policy.is_host_call(value)
+
+
+def _kind_on(values: Iterable[object]) -> Kind:
+    """The kind of a pure function's call on these values, which it may use in any way."""
+    for part in _parts(values):
+        if is_foreign(part):
+            is_data = is_typed(part) and type(part) is not BoundMethod
+            if not (is_data and policy.is_immutable(part.python_type())):
+                return Kind.EFFECT
+        elif _is_code(part):
+            return Kind.EFFECT
+    return Kind.PURE
+
+
+def _is_own(owner: object) -> bool:
+    """Whether `owner` is a generator or one of SciPy's objects that the trace itself has made."""
+    shared = callables.owner_of(random.random), _private.numpy_stream()
+    made = isinstance(owner, (*_GENERATORS, np.random.SeedSequence))
+    made = made or ownership.package(type(owner).__module__) == "scipy"
+    theirs = id(owner) in current().objects.constants or any(owner is each for each in shared)
+    return made and not (theirs or protocol.is_stand_in(owner))
+
+
+def request(
+    fn: Any, module: str, args: Sequence[object], kwargs: dict[str, Any], carries: bool
+) -> Request | None:
+    """The host call for a function that is not followed, or None if it is to run in the trace.
+
+    One that `carries` only moves its arguments about, so a foreign one may stay a stand-in.
+    """
+    kind, owner = policy.of_function(fn, module), callables.owner_of(fn)
+    if fn is callables.method_of and kind is Kind.TRUSTED:
+        kind = policy.of_method(protocol.python_type(args[0]), str(args[1]))
+        kind = Kind.TRUSTED if kind is Kind.PURE else kind
+    values = [*args, *kwargs.values()]
+    if kind is Kind.SEEDED:
+        is_kept = ownership.site() in current().notes.lasting
+        kind = Kind.TRUSTED if policy.is_seeded(args, kwargs) and not is_kept else Kind.EFFECT
+    elif kind is not Kind.TRUSTED and _is_own(owner):
+        if callables.name_of(fn) == "seed" and not policy.is_seeded(args, kwargs):
+            current().refuse("hidden-state", "This line seeds a generator anew. Make a new one.")
+        kind = Kind.TRUSTED
+    elif kind is Kind.READ and _kind_on(values) is Kind.EFFECT:  # as from an open file
+        kind = Kind.EFFECT
+    elif kind is Kind.PURE:
+        parts = [part for part in _parts(values) if not _is_code(part)]
+        kind = _kind_on(values) if parts else Kind.TRUSTED
+    if is_trusted := kind is Kind.TRUSTED:
+        package = ownership.package(module)
+        of_host = package in sys.stdlib_module_names and not carries or package == "numpy"
+        if not (is_foreign(owner) or of_host and any(map(_holds_foreign, values))):
+            return None
+        kind = _kind_on([owner, *values])
+    name = callables.name_of(fn) or type(fn).__name__
+    if fn is callables.method_of:
+        name = str(args[1])
+    if type(fn) is types.BuiltinMethodType and owner is not None:
+        fn, args = _method_of, (owner, name, *args)
+    reads = is_trusted and name not in NUMPY_MUTATORS and "out" not in kwargs
+    return Request(fn, args, kwargs, kind, name, may_be_pure=reads and not all(map(is_typed, args)))
+
+
+def _holds_foreign(value: object) -> bool:
+    return is_foreign(value) or type(value) in (list, tuple) and any(map(_holds_foreign, value))  # type: ignore[call-overload]

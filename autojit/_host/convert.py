@@ -1,0 +1,295 @@
+"""Ready values for code that was not rewritten: read their slots, and convert their stand-ins."""
+
+from __future__ import annotations
+
+import collections.abc
+import contextlib
+import random
+import types
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from autojit import _rewrite
+from autojit._context import ownership
+from autojit._host import class_hooks, watching
+from autojit._ir.padding import dims
+from autojit._objects import adapter_lookup, adapters, constants, namespaces, shadows
+from autojit._objects.lists import ListView
+from autojit._rewrite import mentions
+from autojit._trace.arrays import is_array, is_tracer
+from autojit._trace.context import current
+from autojit._trace.exprs import Expr
+from autojit._trace.sentinels import UNBOUND
+from autojit._values import covers, host, protocol, sizes, varying
+from autojit._values.deferred import Conflict, Later
+from autojit._values.host import Host
+from autojit._values.ndarrays import UNFOLLOWED, NDArray, Staged
+from autojit._values.numbers import Number
+from autojit._values.protocol import StandIn
+from autojit._values.unions import Union, is_maybe_unset, is_mixed
+
+
+class Mode(NamedTuple):
+    """What becomes of each sort of stand-in: "keep", "device" or "pin". An int may be a "size"."""
+
+    ints: str
+    floats: str
+    arrays: str
+    pure: bool = False  # The callee changes no argument, so it may be given copies.
+    moves: bool = False  # It only moves values about, so traced Python numbers can pass through it.
+
+
+KEEP = Mode("keep", "keep", "keep")
+PIN = Mode("pin", "pin", "pin")
+DEVICE = Mode("device", "device", "device", pure=True)
+GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
+STREAMS = (*GENERATORS, np.random.SeedSequence, collections.abc.Iterator)
+INERT = {type(None), bool, int, float, complex, str, type, types.ModuleType}
+
+
+class ArgumentConverter:
+    """Converts the values that one library call can reach, and notes what it met on the way."""
+
+    def __init__(self, mode: Mode, kept: bool = False) -> None:
+        self.mode = mode
+        self.keys_only = False  # The callee only asks which attributes there are.
+        self.kept = kept  # The callee may keep what it can hash, so that has to be whole.
+        self.sorts = False  # The callee takes attributes in sorted order, as Flax NNX does.
+        self.guessed = False  # It was given a stand-in or a tracer for a value that we know.
+        self.has_code = False  # It can call back into the user's code.
+        self.packages: set[str] = set()  # whose objects it was given
+        self.opaque: list[Any] = []
+        self.copies: list[tuple[Any, Any]] = []
+        self.mixed: list[Union] = []  # the unions whose covers the callee was given
+        self.lent: dict[int, tuple[object, object]] = {}  # each array, and what it was made of
+        self.dims: list[Any] = []  # the symbolic sizes that it was given, alone or in shapes
+        self.lends = False  # The callee may hand a value on, as it is, to its result or to code.
+        # Entered once the callee may transform 64-bit values, which JAX would otherwise narrow.
+        self.widened = contextlib.ExitStack()
+        self._narrowed: list[tuple[Any, Any, Any, Any]] = []  # object, key, number and its array
+        self._seen: dict[int, tuple[Any, Any]] = {}
+
+    def __call__(self, value: object, sealed: bool = False) -> Any:
+        """Convert `value`. A `sealed` one stays in its object, where numbers stay numbers."""
+        value = shadows.read(value)
+        cls = type(value)
+        if cls in INERT or is_array(value):
+            return value
+        if protocol.is_stand_in(value):
+            given = protocol.for_library(value, self, sealed)
+            return self._lend(given, value) if self.lends and cls is not Union else given
+        if cls is np.ndarray:
+            return host.frozen(value) if self.mode.arrays == "device" and not sealed else value
+        if id(value) not in self._seen:
+            self._seen[id(value)] = value, value
+            self._seen[id(value)] = value, self._node(value, sealed)
+        return self._seen[id(value)][1]
+
+    def _node(self, value: Any, sealed: bool) -> Any:
+        adapter, cls = adapter_lookup.adapter_of(value), type(value)
+        if adapter is None:
+            if not constants.is_value(value):
+                self.opaque.append(getattr(value, "__self__", value) if callable(value) else value)
+            elif callable(value) and not current().is_users(value):
+                self.packages.add(ownership.module_of(value))
+            return value
+        if adapter is adapters.FUNCTION:
+            self.has_code = True
+            if not _rewrite.is_rewritten(value.__code__):
+                self.packages.add(ownership.module_of(value))
+                # What the function can reach may have changed since it was shadowed.
+                if ownership.is_traced(value.__builtins__):
+                    ready(value, _rewrite.names(value.__code__), self._seen)
+            return value
+        class_hooks.install(cls)
+        if id(value) in current().objects.copies:
+            self.copies.append((value, adapter.items(value)))
+        if isinstance(adapter, adapters.Object):
+            self.has_code |= callable(value)
+            self.packages.update(c.__module__ for c in cls.__mro__ if not current().is_users(c))
+            is_key = self.kept and constants.compares_by_value(cls)
+            if is_key and not jax.tree_util.is_tree_node(cls):
+                return self._key(value, adapter)
+            if shadows.is_hooked(cls):
+                return value
+            sealed = sealed or not current().is_users(cls)
+        return self.contents(value, sealed, self.mode.pure and cls in (list, dict) and not sealed)
+
+    def _key(self, node: object, adapter: adapters.Object) -> object:
+        """Give an object real values for all that its `==` and its hash read."""
+        pinning = ArgumentConverter(self.mode._replace(ints="pin", floats="pin"), kept=True)
+        pinning._seen, items = self._seen, adapter.items(node)
+        names = watching.through_methods(type(node), {"__eq__", "__hash__"})
+        if names.isdisjoint(items) or names & {"__dict__", "vars", "getattr", "astuple"}:
+            return pinning.contents(node, sealed=True)
+        for name in filter(names.__contains__, items):
+            current().objects.converted.add((id(node), name))
+            adapter.store(node, name, pinning(items[name], sealed=True))
+        return node
+
+    def contents(self, node: object, sealed: bool = False, copy: bool = False) -> Any:
+        """Convert what `node` holds: in place, unless it is immutable or `copy` is true."""
+        adapter = adapter_lookup.adapter_of(node)
+        if adapter is None:
+            return node
+        if type(node) in (list, collections.deque):
+            ListView(node).expand()
+        shadows.open_slots(node, self.sorts)
+        stays = adapter.mutable and not copy and self.mode.ints != "keep"
+        before = adapter.items(node)
+        after = {key: self(value, sealed or stays) for key, value in before.items()}
+        if all(after[key] is value for key, value in before.items()):
+            return node
+        if copy or not isinstance(adapter, adapters.Mutable):
+            return adapter.create(adapter.meta(node), after)
+        current().objects.converted.update(
+            (id(node), key) for key in after if after[key] is not before[key]
+        )
+        self._narrowed += [
+            (node, key, old, after[key])
+            for key, old in before.items()
+            if type(old) in (Number, Union, NDArray, Staged, tuple) or varying.is_varying(old)
+        ]
+        adapter.fill(node, after)
+        return node
+
+    def sized(self, given: Any) -> Any:
+        """Note a symbolic size, or a tracer that has some."""
+        self.dims += filter(dims.varies, given.shape if is_tracer(given) else [given])
+        return given
+
+    def _lend(self, given: Any, value: object) -> Any:
+        """An array for `value` that is no other object, and so is known if it is handed on."""
+        if not (is_tracer(given) or type(given) is np.ndarray):
+            return given
+        if id(value) not in self._seen:
+            own = jax.lax.copy_p.bind(given) if is_tracer(given) else given.view()
+            self._seen[id(value)], self.lent[id(own)] = (value, own), (own, value)
+        return self._seen[id(value)][1]
+
+    def taken_back(self, value: object) -> Any:
+        """What the callee has handed on, with stand-ins for lent arrays and for symbolic sizes."""
+        if not self.lent and current().sizes.scope is None:
+            return value
+        seen: dict[int, Any] = {}
+
+        def back(node: object) -> Any:
+            if id(node) in self.lent or id(node) in seen:
+                return (self.lent.get(id(node)) or seen[id(node)])[1]
+            if is_tracer(node) or dims.varies(node):
+                seen[id(node)] = node, varying.wrap(node)
+                return seen[id(node)][1]
+            is_type = isinstance(node, jax.ShapeDtypeStruct | jax.core.ShapedArray)
+            if is_type and any(map(dims.varies, getattr(node, "shape", ()))):
+                current().refuse(
+                    "varying-size", "This line needs an array's type, and its size varies."
+                )
+            adapter, seen[id(node)] = adapter_lookup.adapter_of(node), (node, node)
+            for array, own in self.lent.values() if issubclass(type(node), np.ndarray) else ():
+                if (
+                    type(own) is NDArray
+                    and not is_tracer(array)
+                    and np.may_share_memory(node, array)
+                ):
+                    own.buffer.locked = UNFOLLOWED
+            if not isinstance(adapter, adapters.Container | adapters.Object):
+                return node
+            before = adapter.items(node)
+            after = {key: back(part) for key, part in before.items()}
+            if any(after[key] is not part for key, part in before.items()):
+                if isinstance(adapter, adapters.Mutable):
+                    adapter.fill(node, after)
+                else:
+                    seen[id(node)] = node, adapter.create(adapter.meta(node), after)
+            return seen[id(node)][1]
+
+        return back(value)
+
+    def restore(self) -> None:
+        """Put back the values that the callee saw as JAX arrays, and left as they were."""
+        for node, key, number, given in self._narrowed:
+            adapter = adapter_lookup.adapter_of(node)
+            assert isinstance(adapter, adapters.Mutable)
+            if (items := adapter.items(node)).get(key) is given:
+                adapter.fill(node, items | {key: number})
+
+
+@protocol.for_library.of(Host)
+def _host(value: Host, converter: ArgumentConverter, sealed: bool) -> Any:
+    sample, mode = value.expr.value, converter.mode
+    if type(sample) is np.ndarray:
+        action = "device" if sealed and mode.arrays == "keep" else mode.arrays
+    elif (sealed or type(sample) in (str, range)) and mode.floats != "keep":
+        action = "pin"
+    else:
+        is_int = isinstance(sample, int | np.integer) and type(sample) is not bool
+        action = mode.ints if is_int else mode.floats
+    if action == "size" and sizes.may_vary(value):
+        converter.guessed = True
+        return converter.sized(sizes.as_size(value))
+    if action in ("pin", "size"):
+        return host.pin(value)
+    converter.guessed = True
+    return protocol.to_device(value) if action == "device" else value
+
+
+@protocol.for_library.of(Number)
+def _number(value: Number, converter: ArgumentConverter, sealed: bool) -> Any:
+    mode = converter.mode
+    if value.kind is int and not mode.moves and mode.ints != "keep" and sizes.may_vary(value):
+        converter.guessed = True
+        if mode.ints == "size":
+            return converter.sized(sizes.as_size(value))
+    kept = mode.moves or (mode.floats if value.kind is float else mode.ints) == "keep"
+    converter.guessed |= kept
+    return value if kept else protocol.to_device(value)
+
+
+@protocol.for_library.of(Union)
+def _union(value: Union, converter: ArgumentConverter, sealed: bool) -> Any:
+    mode = converter.mode
+    if all(x.__class__ is np.ndarray or is_array(x) for x in value.options.values()):
+        if mode.arrays == "device" and not mode.moves:
+            return protocol.each_option(lambda x: jax.numpy.asarray(protocol.to_device(x)), value)
+    if not is_mixed(value) or mode.arrays == "pin":
+        return value.needs_value() if is_maybe_unset(value) else _carried(value, converter, sealed)
+    if mode.arrays == "keep" or mode.moves:
+        converter.guessed = True
+        return value
+    converter.mixed.append(value)
+    return converter(covers.cover(value))
+
+
+@protocol.for_library.of(Later)
+def _carried(value: StandIn, converter: ArgumentConverter, sealed: bool) -> StandIn:
+    """The stand-in itself, for a library that only passes it along."""
+    return value if converter.mode.ints == "keep" and not sealed else value.needs_value()
+
+
+@protocol.for_library.of(Conflict)
+def _unreadable(value: Conflict, *_: object) -> Conflict:
+    """A closure may hold a variable that it never reads."""
+    return value
+
+
+def ready(fn: Callable[..., object], names: set[str], seen: Any = ()) -> None:
+    """Ready the cells and the globals of a function that will run as it was written."""
+    converter = ArgumentConverter(Mode("pin", "pin", "pin" if names else "device"))
+    converter._seen = {key: seen[key] for key in seen if callable(seen[key][0])}
+    for part in (*(fn.__closure__ or ()), fn.__defaults__, fn.__kwdefaults__, vars(fn)):
+        converter(part, sealed=True)
+    scope = fn.__globals__
+    for name in sorted(names - shadows.BUILTINS.keys() | names & scope.keys()):
+        if name in scope and (value := shadows.entry(scope, name)) is not UNBOUND:
+            scope[name] = value = converter(value, sealed=True)
+            if namespaces.is_users_namespace(value):
+                chains = mentions.chains(fn.__code__).get(name, [()])
+                watching.watch(Expr("{0}", (value,), value, name), chains)
+
+
+def whole(value: object) -> Any:
+    """A value with no stand-in left in it, for Python's own syntax to work on."""
+    return ArgumentConverter(PIN)(value) if type(value) is not Number else value

@@ -1,0 +1,131 @@
+"""Custom derivative rules. JAX may call one after the trace, so all it reads is held fixed."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from autojit import _private
+from autojit._context import ownership, tickets
+from autojit._host import convert, watching
+from autojit._host.calls import reachability
+from autojit._objects import adapter_lookup, adapters, export, shadows, snapshots
+from autojit._private import flax
+from autojit._report.errors import Place, refusal
+from autojit._trace.arrays import is_array
+from autojit._trace.context import active, current, detached
+from autojit._trace.exprs import Expr, value_of
+from autojit._values import host, protocol
+
+
+def takes_rules(maker: object) -> bool:
+    """Whether `maker` makes functions with custom derivatives, or is the type of one."""
+    return maker is jax.custom_jvp or maker is jax.custom_vjp or flax.is_nnx_custom_vjp(maker)
+
+
+def has_users_rules(value: object) -> bool:
+    """Whether `value` is a `custom_jvp` or a `custom_vjp` function that the user wrote."""
+    if not takes_rules(type(value)):
+        return False
+    is_librarys = ownership.package(vars(value).get("__module__")) in ownership.STATELESS
+    return not (is_librarys and adapter_lookup.is_exported(value))  # It may only wrap a library's.
+
+
+def with_rewritten_rules(path: Expr) -> Any:
+    """What traced code sees for a function that had its rules before the call."""
+    trace, real = current(), path.value
+    rules = {
+        name: _held(Expr("getattr({0}, {1})", (path, name), rule, path.label))
+        for name in _private.RULES
+        if (rule := vars(real).get(name))
+    }
+    if flax.is_nnx_custom_vjp(type(real)):
+        if "fwd" in rules and not all(type(n) is int for n in real.nondiff_argnums):
+            rules["fwd"] = functools.partial(_with_diff_state, ownership.here(), rules["fwd"])
+        twin = flax.nnx_custom_vjp_with(real, **rules)
+    else:
+        twin = object.__new__(type(real))
+        vars(twin).update(vars(real) | rules)
+    trace.objects.opaque[id(twin)], trace.lists.kept[id(twin)] = path, twin
+    return twin
+
+
+def _with_diff_state(place: Place | None, forward: Callable[..., object], *args: object) -> object:
+    """Run a forward rule, unless Flax gives it state that it held back in a trace that is over."""
+    if not active() and any(map(_private.is_of_another_program, jax.tree.leaves(args))):
+        what = "`nnx.DiffState` keeps arrays of the call for a gradient that is taken outside it."
+        raise refusal("cannot-leave", f"{what} Take the gradient inside.", place)
+    return forward(*args)
+
+
+def lasting(rule: object) -> object:
+    """A rule that traced code defines, made to outlast the trace unless it closes over state."""
+    if adapter_lookup.adapter_of(rule) is not adapters.FUNCTION:
+        return rule
+    if not any(map(_is_state, map(value_of, _closed_over(rule)))):
+        rule = export.real(rule)
+        return _held(Expr("{0}", (rule,), rule))
+    if current().outer.eager:  # With no transformation outside, it runs during this trace or never.
+        current().guard("{0}", Expr("{0}()", (tickets.is_eager,), True, "the transformation"))
+    else:
+        _watch(_closed_over(rule), [rule])
+    return rule
+
+
+def argument(fn: object, value: object) -> object:
+    """Watch a function or an object that the rules of `fn` will be given, and return it."""
+    adapter, record = adapter_lookup.adapter_of(value), shadows.record_of(value)
+    is_object = isinstance(adapter, adapters.Object) and not jax.tree_util.is_tree_node(type(value))
+    if adapter is adapters.FUNCTION or (is_object and record):
+        roots = [*map(vars(fn).get, _private.RULES), value]
+        _watch([record.path] if is_object and record else _closed_over(value), roots)
+    return value
+
+
+def _closed_over(fn: object) -> list[Any]:
+    (leaving := export.Export())(fn)
+    return [source.value for source in leaving.sources]
+
+
+def _is_state(value: object) -> bool:
+    return is_array(value) or isinstance(adapter_lookup.adapter_of(value), adapters.Object)
+
+
+def _watch(paths: list[Any], roots: list[Any]) -> None:
+    """Guard what a rule can reach now, since its own reads come too late to be guarded."""
+    watched, reach = dict(current().reads.watched), reachability.Reach(roots, guarded=False)
+    for path in paths:
+        if type(path) is Expr and not is_array(path.value):
+            watching.watch_reached(path, reach)
+    for value in reach.inputs:  # It can be given no input.
+        if type(value.expr.value) in host.NUMBERS:
+            host.pin(value)
+    current().reads.watched = watched
+
+
+def _held(path: Expr) -> Any:
+    watching.watch(path)
+    return functools.wraps(path.value)(_Detached(path.value))
+
+
+class _Detached:
+    """A rule that runs in a trace of its own, and is refused if it changes anything."""
+
+    def __init__(self, rule: Callable[..., object]) -> None:
+        self.rule = rule
+
+    def __call__(self, /, *args: object, **kwargs: object) -> object:
+        outer = active()
+        with detached(convert.ArgumentConverter(convert.DEVICE)) as trace:
+            result = protocol.shadow(Expr("{0}", (self.rule,), self.rule))(*args, **kwargs)
+            for record in (r for r in trace.objects.records.values() if r.kind.mutable):
+                now = snapshots.contents(record.shadow, record.kind)
+                if snapshots.has_changed(record.shadow, record.initial, now):
+                    what = f"A custom derivative rule changes `{record.path.label}`."
+                    trace.refuse("hidden-state", what)
+        if outer and (trace.host.ticket or trace.host.rules_have_output):
+            outer.host.rules_have_output = True
+        return result

@@ -1,0 +1,130 @@
+"""Tell an error that plain Python would raise too from one that only tracing causes.
+
+It goes by the error's type and by where it was raised. Only a read-only array has no type of error.
+"""
+
+from __future__ import annotations
+
+import functools
+import traceback
+from collections.abc import Callable, Sequence
+from types import FrameType
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from autojit import _rewrite
+from autojit._context import ownership
+from autojit._trace.arrays import is_tracer
+from autojit._trace.context import current
+from autojit._values import protocol
+from autojit._values.deferred import Later, Unread
+from autojit._values.unions import Union
+
+_OF_TRACERS = (
+    jax.errors.JAXTypeError, jax.errors.JAXIndexError, jax.errors.UnexpectedTracerError,
+)  # fmt: skip
+# What code raises when it is given a value that it cannot use.
+_COMPLAINTS = TypeError, IndexError, ValueError, AttributeError, NotImplementedError
+
+
+def call(fn: Callable[..., Any], args: Sequence[object], kwargs: dict[str, Any]) -> Any:
+    """Call code that is not rewritten. If that has no frame of its own, this one stands for it."""
+    return fn(*args, **kwargs)
+
+
+def is_of_tracing(error: BaseException) -> bool:
+    """Whether `error` may have been raised only because a value is traced."""
+    faults = current().faults
+    if error is faults.raised or error is faults.genuine:
+        return False
+    if any(isinstance(each, _OF_TRACERS) for each in (error, error.__cause__)):
+        return True
+    if isinstance(error, ValueError | TypeError) and "read-only" in str(error):
+        return True  # Code that is not rewritten is given every NumPy array so.
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    if isinstance(error, AttributeError) and type(error.obj) in (Union, Later, Unread):
+        return True
+    if not (isinstance(error, _COMPLAINTS) and frames and _is_foreign(frames[-1])):
+        return False
+    if isinstance(error, AttributeError) and error.obj is not None:
+        return is_tracer(error.obj) or protocol.is_stand_in(error.obj)
+    # A wrong guess only misnames an error, unless a handler would swallow it.
+    swallowed = any(scope.may_swallow and scope.sees(error) for scope in faults.scopes)
+    suspect = is_tracer if swallowed else _may_be_static
+    return _holds([*frames[-1].f_locals.values()], suspect)
+
+
+def _is_foreign(frame: FrameType) -> bool:
+    """Whether a frame is a library's. Rewritten code and operators raise only what Python would."""
+    code = frame.f_code
+    ours = code.co_filename.startswith(ownership.HOME) or _rewrite.is_rewritten(code)
+    return code is call.__code__ or not ours
+
+
+def _may_be_static(value: object) -> bool:
+    """Whether `value` is a tracer that could have been meant for a size, an axis or a flag."""
+    if not is_tracer(value):
+        return False
+    aval = jax.typeof(value)
+    return not getattr(aval, "shape", ()) or not jnp.issubdtype(aval.dtype, jnp.inexact)
+
+
+def _holds(value: object, suspect: Callable[[object], bool], depth: int = 4) -> bool:
+    """Whether `value` is or holds a stand-in, or something suspect."""
+    if protocol.is_stand_in(value) or suspect(value):
+        return True
+    return bool(depth) and any(_holds(part, suspect, depth - 1) for part in _parts(value))
+
+
+def _parts(value: object) -> Sequence[object]:
+    if type(value) is slice:
+        return value.start, value.stop, value.step
+    if type(value) is dict:
+        return [*value.values()]
+    return value if isinstance(value, list | tuple) else ()
+
+
+def confirm(fn: Callable[..., object], args: Sequence[object], kwargs: dict[str, Any]) -> None:
+    """Raise Python's own error, if a pure function that failed on tracers fails on any arrays."""
+    errors = []
+    for number in 1, 2:
+        try:
+            with jax.core.eval_context():
+                given = functools.partial(fn, *_examples(args, number), **_examples(kwargs, number))
+            jax.eval_shape(functools.partial(_discard, given))  # So nothing is compiled or run.
+        except Exception as error:
+            errors.append(error)
+    if len(errors) == 2 and repr(errors[0]) == repr(errors[1]):
+        if not any(isinstance(each, _OF_TRACERS) for each in (errors[0], errors[0].__cause__)):
+            current().faults.genuine = errors[0]
+            raise errors[0] from None
+
+
+def _discard(run: Callable[[], object]) -> None:
+    run()
+
+
+def _examples(value: Any, number: int) -> Any:
+    """`value` with a real array, full of `number`, for each tracer in it."""
+    if is_tracer(value) and not jax.dtypes.issubdtype(value.dtype, jax.dtypes.extended):
+        return jax.device_put(np.full(value.shape, number, value.dtype))
+    if type(value) is slice:
+        return slice(*(_examples(part, number) for part in _parts(value)))
+    if type(value) is dict:
+        return {key: _examples(part, number) for key, part in value.items()}
+    return (
+        type(value)(_examples(x, number) for x in value) if type(value) in (list, tuple) else value
+    )
+
+
+def pure_call(fn: Callable[..., Any], args: Sequence[object], kwargs: dict[str, Any]) -> Any:
+    """`call`, for a function that may be called again to learn why it failed."""
+    try:
+        return call(fn, args, kwargs)
+    except _COMPLAINTS as error:
+        if is_of_tracing(error) and not _holds([args, kwargs], lambda _: False):
+            confirm(fn, args, kwargs)
+        raise

@@ -1,0 +1,366 @@
+"""Calls into code that is not rewritten: what it is given, and whether it may be called at all."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import re
+import sys
+import types
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from autojit._context import markers, ownership
+from autojit._context.signals import Refuse
+from autojit._host import (
+    callables,
+    changes,
+    convert,
+    error_origins,
+    jax_arguments,
+    policy,
+    replay,
+)
+from autojit._host.calls import cached, schedule, uses
+from autojit._host.convert import DEVICE, KEEP, PIN, ArgumentConverter, Mode
+from autojit._ir import wide
+from autojit._objects import adapter_lookup, adapters, constants, graphdefs, snapshots
+from autojit._private import flax
+from autojit._trace.arrays import is_array
+from autojit._trace.context import current
+from autojit._trace.sentinels import UNBOUND
+from autojit._values import covers, host, leaf_types, overloads, protocol, questions
+from autojit._values.host import Host
+from autojit._values.ndarrays import NDArray, Staged
+from autojit._values.numbers import Number
+from autojit._values.unions import Union
+
+# They move values about and look at few, so stand-ins can pass through them.
+_CARRIERS = {
+    "builtins", "operator", "_operator", "functools", "_functools", "itertools", "collections",
+    "_collections", "dataclasses", "typing", "types", "copy", "contextlib", "abc", "autojit",
+}  # fmt: skip
+_ARITHMETIC = {"jax.numpy", "math"}
+# These hand numbers on to JAX.
+_MODELS = {"flax", "equinox", "diffrax", "distrax", "optimistix", "lineax"}
+_FILTERS = "equinox"  # It treats a Python number and an array differently.
+# These test a size before they need it to be more than zero.
+_ASK_IF_EMPTY = "autojit", "_operator", "builtins", "jax.numpy", "jax._src.numpy", "jax._src.lax"
+_SHOWS_A_TRACER = re.compile(r"Tracer\(~?\w+\[|Traced<")
+_FLOATS = Mode("keep", "device", "device")
+_ARRAYS = Mode("pin", "pin", "device")
+_TRANSPARENT = Mode("keep", "keep", "device")
+_AS_NUMPY = Mode("pin", "keep", "keep", pure=True)
+
+
+def has_index(value: object) -> bool:
+    """Whether anything in `value` depends on the index of a rolled loop."""
+    return any(map(host.is_indexed, graphdefs.outline(value, leaf_types.is_traced)[1]))
+
+
+def _modes(fn: object, module: str, package: str) -> Sequence[Mode]:
+    """The conversions to try for a call, in order. The last gives what plain Python would."""
+    if type(fn) is constants.CACHED:
+        return [PIN]
+    if package in _CARRIERS:
+        return KEEP, PIN
+    if fn is jax.lax.fori_loop:  # With traced bounds, reverse mode could not cross it.
+        return Mode("pin", "device", "device", pure=True), _ARRAYS
+    # Whether a library made the function, as `grad(f)` does.
+    made = adapter_lookup.adapter_of(fn) is adapters.FUNCTION and not current().is_users(fn)
+    if package == "optax" or (package in ("jax", "jaxlib") and not made and "tree" not in module):
+        return DEVICE, Mode("pin", "device", "device", pure=True), _ARRAYS, PIN
+    if package in ("numpy", "scipy") or package in sys.stdlib_module_names:
+        return [PIN]
+    if callables.is_users_class(fn):
+        return _TRANSPARENT._replace(moves=True), _ARRAYS, PIN
+    if package in ("jax", "jaxlib") and "tree" in module:
+        return _ARRAYS._replace(moves=True), _ARRAYS, PIN
+    if made or (package in _MODELS and not issubclass(type(fn), type)):
+        return _TRANSPARENT, _FLOATS, Mode("device", "device", "device"), _ARRAYS, PIN
+    return _ARRAYS, PIN
+
+
+def _is_for_numpy(fn: object, package: str, args: Sequence[object], kwargs: dict[str, Any]) -> bool:
+    """Whether a function of a library, which may well work on any array, is given NumPy's alone."""
+    arrays = [x for x in (*args, *kwargs.values()) if type(x) not in (*convert.INERT, Host, Number)]
+    is_own = type(fn) is types.FunctionType and adapter_lookup.adapter_of(fn) is None
+    is_generic = is_own and package not in ("jax", "jaxlib", "numpy", "scipy")
+    return is_generic and bool(arrays) and {*map(type, arrays)} <= {NDArray, Staged}
+
+
+def call(fn: Any, args: Sequence[object], kwargs: dict[str, Any], package: str = "") -> Any:
+    """Call a function that is not rewritten: now, on the host or as a lookup, or else refuse."""
+    if _is_plain(fn, args, kwargs):
+        return error_origins.pure_call(fn, args, kwargs)
+    module = package or callables.module_of(fn)
+    package = ownership.package(module)
+    if Union in map(type, values := [*args, *kwargs.values()]) and not callables.is_users_class(fn):
+
+        def again(*values: object) -> object:
+            named = dict(zip(kwargs, values[len(args) :], strict=True))
+            return call(fn, values[: len(args)], named, module)
+
+        computes = _modes(fn, module, package)[0] in (DEVICE, _TRANSPARENT) and package != _FILTERS
+        values = covers.absorbed(values) if computes and not isinstance(fn, type) else values
+        return (
+            protocol.each_option(again, *values) if Union in map(type, values) else again(*values)
+        )
+    if replacement := overloads.PACKAGES.get(package):
+        if (made := replacement(fn, args, kwargs)) is not UNBOUND:
+            return made
+    if type(fn) is constants.CACHED and (found := cached.call(fn, args, kwargs)) is not UNBOUND:
+        return found
+    if package in _CARRIERS:
+        constants.pin_identities(*args)
+    if package == "numpy":
+        replay.note_changes(fn, args, kwargs)
+    if request := uses.request(fn, module, args, kwargs, package in _CARRIERS):
+        return schedule.call(request)
+    policy.refuse_adoption(fn, package, kwargs)
+    if replay.is_possible(fn, module, args, kwargs):
+        result = replay.call(fn, tuple(args), kwargs)
+    else:
+        given = jax_arguments.adapted(fn, package, args, kwargs)
+        modes = [_AS_NUMPY] * _is_for_numpy(fn, package, *given) + [*_modes(fn, module, package)]
+        result = _try_each(modes, module, fn, *given)
+    if package == "jax" and isinstance(device := kwargs.get("device"), jax.Device):
+        result = jax.device_put(result, device) if is_array(result) else result  # JAX may drop it.
+    return protocol.adopted(result) if package in ("numpy", "scipy") else result
+
+
+def _try_each(
+    modes: Sequence[Mode],
+    module: str,
+    fn: Callable[..., object],
+    args: Sequence[object],
+    kwargs: dict[str, Any],
+) -> Any:
+    """Make a call in each mode in turn, until one works."""
+    trace, first = (
+        current(),
+        next(mode for mode in modes if mode.ints == "pin" and mode is not _AS_NUMPY),
+    )
+    if first.arrays == "device":  # An int that sets a shape may be a size that varies.
+        modes = [*modes[: (at := modes.index(first))], first._replace(ints="size"), *modes[at:]]
+    level = trace.notes.calls.get(ownership.site(), 0) if trace.notes.calls else 0
+    failure: BaseException | None = None  # the first on a size that varies
+    while True:
+        converter = ArgumentConverter(modes[min(level, len(modes) - 1)])
+        converter.packages.add(module)
+        converter.sorts = module.startswith(flax.NNX_GRAPHS)
+        operation = _operation(fn, args)
+        try:
+            return enter(converter, fn, args, kwargs)
+        except (Exception, Refuse) as error:
+            is_undone = converter.mode.pure and not converter.has_code
+            if (
+                converter.dims
+                and not isinstance(error, Refuse)
+                and error is not trace.faults.raised
+            ):
+                if is_undone and operation.may_retry():
+                    continue
+                failure = error if converter.mode.ints == "size" else failure or error
+            level += 2 if converter.mode.ints == "size" and not converter.dims else 1
+            if not converter.guessed or level >= len(modes) or error is trace.faults.raised:
+                if converter.dims and failure and error is not trace.faults.raised:
+                    operation.refuse(failure)
+                raise
+        trace.signal = None
+        if not is_undone:  # The failed try may have changed things.
+            trace.notes.calls[ownership.site()] = level
+            trace.restart()
+
+
+def method(array: object, name: str, /, *args: object, **kwargs: object) -> Any:
+    """Call a method of a JAX array."""
+    return getattr(array, name)(*args, **kwargs)
+
+
+def _operation(fn: object, args: Sequence[Any]) -> questions.Operation:
+    name = args[1] if fn is method or fn is getattr else callables.name_of(fn).strip("_")
+    return questions.Operation(str(host.sample(name)) or type(fn).__name__)
+
+
+def _is_plain(fn: Any, args: Sequence[object], kwargs: dict[str, Any]) -> bool:
+    """Whether a call is arithmetic on arrays and constants, which needs no conversion."""
+    home = vars(fn).get("__module__") if type(fn) is constants.JITTED else None
+    if type(fn) in (types.FunctionType, types.BuiltinFunctionType, jnp.ufunc):
+        home = fn.__module__
+    if home not in _ARITHMETIC or getattr(sys.modules[home], fn.__name__, None) is not fn:
+        return False
+    return all(type(x) in convert.INERT or is_array(x) for x in (*args, *kwargs.values()))
+
+
+def _may_keep_state(module: str) -> bool:
+    """Whether a library may have state of its own that a second trace of a loop would disturb."""
+    if ownership.package(module) in ownership.STATELESS:
+        return module.startswith(flax.LINEN)
+    return ownership.is_trusted(module) or module == "random"
+
+
+def _is_repeatable(fn: object, converter: ArgumentConverter) -> bool:
+    """Whether calling `fn` again, on other numbers, would change nothing."""
+    packages = {*map(ownership.package, converter.packages)}
+    plain = packages <= {"jax", "jaxlib", "builtins", "_operator", "math"}
+    alone = callables.owner_of(fn) is None or is_array(callables.owner_of(fn))
+    return plain and alone and not (converter.has_code or converter.opaque)
+
+
+def _screen_result(result: Any, given: set[int]) -> None:
+    if issubclass(type(result), type) and id(result.__base__) in given:
+        # The class has just been derived, as by `nn.remat`.
+        current().objects.classes.setdefault(result, False)
+    elif type(result) is str and _SHOWS_A_TRACER.search(result):
+        current().refuse("needs-a-value", "A library makes text from a traced value on this line.")
+
+
+def _invoke(
+    fn: Callable[..., object],
+    args: Sequence[object],
+    kwargs: dict[str, Any],
+    converter: ArgumentConverter,
+) -> Any:
+    if current().sizes.scope is not None:
+        return _on_sizes(fn, args, kwargs, converter)
+    return _invoked(fn, args, kwargs, converter)
+
+
+def _on_sizes(
+    fn: Any, args: Sequence[object], kwargs: dict[str, Any], converter: ArgumentConverter
+) -> Any:
+    """Make a call in a trace that has sizes which vary, and check what it assumes of them."""
+    operation = _operation(fn, args)
+    packages = map(ownership.package, converter.packages)
+    if converter.dims and (markers.is_skipped(fn) or not ownership.trusted.isdisjoint(packages)):
+        operation.refuse()  # It is trusted as under `jax.jit`, where every size is an int.
+    with operation.running() if converter.dims else contextlib.nullcontext():
+        result = _invoked(fn, args, kwargs, converter)
+    is_pure = converter.mode.pure and not converter.has_code
+    shapes = [x.shape for x in jax.tree.leaves(result) if is_array(x)] if is_pure else []
+    probe = questions.probe_of(fn, args, kwargs) if is_pure else None
+    operation.settle(converter.dims, shapes, probe)
+    if probe and not callables.module_of(fn).startswith(_ASK_IF_EMPTY):
+        operation.try_empty(converter.dims, probe)
+    if converter.dims and not is_pure:  # It may have stored an array whose size varies.
+        converter.restore()
+        converter.taken_back((callables.owner_of(fn) or fn, *args, *kwargs.values()))
+    return result
+
+
+def _invoked(
+    fn: Callable[..., object],
+    args: Sequence[object],
+    kwargs: dict[str, Any],
+    converter: ArgumentConverter,
+) -> Any:
+    if type(fn) is constants.CACHED:  # Its entries outlive the trace, so must be concrete.
+        with jax.ensure_compile_time_eval():
+            return error_origins.call(fn, args, kwargs)
+    is_repeatable = _is_repeatable(fn, converter) and not converter.dims
+    call_ = error_origins.pure_call if is_repeatable else error_origins.call
+    return call_(fn, args, kwargs)
+
+
+def _is_code(value: object) -> bool:
+    return callable(value) and not protocol.is_stand_in(value) and not isinstance(value, type)
+
+
+def _argument(converter: ArgumentConverter, value: object) -> Any:
+    """An argument for a trusted function, whose calls of a foreign one have to be host calls."""
+    inner = value.func if type(value) is functools.partial else value
+    is_code = callable(inner) and not protocol.is_stand_in(inner) and constants.is_constant(inner)
+    if is_code and not isinstance(inner, type | callables.Method) and policy.is_host_call(inner):
+        converter.has_code = True
+        return callables.Method(_called_back, converter, value)
+    return converter(value)
+
+
+def _called_back(
+    converter: ArgumentConverter, fn: object, /, *args: object, **kwargs: object
+) -> Any:
+    with current().inside(caller=None):
+        return converter(protocol.callee(fn)(*args, **kwargs))
+
+
+def enter(
+    converter: ArgumentConverter,
+    fn: Callable[..., Any],
+    args: Sequence[object],
+    kwargs: dict[str, Any],
+) -> Any:
+    """Make a call, with everything that the callee can reach converted."""
+    trace, owner = current(), callables.owner_of(fn)
+    caches = type(fn) in constants.CACHING or flax.is_nnx_jit(type(fn))
+    converter.kept = caches
+    has_code = (
+        owner is not None and not is_array(owner) or any(map(_is_code, (*args, *kwargs.values())))
+    )
+    converter.lends = has_code or not converter.mode.pure
+    only_keeps = isinstance(fn, type) and not issubclass(fn, Iterator)
+    ready = converter if only_keeps else functools.partial(_argument, converter)
+    fn, given = converter(fn), [*map(ready, args)]
+    named = {name: ready(value) for name, value in kwargs.items()}
+    if converter.mixed and _FILTERS in map(ownership.package, converter.packages):
+        covers.require_arrays(converter.mixed)
+    elif (
+        converter.mixed and converter.mode.pure and not (converter.has_code or kwargs.get("dtype"))
+    ):
+        walk = graphdefs.Flattener(lambda value: is_array(value) or type(value) is Union)
+        walk((args, kwargs))
+        covers.require_widest(converter.mixed, [*filter(is_array, walk.leaves)])
+    direct = {id(value) for value in (owner, *args, *kwargs.values())}
+    seals = flax.contains_its_state(callables.name_of(fn), converter.packages)
+    unknown = [] if seals else sorted(filter(_may_keep_state, converter.packages))
+    for thing in converter.opaque:
+        if id(thing) in direct or (unknown and isinstance(thing, convert.STREAMS)):
+            # A special method of an array may be a mutator.
+            reads = type(thing) is np.ndarray and callables.name_of(fn)[:2] != "__"
+            if not reads and protocol.python_type(thing) is not range:
+                changes.will_use(thing)
+    stateful = [name for name in unknown if ownership.package(name) in ownership.STATEFUL]
+    if stateful and trace.scope.snapshots and not trace.scope.snapshots[-1].loop:
+        what = f"This line calls `{ownership.package(stateful[0])}`, which keeps state of its own."
+        trace.refuse("conditional-host-state", what)
+    if unknown and len(trace.scope.axes) > trace.scope.sealed:
+        trace.decline(
+            trace.scope.axes[-1], f"its body calls `{unknown[0]}`, which may keep state of its own"
+        )
+    unseen = (
+        unknown
+        or (type(fn) is types.FunctionType and trace.is_users(fn))
+        or "scipy" in "".join(converter.packages)
+    )
+    streams = policy.global_streams() if unseen else None
+    sealed = len(trace.scope.axes) if seals else trace.scope.sealed
+    try:
+        with trace.inside(caller=converter, sealed=sealed, cached=caches), converter.widened:
+            if (
+                trace.numpy.is_wide
+                and jax.tree_util.is_tree_node(type(fn))
+                and not trace.is_users(type(fn))
+            ):
+                converter.widened.enter_context(wide.allowed())  # It may be a pullback.
+            result = _invoke(fn, given, named, converter)
+    except ValueError as error:
+        changes.screen_read_only(error)
+        raise
+    finally:
+        converter.restore()
+    trace.check()
+    _screen_result(result, direct)
+    if issubclass(type(result), convert.GENERATORS):
+        trace.objects.iterators[id(result)] = result, ownership.site()
+    if unseen:
+        if streams != policy.global_streams():
+            what = "This call draws from the global `random` or `np.random` stream."
+            trace.refuse("hidden-state", what)
+    for node, items in converter.copies:
+        if not snapshots.same_items(items, adapter_lookup.adapter_of(node).items(node)):  # type: ignore[union-attr]
+            snapshots.will_change(node)
+    return converter.taken_back(result)

@@ -1,0 +1,1 @@
+"""Python's operators and functions on scalars, at 64 bits. Start at `scalars.py`."""

@@ -1,0 +1,1 @@
+"""Give compiled control flow Python's derivatives. Start at `cotangents.py`."""

@@ -1,0 +1,127 @@
+"""Emit loops from a body's jaxpr: `scan` for a known length, and a `while` that has derivatives."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from autojit._context.ownership import here
+from autojit._ir import casts, costs, jaxprs, scopes, shields, slicing
+from autojit._ir.autodiff import derivatives
+from autojit._ir.body import Body, scan
+from autojit._ir.emit import thinning
+from autojit._ir.vectorize import vectorize
+from autojit._report.errors import refusal
+
+Bounds = tuple[Sequence[jax.Array], int | jax.Array | None]  # a loop's guards, and its limit
+
+
+def counted(
+    body: Body,
+    start: Sequence[Any],
+    length: int,
+    wishes: dict[str, Any],
+    kept: Sequence[Sequence[int] | None] = (),
+    code: int | None = None,
+) -> tuple[list[Any], str, str]:
+    """Run `body` `length` times: its last carry and stacked outputs, the rung, and the reason.
+
+    An output that has an entry in `kept` comes back as just those rows, counted end to end.
+    `code` is the place in the carry of a number that is not 0 once the loop has raised.
+    """
+    return thinning.loop(functools.partial(_whole, length, wishes, code), body, start, length, kept)
+
+
+def _whole(
+    length: int, wishes: dict[str, Any], code: int | None, body: Body, start: Sequence[Any]
+) -> tuple[list[Any], str, str]:
+    checkpoint, unroll = wishes.get("checkpoint", False), wishes.get("unroll", 1)
+
+    def until_it_raises() -> list[Any]:
+        return interruptible(body, start, length, lambda carry: [carry[code or 0] == 0], (), wishes)
+
+    if not checkpoint and unroll == 1:
+        stops = code is not None and costs.work(body.eqns) * length > costs.WASTED_WORK
+        return vectorize.loop(body, start, length, in_order=until_it_raises if stops else None)
+    step = functools.partial(body.step, body.consts)
+    return scan(step, start, length, checkpoint, unroll=unroll), "roll", "it was asked for"
+
+
+def interruptible(
+    body: Body,
+    start: Sequence[Any],
+    limit: Any,
+    going: Callable[[Sequence[Any]], list[Any]],
+    guards: Sequence[Any],
+    wishes: dict[str, Any],
+) -> list[Any]:
+    """Run `body` while all of `going(carry)` and `guards` hold, and `limit` times at most.
+
+    The limit is an int, a tracer or None. The guards are the tests of the branches around the
+    loop: under `vmap` those run for every row, and a row that they exclude must not keep it alive.
+    """
+    length, checkpoint = limit if type(limit) is int else None, wishes.get("checkpoint", False)
+    blank = [casts.with_shape(aval, (limit, *aval.shape)) for aval in body.output_avals]
+    may_hang = shields.may_hang(body.eqns)
+
+    def test(outer: Bounds, index: jax.Array, carry: Sequence[Any]) -> Any:
+        guards, limit = outer
+        tests = [*going(carry), *guards, *([] if limit is None else [index < limit])]
+        return functools.reduce(lax.bitwise_and, tests) if tests else jnp.bool_(True)
+
+    def iteration(consts: Sequence[jax.Array], outer: Bounds, state: Any) -> Any:
+        """One step. Under `vmap` it runs on in rows that have stopped."""
+        step = functools.partial(body.step, consts, state)
+        return shields.confined(step, test(outer, *state)) if may_hang else step()
+
+    def advance(consts: Sequence[jax.Array], outer: Bounds, state: Any) -> Any:
+        (index, carry), outputs = iteration(consts, outer, state[:2])
+        pairs = zip(state[2], outputs, strict=True)
+        return index, carry, [slicing.replace(stack, [state[0]], row[None]) for stack, row in pairs]
+
+    def stopping(
+        consts: Sequence[jax.Array],
+        start: Sequence[jax.Array],
+        outer: Bounds,
+        loop: Callable[..., Any] = lax.while_loop,
+    ) -> list[Any]:
+        first = 0, list(start), [casts.zeros(aval) for aval in blank]
+        with jax.named_scope(scopes.CONTROL):
+            count, carry, stored = loop(
+                lambda s: test(outer, *s[:2]), lambda s: advance(consts, outer, s), first
+            )
+        for at, twin in body.twins.items():  # XLA then drops the carry, and a copy at each step.
+            carry[at] = lax.select(
+                count != 0, carry[twin], casts.conform(start[at], body.carry_in[at].aval)
+            )
+        return [*carry, *stored]
+
+    def masked(consts: Sequence[jax.Array], start: Sequence[jax.Array], outer: Bounds) -> list[Any]:
+        def step(state: Any) -> Any:
+            def idle() -> Any:
+                return state, [casts.zeros(aval) for aval in body.output_avals]
+
+            with jax.named_scope(scopes.CONTROL):
+                return lax.cond(test(outer, *state), lambda: iteration(consts, outer, state), idle)
+
+        return scan(step, start, length, checkpoint)
+
+    args = body.consts, list(start), (list(guards), limit)
+    widest = costs.widest_arithmetic(body.eqns)  # A gradient stores nothing for a mere write.
+    stored = (length or 0) * sum(min(costs.size(var.aval), widest) for var in body.carry_in)
+    with jax.named_scope(scopes.GUARDED):
+        if jaxprs.has_effects(body.jaxpr):  # A derivative rule would repeat them.
+            if length is not None:
+                return masked(*args)
+            what = "Reverse mode cannot cross a loop with no bound that calls the host."
+            what += " Loop over a `range`, or over `zip(range(n), items)`."
+            error = functools.partial(refusal, "needs-a-value", what, here())
+            return [derivatives.forward_only(array, error) for array in stopping(*args)]
+        if length is None or (stored > costs.MASKED_ELEMENTS and not (blank or checkpoint)):
+            held = max(costs.size(v.aval) for v in (*body.jaxpr.invars, *body.const_vars))
+            steps = held // widest // costs.CHECKPOINT_ELEMENTS
+            return derivatives.through_while(stopping, steps, *args)
+        return derivatives.like(masked, stopping, *args)

@@ -1,0 +1,172 @@
+"""Stop a loop at its last iteration that does anything.
+
+An inner loop whose length depends on an outer index, as in a triangular nest, is a `scan` of the
+greatest length, under a test. That form has derivatives and can be vectorized. Here it becomes a
+`while` with no test in its body.
+"""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+from jax.extend import core
+
+from autojit._ir import casts, editing, jaxprs, scopes, slicing, traits
+from autojit._ir.editing import Atom
+from autojit._ir.jaxprs import Env
+from autojit._ir.lowering import rewriting
+
+_RESHAPING = "squeeze", "reshape", "broadcast_in_dim", "convert_element_type"
+
+
+class _Assuming:
+    """Stages a jaxpr in which one flag has a known value, without what that makes needless."""
+
+    def __init__(self, flag: core.Var, value: bool) -> None:
+        self._flag, self._value = flag, value
+        self._known: dict[int, tuple[Any, bool]] = {}  # each by the id of an array
+        self._reads: dict[int, tuple[Any, Sequence[Any]]] = {}  # the operands of its slice
+
+    def run(self, eqns: Sequence[core.JaxprEqn], env: Env) -> None:
+        for eqn in eqns:
+            args = rewriting.operands(eqn, env)
+            env.update(zip(eqn.outvars, self._results(eqn, args), strict=True))
+            if self._flag in eqn.outvars:
+                env[self._flag] = self._constant(self._value, self._flag.aval)
+
+    def _constant(self, value: bool, aval: Any) -> Any:
+        array = lax.broadcast(casts.cast(value, aval.dtype, aval.weak_type), aval.shape)
+        self._known[id(array)] = array, value
+        return array
+
+    def _results(self, eqn: Any, args: list[Any]) -> list[Any]:
+        name, known = eqn.primitive.name, [self._known.get(id(x), (0, None))[1] for x in args]
+        first = known[0] if known else None
+        if name == "select_n" and first is not None:
+            return [args[1 + first]]
+        if name == "cond" and first is not None:
+            side = eqn.params["branches"][first]
+            self.run(side.eqns, env := jaxprs.environment(side, args[1:]))
+            return [jaxprs.fetch(env, atom) for atom in side.jaxpr.outvars]
+        if name in _RESHAPING and first is not None:
+            return [self._constant(first, eqn.outvars[0].aval)]
+        if name in ("and", "or", "not") and eqn.outvars[0].aval.dtype == bool:
+            if (found := self._logic(name, args, known, eqn.outvars[0].aval)) is not None:
+                return [found]
+        if name == "dynamic_update_slice" and id(args[1]) in self._reads:
+            read = self._reads[id(args[1])][1]
+            if all(map(_is_same, read[1:], [args[0], *args[2:]])) and read[0] == args[1].shape:
+                return args[:1]
+        results = jaxprs.bind(eqn, args)
+        if name == "dynamic_slice":
+            self._reads[id(results[0])] = results[0], [results[0].shape, *args]
+        elif traits.is_relabelling(eqn) and id(args[0]) in self._reads:
+            self._reads[id(results[0])] = results[0], self._reads[id(args[0])][1]
+        return results
+
+    def _logic(self, name: str, args: list[Any], known: list[Any], aval: Any) -> Any:
+        if name == "not":
+            return None if known[0] is None else self._constant(not known[0], aval)
+        if (name == "or") in known:
+            return self._constant(name == "or", aval)
+        rest = [x for x, value in zip(args, known, strict=True) if value is None]
+        return rest[0] if len(rest) == 1 and jax.typeof(rest[0]).shape == aval.shape else None
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    return one is other or not (jaxprs.is_jax(one) or jaxprs.is_jax(other)) and bool(one == other)
+
+
+def _assuming(body: core.ClosedJaxpr, flag: core.Var, value: bool) -> Any:
+    return rewriting.retraced(body, functools.partial(_Assuming(flag, value).run, body.eqns))
+
+
+def _unlabelled(makers: dict[Any, core.JaxprEqn], atom: Atom) -> Atom:
+    while not jaxprs.is_literal(atom) and atom in makers and traits.is_relabelling(makers[atom]):
+        atom = makers[atom].invars[0]
+    return atom
+
+
+def _counters(jaxpr: core.Jaxpr, first: int, count: int) -> dict[Any, int]:
+    """The place of each carry that goes up by one in every iteration."""
+    makers, found = editing.makers(jaxpr.eqns), {}
+    for at, old in enumerate(jaxpr.invars[first : first + count]):
+        new: Any = _unlabelled(makers, jaxpr.outvars[at])
+        eqn: Any = None if jaxprs.is_literal(new) else makers.get(new)
+        if eqn and eqn.primitive.name == "add" and traits.is_whole(old):
+            left, step = eqn.invars
+            if _unlabelled(makers, left) is old and jaxprs.is_literal(step) and step.val == 1:
+                found[old] = at
+    return found
+
+
+def _tests(jaxpr: core.Jaxpr, first: int, counters: dict[Any, int]) -> Iterator[tuple[Any, Any]]:
+    """Each `counter < bound` whose bound is the same in every iteration, and its counter."""
+    makers = editing.makers(jaxpr.eqns)
+    changing = editing.descendants(jaxpr.eqns, jaxpr.invars[first:])
+    for eqn in (eqn for eqn in jaxpr.eqns if eqn.primitive.name == "lt"):
+        counter, bound = _unlabelled(makers, eqn.invars[0]), eqn.invars[1]
+        if not any(map(jaxprs.is_literal, (counter, bound))) and traits.is_whole(bound):
+            if counter in counters and bound not in changing:
+                yield eqn, counter
+
+
+def _is_idle(body: core.ClosedJaxpr, first: int, counters: dict[Any, int]) -> bool:
+    jaxpr = body.jaxpr
+    makers = editing.makers(jaxpr.eqns)
+    pairs = enumerate(zip(jaxpr.invars[first:], jaxpr.outvars, strict=False))
+    return all(
+        at in counters.values() or _unlabelled(makers, new) is old for at, (old, new) in pairs
+    )
+
+
+def _counts_to(length: int, start: Any) -> bool:
+    """Whether a counter that starts as this atom is sure not to wrap."""
+    return jaxprs.is_literal(start) and int(start.val) + length <= np.iinfo(start.aval.dtype).max
+
+
+def as_while(eqn: core.JaxprEqn, args: Sequence[Any]) -> list[Any] | None:
+    """The results of a `scan` whose iterations do nothing from some index on, or else None."""
+    body, (first, count), length = eqn.params["jaxpr"], editing.carries(eqn), eqn.params["length"]
+    if len(eqn.outvars) > count or eqn.params["reverse"] or eqn.effects or not length:
+        return None
+    counters = _counters(body.jaxpr, first, count)
+    from_zero = {v: at for v, at in counters.items() if _counts_to(length, eqn.invars[first + at])}
+    tests = _tests(body.jaxpr, first, from_zero)
+    idle = (x for x in tests if _is_idle(_assuming(body, x[0].outvars[0], False), first, counters))
+    test, counter = next(idle, (None, None))
+    if test is None:
+        return None
+    env = jaxprs.environment(body, args)
+    jaxprs.run(jaxprs.needed(body.eqns, test.invars[1:], effects=False), env)
+    active, at, bound = _assuming(body, test.outvars[0], True), counters[counter], test.invars[1]
+    avals = body.in_avals[first : first + count]
+    start = [*map(casts.conform, args[first : first + count], avals)]
+    steps = np.int32(length)
+    lasts = {i: lax.add(start[i], casts.conform(steps, avals[i])) for i in counters.values()}
+    end = lax.min(casts.conform(env[bound], avals[at]), lasts[at])
+
+    def step(carry: list[Any]) -> list[Any]:
+        rows = [slicing.element(x, [lax.sub(carry[at], start[at])]) for x in args[first + count :]]
+        return [*map(casts.conform, jaxprs.evaluate(active, [*args[:first], *carry, *rows]), avals)]
+
+    with jax.named_scope(scopes.CONTROL):
+        results = lax.while_loop(lambda carry: lax.lt(carry[at], end), step, start)
+    return [lasts.get(i, result) for i, result in enumerate(results)]
+
+
+def trimmed(closed: core.ClosedJaxpr) -> Any:
+    """The jaxpr, with a `while` for each `scan` that goes idle from some index on."""
+
+    def run(env: Env) -> None:
+        for eqn in closed.eqns:
+            name, args = eqn.primitive.name, rewriting.operands(eqn, env)
+            eqn = editing.with_inner(eqn, trimmed) if name in rewriting.CONTROL else eqn
+            found = as_while(eqn, args) if name == "scan" else None
+            env.update(zip(eqn.outvars, found or jaxprs.bind(eqn, args), strict=True))
+
+    has_scan = any(eqn.primitive.name == "scan" for eqn in jaxprs.every_eqn(closed.eqns))
+    return rewriting.retraced(closed, run) if has_scan else closed

@@ -1,0 +1,182 @@
+"""Make a test and the lines that it guards see one value.
+
+XLA copies cheap arithmetic into each kernel that uses it, and may fuse a product and a sum into
+one rounding in some copies and not in others. `r * r - g * g` is then 0 for `if room < 0` and
+negative for `sqrt(room)`. So a product on its way into a sum is *pinned*, that is rounded by itself
+as in eager JAX, if a test depends on it, or if it is made only of values that a test depends on.
+"""
+
+import collections
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import jax
+from jax import lax
+from jax.extend import core
+
+from autojit._ir import editing, jaxprs, scopes, traits, wide
+from autojit._ir.editing import Atom, Eqns
+
+_COMPARISONS = "lt", "le", "gt", "ge", "eq", "ne"
+_SUMS = "add", "add_any", "sub"
+_PRODUCTS = "mul", "div", "square", "integer_pow"  # XLA turns some divisions into products.
+_CHEAP = traits.EXACT | traits.ELEMENTWISE
+
+
+def pinned(eqns: Eqns, outputs: Sequence[Atom], carries: Sequence[core.Var] = ()) -> Eqns:
+    """The equations of a program or of a loop's body, with their pins.
+
+    The first outputs are the new values of the `carries`. A flag among those is a test, and what
+    it tests is tested in the next iteration too.
+    """
+    eqns = _kept_apart(eqns)
+    if not ((carries or scopes.has_control(eqns)) and _could_matter(eqns, outputs)):
+        return eqns
+    every = zip(carries, outputs, strict=False)
+    pairs = [(old, new) for old, new in every if isinstance(new, core.Var)]
+    tested = _tested(eqns, [new for _, new in pairs if not traits.is_inexact_atom(new)])
+    return _with_pins(eqns, tested | {old for old, new in pairs if new in tested}, set())
+
+
+def _kept_apart(eqns: Eqns) -> Eqns:
+    """The equations with a pin in `(x + a) - b`, if XLA would first cancel the two constants."""
+    found, shifts = list[core.JaxprEqn](), dict[core.Var, float]()
+    for eqn in eqns:
+        operands = jaxprs.variables(eqn.invars)
+        is_shift = eqn.primitive.name in _SUMS and sum(map(jaxprs.is_literal, eqn.invars)) == 1
+        if is_shift and _is_real(var := operands[0]):
+            constant: Any = next(filter(jaxprs.is_literal, eqn.invars))
+            size, earlier = abs(float(constant.val)), shifts.get(var, 0.0)
+            if abs(size - earlier) < size / 2:
+                pin = _pin(var.aval).replace(invars=[var], outvars=[core.Var(var.aval)])
+                found.append(pin.replace(source_info=eqn.source_info))
+                eqn = eqn.replace(invars=[pin.outvars[0] if x is var else x for x in eqn.invars])
+            shifts[eqn.outvars[0]] = size
+        found.append(eqn)
+    return found if len(found) > len(eqns) else eqns
+
+
+def _could_matter(eqns: Eqns, outputs: Sequence[Atom]) -> bool:
+    """Whether a sum is both compared and used otherwise, or any function may be singular.
+
+    Anywhere else two roundings differ only by rounding, and pins double the time of a scalar loop.
+    """
+    uses = collections.Counter(jaxprs.variables([*outputs, *(a for e in eqns for a in e.invars)]))
+    compared: set[core.Var] = set()
+    for eqn in reversed(eqns):
+        name, inner = eqn.primitive.name, jaxprs.inner_jaxprs(eqn)
+        if any(_could_matter(jaxpr.eqns, jaxpr.outvars) for jaxpr in inner):
+            return True
+        if not inner and _may_be_singular(eqn):
+            return True
+        results = compared.intersection(eqn.outvars)
+        if (name in _SUMS or inner) and any(uses[var] > 1 for var in results):
+            return True
+        if name in _COMPARISONS or (results and (name in traits.LINEAR or inner)):
+            compared.update(filter(traits.is_inexact_atom, jaxprs.variables(eqn.invars)))
+            if name in traits.EXACT and any(uses[var] > 1 for var in results):
+                uses.update(jaxprs.variables(eqn.invars))
+    return False
+
+
+def _may_be_singular(eqn: core.JaxprEqn) -> bool:
+    name = eqn.primitive.name
+    if name == "integer_pow":
+        return bool(eqn.params["y"] < 0)
+    if name == "div" and jaxprs.is_literal(eqn.invars[1]):
+        return False
+    regular = name in traits.LINEAR or name in traits.POLYNOMIAL
+    return not regular and any(map(traits.is_inexact_atom, eqn.outvars))
+
+
+def _is_copied(eqn: core.JaxprEqn) -> bool:
+    """Whether XLA may work an equation out again for each of its users."""
+    if eqn.primitive.name in traits.CALLS:
+        return not any(each.primitive.name in ("scan", "while") for each in jaxprs.every_eqn([eqn]))
+    return eqn.primitive.name in _CHEAP or not any(map(traits.is_inexact_atom, eqn.outvars))
+
+
+def _tested(
+    eqns: Eqns, flags: Iterable[core.Var], floats: Iterable[core.Var] = ()
+) -> set[core.Var]:
+    """The variables from which cheap arithmetic makes these floats, these flags, and the tests."""
+    deciding, tested = set(flags), set(floats)
+    for eqn in reversed(eqns):
+        operands = jaxprs.variables(eqn.invars)
+        decides = not deciding.isdisjoint(eqn.outvars)
+        if decides or scopes.CONTROL in scopes.names(eqn):
+            deciding.update(var for var in operands if not traits.is_inexact_atom(var))
+        feeds = (decides and _compares(eqn)) or not tested.isdisjoint(eqn.outvars)
+        if feeds and _is_copied(eqn):
+            tested.update(operands)
+    return tested
+
+
+def _compares(eqn: core.JaxprEqn) -> bool:
+    """Whether an equation gives a flag that rounding could change."""
+    names = (each.primitive.name for each in jaxprs.every_eqn([eqn]))
+    return any(map(traits.is_inexact_atom, eqn.invars)) and any(n in _COMPARISONS for n in names)
+
+
+def _with_pins(eqns: Eqns, tested: set[core.Var], products: set[core.Var]) -> Eqns:
+    """The equations with pins. Their results join `tested` and `products` where they belong."""
+    found, pins = list[core.JaxprEqn](), dict[core.Var, core.Var]()
+    for eqn in eqns:
+        name, operands = eqn.primitive.name, jaxprs.variables(eqn.invars)
+        data = [var for var in operands if traits.is_inexact_atom(var)] or operands
+        ends_on_a_test = scopes.GUARDED in scopes.names(eqn)
+        if ends_on_a_test or (tested.issuperset(data) and _is_copied(eqn)):
+            tested.update(eqn.outvars)
+        if name in _SUMS and not products.isdisjoint(operands):
+            for var in (var for var in operands if var in products and var not in pins):
+                pins[var] = core.Var(var.aval)
+                pin = _pin(var.aval)
+                found.append(
+                    pin.replace(invars=[var], outvars=[pins[var]], source_info=eqn.source_info)
+                )
+            eqn = eqn.replace(invars=[editing.renamed(pins, atom) for atom in eqn.invars])
+        elif name in _PRODUCTS:
+            products.update(filter(_is_real, tested.intersection(eqn.outvars)))
+        elif name == "cond" or (name == "jit" and eqn.params["name"] != _rounded.__name__):
+            eqn = _entered(eqn, tested, products)
+        elif name in traits.EXACT and not products.isdisjoint(operands):
+            products.update(filter(_is_real, eqn.outvars))
+        found.append(eqn)
+    return found
+
+
+def _is_real(var: Any) -> bool:
+    return traits.is_inexact_atom(var) and traits.is_ordered(var.aval.dtype)
+
+
+def _entered(eqn: core.JaxprEqn, tested: set[core.Var], products: set[core.Var]) -> core.JaxprEqn:
+    """A `cond` or a `jit` with the pins that belong inside it."""
+    operands = eqn.invars[eqn.primitive.name == "cond" :]
+
+    def paired(inner: Sequence[Any], outer: Sequence[Any]) -> list[tuple[core.Var, core.Var]]:
+        return [p for p in zip(inner, outer, strict=True) if not any(map(jaxprs.is_literal, p))]
+
+    def edit(closed: core.ClosedJaxpr) -> Any:
+        jaxpr = closed.jaxpr
+        inputs, outputs = paired(jaxpr.invars, operands), paired(jaxpr.outvars, eqn.outvars)
+        given = [inner for inner, outer in inputs if outer in tested]
+        flags = [inner for inner, _ in outputs if given and not traits.is_inexact_atom(inner)]
+        inside = _tested(jaxpr.eqns, flags, [inner for inner, outer in outputs if outer in tested])
+        made = {inner for inner, outer in inputs if outer in products}
+        edited = editing.with_eqns(closed, _with_pins(jaxpr.eqns, inside.union(given), made))
+        products.update(outer for inner, outer in outputs if inner in made)
+        return edited
+
+    return editing.with_inner(eqn, edit)
+
+
+def _rounded(x: jax.Array) -> jax.Array:
+    """`x`, in a way that no compiler sees through, as JAX 0.10's does an `optimization_barrier`."""
+    return lax.select(lax.eq(x, x), x, lax.add(x, lax.full_like(x, 1, shape=())))
+
+
+@functools.lru_cache(maxsize=256)
+def _pin(aval: jax.core.ShapedArray) -> core.JaxprEqn:
+    with wide.enabled_for(aval.dtype):
+        return editing.call(jax.jit(_rounded), [core.Var(aval)], [core.Var(aval)])

@@ -1,0 +1,90 @@
+"""`np.linalg` and `np.fft` on the device."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from autojit._ir.autodiff import linear
+from autojit._numpy.functions import add
+from autojit._numpy.rows import Cast, Outcome, Unsupported
+
+Array = jax.Array
+
+
+def _factored(outcome: Outcome, a: Array) -> None:
+    """Raise NumPy's error for a matrix whose elimination meets a pivot of zero."""
+    pivots = jnp.diagonal(lax.linalg.lu(lax.stop_gradient(a))[0], axis1=-2, axis2=-1)
+    outcome.fail_if(pivots == 0, np.linalg.LinAlgError("Singular matrix"))
+
+
+def _solve(outcome: Outcome, a: Array, b: Array) -> Any:
+    _factored(outcome, a)
+    return jnp.linalg.solve(a, b)
+
+
+def _inverse(outcome: Outcome, a: Array) -> Any:
+    _factored(outcome, a)
+    return jnp.linalg.inv(a)
+
+
+def _cholesky(outcome: Outcome, a: Array) -> Array:
+    lower = lax.linalg.cholesky(a, symmetrize_input=False)
+    has_failed = jnp.isnan(lower).any((-2, -1)) & ~jnp.isnan(a).any((-2, -1))
+    outcome.fail_if(has_failed, np.linalg.LinAlgError("Matrix is not positive definite"))
+    return lower
+
+
+def _iterative(fn: Callable[..., Any], what: str) -> Callable[..., Any]:
+    """A decomposition that would not end on a matrix that is not finite, where NumPy raises."""
+
+    def lower(outcome: Outcome, a: Array, **options: object) -> Any:
+        is_finite = jnp.isfinite(a).all()
+        outcome.fail_if(~is_finite, np.linalg.LinAlgError(f"{what} did not converge"))
+        return fn(jnp.where(is_finite, a, 0), **options)
+
+    return lower
+
+
+def _norm(_: Outcome, x: Array, ord: object = None, axis: Any = None, **options: Any) -> Any:
+    is_of_matrices = x.ndim == 2 if axis is None else np.size(axis) == 2
+    if is_of_matrices and ord in (2, -2, "nuc"):
+        raise Unsupported
+    return jnp.linalg.norm(x, ord, axis, **options)
+
+
+def _power(_: Outcome, a: Array, n: int) -> Any:
+    if n < 0:
+        raise Unsupported
+    return jnp.linalg.matrix_power(a, n)
+
+
+def _transform(name: str) -> Callable[..., Array]:
+    """A Fourier transform, whose transpose JAX gets wrong unless 64-bit mode is on."""
+    fn = getattr(jnp.fft, name)
+    return lambda _, a, **options: linear.call(functools.partial(fn, **options), a)
+
+
+_eigh = functools.partial(jnp.linalg.eigh, symmetrize_input=False)
+_DOUBLE = {"home": np.linalg, "cast": Cast.DOUBLE}
+add("solve", "a! b!", _solve, **_DOUBLE)
+add("inv", "a!", _inverse, **_DOUBLE)
+add("cholesky", "a!", _cholesky, **_DOUBLE)
+add("det slogdet", "a!", **_DOUBLE)
+add("qr", "a!", **_DOUBLE)
+add("eigh", "a! UPLO", _iterative(_eigh, "Eigenvalues"), **_DOUBLE)
+add("eigvalsh", "a! UPLO", _iterative(lambda a, **k: _eigh(a, **k)[0], "Eigenvalues"), **_DOUBLE)
+add("svd", "a! full_matrices compute_uv", _iterative(jnp.linalg.svd, "SVD"), **_DOUBLE)
+add("norm", "x! ord axis keepdims", _norm, np.linalg, cast=Cast.INEXACT)
+add("matrix_power", "a! n", _power, np.linalg, kinds="iufc")
+for _name in "fft", "ifft", "rfft", "irfft":
+    for _suffix, _parameters in ("", "n axis"), ("2", "s axes"), ("n", "s axes"):
+        _lower = _transform(_name + _suffix)
+        add(_name + _suffix, f"a! {_parameters} norm", _lower, np.fft, cast=Cast.INEXACT)
+add("fftshift ifftshift", "x! axes", home=np.fft)

@@ -1,0 +1,236 @@
+"""The arguments of NumPy's functions, which may be arrays, numbers or nested lists of those."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+
+from autojit._context import ownership
+from autojit._control import branches
+from autojit._host.calls import uses
+from autojit._ir import slicing, strided, wide
+from autojit._numpy import casting, contents
+from autojit._objects import piles, shadows, snapshots
+from autojit._objects.lists import ListView
+from autojit._report.errors import refusal
+from autojit._trace.context import current
+from autojit._values import (
+    covers,
+    failures,
+    host,
+    leaf_types,
+    ndarrays,
+    protocol,
+    rooms,
+    stacked,
+    varying,
+)
+from autojit._values.deferred import Later
+from autojit._values.foreign import Held, is_foreign
+from autojit._values.ndarrays import NDArray, Staged
+from autojit._values.numbers import Number
+from autojit._values.stacked import Column, Run
+from autojit._values.unions import Union, is_mixed
+
+
+def _is_sequence(value: object) -> bool:
+    return type(value) is list or issubclass(type(value), tuple)
+
+
+def mapped(fn: Callable[[Any], object], value: Any) -> Any:
+    """`value` with `fn` applied to all that is in its lists, tuples, dicts and slices."""
+    if type(value) is dict:
+        return {key: mapped(fn, part) for key, part in value.items()}
+    if type(value) is slice:
+        return slice(*mapped(fn, (value.start, value.stop, value.step)))
+    if _is_sequence(value):
+        return (list if type(value) is list else tuple)(mapped(fn, part) for part in value)
+    return fn(value)
+
+
+def leaves(value: object) -> list[Any]:
+    """All that `mapped` would visit."""
+    found: list[Any] = []
+    mapped(found.append, value)
+    return found
+
+
+def readied(value: object) -> Any:
+    """An argument with its lists read. One that a compiled loop has filled becomes an array."""
+    value = snapshots.settled(shadows.read(value))
+    if type(value) is dict:
+        shadows.open_slots(value)
+        return {key: readied(part) for key, part in value.items()}
+    if not _is_sequence(value):
+        return mapped(snapshots.settled, value)
+    if type(value) is list:
+        if (array := of_ragged(value)) is not None:
+            return array
+        (items := ListView(value)).expand_on_host()
+        if items.has_runs and (array := _stacked(items.entries(), ())) is not None:
+            return ndarrays.owning(Staged(array))
+        items.expand()
+        shadows.open_slots(value)
+    return (list if type(value) is list else tuple)(map(readied, value))
+
+
+def of_host(value: object) -> Any:
+    """The device's copy of an array that a host call has given. Any other value is as it is."""
+    if type(value) is not Held or value.array is None:
+        return value
+    if value.python_type() is not np.ndarray:
+        return value.array
+    array = ndarrays.dense(value.array.tracer)
+    array.buffer.locked = "that the host gave"
+    return array
+
+
+def place_of(value: object) -> contents.Place:
+    """Who can know all of an argument."""
+    return max(map(contents.place_of, leaves(value)), default=contents.Place.CONSTANT)
+
+
+def staged(value: object) -> Any:
+    """`np.asarray(value)` on the device."""
+    if not _is_sequence(value) and type(value) is not range:
+        return contents.staged(value)
+    if place_of(value) <= contents.Place.HOST:
+        given = mapped(contents.on_host, value)
+        return contents.staged(host.compute("{0}({1})", np.asarray, given))
+    array = _stacked(value, ())
+    if array is None:
+        current().refuse("needs-a-value", "The items of this list do not make one NumPy array.")
+    return array
+
+
+@wide.allowed()
+def _stacked(items: Any, lead: tuple[int, ...]) -> Any:
+    """A list as one array, or None. `lead` are the lengths of the runs that it is an item of."""
+    entries = stacked.flat(map(shadows.read, items))
+    if not entries or any(map(stacked.is_ragged, entries)):
+        return None
+    unions: list[Union] = []
+    parts = [_entry(entry, lead, unions) for entry in entries]
+    if (
+        any(part is None for part in parts)
+        or len({part.shape[len(lead) + 1 :] for part in parts}) > 1
+    ):
+        return None
+    dtypes = [np.dtype(int) if p.weak_type and p.dtype.kind == "i" else p.dtype for p in parts]
+    pairs = zip(entries, dtypes, strict=True)
+    firm = [dtype for entry, dtype in pairs if type(getattr(entry, "item", entry)) is not Union]
+    dtype = np.result_type(*dtypes)
+    if unlike := [union for union in unions if _narrowest(union, firm) != dtype]:
+        covers.require_any_cover(unlike)
+    parts = [casting.converted(part, dtype) for part in parts]
+    return lax.concatenate(parts, len(lead))
+
+
+def _narrowest(union: Union, others: list[np.dtype[Any]]) -> np.dtype[Any]:
+    return np.result_type(host.NUMBERS[min(union.options)], *others)
+
+
+def _entry(entry: Any, lead: tuple[int, ...], unions: list[Union]) -> Any:
+    """One entry of a list as an array, with an axis for the items that it stands for."""
+    item, own = (entry.item, (*lead, entry.length)) if type(entry) is Run else (entry, lead)
+    unions += [item] if is_mixed(item) else []
+    array = item_array(of_host(covers.cover(item)), own)
+    return array if array is None or type(entry) is Run else lax.expand_dims(array, [len(lead)])
+
+
+def item_array(item: Any, lead: tuple[int, ...]) -> Any:
+    """An item of runs with the lengths `lead` as one array, or None if it is no array."""
+    if type(item) is Column:
+        return leaf_types.on_device(item)
+    if _is_sequence(item):
+        return _stacked(ListView(item).entries() if type(item) is list else item, lead)
+    if type(item) is NDArray and Column in map(type, (item.buffer.value, *item.indices)):
+        return _rows(item, len(lead))
+    is_fixed = contents.is_array_like(item) and not (lead and varying.is_varying(item))
+    return lax.broadcast(contents.staged(item), lead) if is_fixed else None
+
+
+def _rows(item: NDArray, depth: int) -> jax.Array:
+    parts = item.buffer.shared(), *item.indices
+    axes = tuple(0 if type(part) is Column else None for part in parts)
+
+    def read(data: jax.Array, *indices: jax.Array) -> jax.Array:
+        return strided.read(data, item.view, [slicing.position(index) for index in indices])
+
+    for _ in range(depth):
+        read = jax.vmap(read, axes)
+    arrays = [leaf_types.on_device(x) if type(x) is Column else contents.staged(x) for x in parts]
+    with wide.allowed():
+        return read(*arrays)
+
+
+def replaced(value: object, old: object, new: object) -> Any:
+    """An argument with `new` wherever it has `old`."""
+    return mapped(lambda part: new if part is old else part, value)
+
+
+@protocol.leave_to_host.plain
+def leave_to_host(value: Any) -> None:
+    """Start again with NumPy's work left to the host, if that would then have `value`."""
+    value = value.padded if varying.is_varying(value) else value
+    value = value.buffer.value if type(value) is NDArray else value
+    if type(value) is Staged:
+        value.leave_to_host()
+
+
+def stored(value: object, dtype: np.dtype[Any]) -> Any:
+    """The value of an assignment to an array of `dtype`, ready to be sampled and staged."""
+    value = readied(value)
+    if is_foreign(value) and type(of_host(uses.needed(value))) is type(value):
+        value = uses.needed(uses.function(np.asarray, value))
+    if is_mixed(value) and (own := leaf_types.type_of(covers.cover(value)).aval.dtype) == dtype:
+        value = covers.cover(value) if own.kind in "fc" else value
+    if type(value) is Later:
+        value = protocol.to_device(value)
+    return mapped(of_host, value)
+
+
+def is_one_array(items: Any) -> bool:
+    """Whether a list has scalars alone, of which only covers are needed to make an array."""
+    parts = leaves(items)
+    is_flat = all(contents.is_array_like(covers.cover(x)) for x in parts)
+    return is_flat and not any(np.ndim(contents.sample(covers.cover(x))) for x in parts)
+
+
+def rows_there(run: Run, rows: jax.Array) -> jax.Array:
+    """Of an array with a row for each of a run's, those that are there."""
+    if run.span:
+        return varying.taken(rows, (run.span, *[None] * (rows.ndim - 1)))
+    mask = leaf_types.on_device(run.mask)
+    return varying.of_mask(0, mask, (id(mask),), mask).take(rows)
+
+
+def unless_empty(array: Any, usual: Callable[[], Any], empty: Callable[[], Any]) -> Any:
+    """What a function gives for a list of traced length, whose items are the rows of `array`.
+
+    Of no items it raises, or gives another type. That is left out until a call meets it.
+    """
+    test, site = protocol.truth(protocol.operate("Eq", protocol.length(array), 0)), ownership.site()
+    if type(test) is not Number or rooms.has_overflowed(site):
+        return branches.branch(test, empty, usual, shown=False)
+    try:
+        empty()
+    except ValueError as error:
+        failures.fail_if(test.tracer, error.with_traceback(None))
+    else:
+        what = "An array is made of a list that is empty, and so has no dtype or shape to give it."
+        rooms.rule_out(test.tracer, site, refusal("ragged-list", what, ownership.here()))
+    return usual()
+
+
+def of_ragged(items: object) -> Any:
+    """`np.array(items)` for a list of traced length, as if it were not empty, or else None."""
+    run = ListView(items).as_run() if type(items) is list and piles.is_ragged(items) else None
+    if run is None or leaf_types.is_on_host(run.mask):
+        return None
+    rows = _stacked([Run(run.item, run.length)], ())
+    return None if rows is None else contents.holding(rows_there(run, rows), is_known=False)

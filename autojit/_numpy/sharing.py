@@ -1,0 +1,137 @@
+"""Results that share memory with an argument. NumPy itself, run on blank memory, says where."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from autojit._host import changes
+from autojit._ir import strided
+from autojit._numpy import casting, contents, operands
+from autojit._values import host, varying
+from autojit._values.ndarrays import UNFOLLOWED, NDArray
+
+
+class Trial:
+    """A call of a function on samples of its arguments."""
+
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        sample: Callable[[Any], Any] = contents.sample,
+    ) -> None:
+        self._fn, self._given = fn, (tuple(args), kwargs)
+        self._samples = {id(x): (x, sample(x)) for x in operands.leaves(self._given)}
+        self.result: Any = None
+
+    def _call(self, sample: Callable[[Any], object]) -> Any:
+        args, kwargs = operands.mapped(sample, self._given)
+        try:
+            return self._fn(*args, **kwargs)
+        except ValueError as error:
+            changes.screen_read_only(error)
+            raise
+
+    def run(self) -> None:
+        """Make the call, which is the real one if all the arguments are constants."""
+        self.result = self._call(lambda value: self._samples[id(value)][1])
+
+    def run_for_types(self) -> None:
+        """Make the call for the types of its results alone, which data must not keep from it."""
+        with casting.quietly():
+            try:
+                return self.run()
+            except (np.linalg.LinAlgError, ArithmeticError, IndexError, ValueError):
+                for key, (value, sample) in self._samples.items():
+                    if (
+                        type(sample) is np.ndarray
+                        and contents.place_of(value) > contents.Place.CONSTANT
+                    ):
+                        self._samples[key] = value, _harmless(sample)
+            return self.run()
+
+    def argument(self) -> Any:
+        """The argument that the call gives back as it is, if it does."""
+        pairs = (pair for pair in self._samples.values() if pair[0].__class__ is np.ndarray)
+        return next((value for value, sample in pairs if sample is self.result), None)
+
+    def _source(self, part: object) -> NDArray | None:
+        """The argument whose memory a part of the result has, or that argument's padded array."""
+        every = ((x.padded if varying.is_varying(x) else x, s) for x, s in self._samples.values())
+        pairs = [pair for pair in every if type(pair[0]) is NDArray]
+        shared = (
+            x
+            for x, s in pairs
+            if issubclass(type(part), np.ndarray) and np.may_share_memory(part, s)
+        )
+        return next(itertools.chain((x for x, sample in pairs if part is sample), shared), None)
+
+    @property
+    def shares_memory(self) -> bool:
+        """Whether any of the result has the memory of an argument."""
+        return any(self._source(part) is not None for part in jax.tree.leaves(self.result))
+
+    def views(self, by_data: bool = False) -> Any:
+        """The result if it is all views, and otherwise None. Data may decide their places."""
+        parts = jax.tree.leaves(self.result)
+        sources = [*map(self._source, parts)]
+        if not parts or any(source is None for source in sources):
+            return None
+        blanks = {
+            id(buffer): np.array(host.sample(buffer.value), order="C")
+            if by_data
+            else np.empty(buffer.shape, buffer.dtype)
+            for buffer in {x.buffer for x in sources if x is not None}
+        }
+        given: dict[int, Any] = {}
+
+        def blank(value: Any) -> object:
+            if type(value) is not NDArray or id(value.buffer) not in blanks:
+                return self._samples[id(value)][1]
+            array = strided.over(blanks[id(value.buffer)], value.view, *[0] * len(value.indices))
+            return given.setdefault(id(value), array)
+
+        with casting.quietly():
+            again = jax.tree.leaves(self._call(blank))
+        found = []
+        for source, first, part in zip(sources, parts, again, strict=True):
+            assert source is not None
+            memory = blanks[id(source.buffer)]
+            if first is self._samples[id(source)][1]:
+                found.append(source)
+            elif np.may_share_memory(part, memory) and (view := strided.within(memory, part)):
+                view = view._replace(moves=source.view.moves)
+                found.append(source.seen_as(view, writeable=part.flags.writeable))
+            else:
+                return None
+        return jax.tree.unflatten(jax.tree.structure(self.result), found)
+
+    def linked(self, result: Any) -> Any:
+        """`result`, in which each copy of what NumPy would have shared knows its source."""
+        parts = jax.tree.leaves(self.result)
+        for part, made in zip(parts, jax.tree.leaves(result), strict=False):
+            source, made = self._source(part), made.padded if varying.is_varying(made) else made
+            if source is not None and type(made) is NDArray:
+                made.buffer.join(source.buffer)
+                made.writeable = contents.is_writeable(source)
+            elif source is not None:
+                source.buffer.locked = UNFOLLOWED
+            elif type(made) is NDArray and not part.flags.writeable and part.base is None:
+                made.writeable = False
+        return result
+
+
+def _harmless(sample: np.ndarray) -> np.ndarray:
+    """An array like `sample` that is a valid index, or else a regular matrix."""
+    made = np.zeros_like(sample) + (sample.dtype.kind in "fc")
+    if sample.ndim > 1:
+        made += np.eye(*sample.shape[-2:], dtype=sample.dtype)
+    made = np.asarray(made, sample.dtype)
+    made.flags.writeable = False
+    return made

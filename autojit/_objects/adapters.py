@@ -1,0 +1,538 @@
+"""The adapters: for each type, how to see an object as slots, and how to make another.
+
+No adapter runs a constructor or a hook of the user's. A value with no adapter is a constant.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import operator
+import types
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from jax.extend import core
+
+from autojit import _private, _rewrite
+from autojit._context import markers, ownership
+from autojit._context.decorated import Decorated
+from autojit._private import flax
+from autojit._trace import templates
+from autojit._trace.context import active
+from autojit._trace.sentinels import UNBOUND, Marker
+from autojit._values import host, stacked
+
+Items = dict[Any, Any]
+Step = tuple[str, tuple[Any, ...]]  # a template whose first field is the object, and the rest
+ATTRIBUTES = Marker("attributes")  # the slot of a container subclass's `__dict__`
+
+
+def attributes(node: object) -> dict[str, Any]:
+    """The `__dict__` of `node`, got without running any hook of its class."""
+    return object.__getattribute__(node, "__dict__")  # type: ignore[no-any-return]
+
+
+class Adapter:
+    """How to see the objects of a type as slots, and make new ones. The base is for immutables."""
+
+    mutable = False
+
+    def items(self, node: Any) -> Items:
+        """The slots of `node`, by key."""
+        raise NotImplementedError
+
+    def meta(self, node: Any) -> Any:
+        """All that `create` needs, besides the slots, to make an object like `node`."""
+        return type(node)
+
+    def create(self, meta: Any, items: Items) -> Any:
+        """A new object with these slots."""
+        raise NotImplementedError
+
+    def variant(self, node: Any) -> object:
+        """What tells apart the objects that paths must keep as the options of a union, or None."""
+        return type(node) if issubclass(type(node), BaseException) else None
+
+    def step(self, node: Any, key: Any) -> Step:
+        """How generated code reads one slot."""
+        return "getattr({0}, {1})", (key,)
+
+    def label(self, base: str, key: Any) -> str:
+        """The name of a slot in messages, where `base` names its object."""
+        return f"{base}.{key}"
+
+    def layout(self, node: Any) -> list[Step]:
+        """Conditions under which another object has the same `meta`, its type aside."""
+        return []
+
+    def keys(self, node: Any) -> list[Step]:
+        """Conditions under which another object has the same slots."""
+        return []
+
+
+class Mutable(Adapter):
+    """An adapter whose objects are made empty and then filled, and so can be in cycles."""
+
+    mutable = True
+
+    def blank(self, meta: Any) -> Any:
+        """A new object with nothing in its slots."""
+        return meta()
+
+    def fill(self, node: Any, items: Items) -> None:
+        """Make `items` the whole contents of `node`."""
+        raise NotImplementedError
+
+    def create(self, meta: Any, items: Items) -> Any:
+        self.fill(node := self.blank(meta), items)
+        return node
+
+
+class Fields(Adapter):
+    """The adapter for an immutable wrapper, which is rebuilt by calling its type on attributes."""
+
+    def __init__(self, *names: str) -> None:
+        self.names = names
+
+    def items(self, node: object) -> Items:
+        return {name: getattr(node, name) for name in self.names}
+
+    def create(self, meta: Any, items: Items) -> Any:
+        return meta(*items.values())
+
+
+class Method(Fields):
+    """The adapter for a bound method, whose function goes by the method's own name."""
+
+    def label(self, base: str, key: object) -> str:
+        return f"{base}.{key}" if key == "__self__" else base
+
+
+class BuiltinMethod(Fields):
+    """The adapter for a bound method of a built-in container, such as `items.append`."""
+
+    def meta(self, node: types.BuiltinMethodType) -> str:
+        return node.__name__
+
+    def layout(self, node: types.BuiltinMethodType) -> list[Step]:
+        return [("{0}.__name__ == {1}", (node.__name__,))]
+
+    def create(self, meta: str, items: Items) -> Any:
+        return getattr(items["__self__"], meta)
+
+
+class Reference(Adapter):
+    """The adapter for a view of one other object, which `target` gets at."""
+
+    def __init__(self, target: Callable[[Any], Any]) -> None:
+        self.target = target
+
+    def items(self, node: object) -> Items:
+        return {0: self.target(node)}
+
+    def create(self, meta: type, items: Items) -> Any:
+        return meta(Marker("gone") if items[0] is None else items[0])
+
+    def step(self, node: object, key: object) -> Step:
+        return "{1}({0})", (self.target,)
+
+    def label(self, base: str, key: object) -> str:
+        return base
+
+
+class View(Reference):
+    """The adapter for the keys, values or items of a dict."""
+
+    def create(self, meta: type, items: Items) -> Any:
+        return getattr(dict, meta.__name__.removeprefix("dict_"))(items[0])
+
+
+class Inlined(Fields):
+    """The adapter for a decorated function, whose one slot is the original."""
+
+    def meta(self, node: Decorated) -> Any:
+        return type(node), node._options
+
+    def layout(self, node: Decorated) -> list[Step]:
+        return [("{0}._options == {1}", (node._options,))]
+
+    def label(self, base: str, key: object) -> str:
+        return base
+
+    def create(self, meta: tuple[type, object], items: Items) -> Any:
+        return meta[0](items["_original"], meta[1])
+
+
+class Partial(Adapter):
+    """The adapter for `functools.partial`."""
+
+    def items(self, node: functools.partial[object]) -> Items:
+        return {name: getattr(node, name) for name in ("func", "args", "keywords", "__dict__")}
+
+    def create(self, meta: type[functools.partial[object]], items: Items) -> Any:
+        node: Any = functools.partial.__new__(meta, len)
+        node.__setstate__(tuple(items.values()))
+        return node
+
+
+class Function(Adapter):
+    """The adapter for a function, whose slots are its cells, defaults and attributes.
+
+    The user's functions have their globals as one more.
+    """
+
+    def items(self, node: Any) -> Items:
+        cells = dict(zip(node.__code__.co_freevars, node.__closure__ or (), strict=True))
+        names = "__defaults__", "__kwdefaults__", "__dict__"
+        if ownership.is_traced(node.__builtins__):
+            cells["__globals__"] = node.__globals__
+        return cells | {name: getattr(node, name) for name in names}
+
+    def meta(self, node: Any) -> Any:
+        names = node.__name__, node.__qualname__, node.__module__, node.__doc__
+        scope = None if ownership.is_traced(node.__builtins__) else _ByIdentity(node.__globals__)
+        return node.__code__, scope, names
+
+    def create(self, meta: Any, items: Items) -> Any:
+        code, scope, names = meta
+        scope = items.get("__globals__", scope and scope.value)
+        if "__builtins__" in scope and not ownership.is_traced(_as_dict(scope["__builtins__"])):
+            code = _rewrite.original(code)  # It is leaving the trace.
+        cells = tuple(items[name] for name in code.co_freevars)
+        node = types.FunctionType(code, scope, None, items["__defaults__"], cells)
+        node.__name__, node.__qualname__, node.__module__, node.__doc__ = names
+        node.__kwdefaults__, node.__dict__ = items["__kwdefaults__"], items["__dict__"]
+        return node
+
+    def step(self, node: types.FunctionType, key: str) -> Step:
+        if key in node.__code__.co_freevars:
+            return "{0}.__closure__[{1}]", (node.__code__.co_freevars.index(key),)
+        return f"{{0}}.{key}", ()  # One of our own four names.
+
+    def label(self, base: str, key: str) -> str:
+        return "" if key == "__globals__" else f"{base}.{key}" if key[-2:] == "__" else str(key)
+
+    def layout(self, node: types.FunctionType) -> list[Step]:
+        return [("{0}.__code__ is {1}", (node.__code__,))]
+
+
+def _as_dict(scope: object) -> Any:
+    return scope if isinstance(scope, dict) else vars(scope)
+
+
+class _ByIdentity:
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is _ByIdentity and other.value is self.value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+
+class Cell(Mutable):
+    """The adapter for a closure's cell, which has the slot 0 unless it is empty."""
+
+    def items(self, node: types.CellType) -> Items:
+        try:
+            return {0: node.cell_contents}
+        except ValueError:
+            return {}
+
+    def fill(self, node: types.CellType, items: Items) -> None:
+        node.cell_contents = items.get(0)
+        if not items:
+            del node.cell_contents
+
+    def step(self, node: object, key: object) -> Step:
+        return "{0}.cell_contents", ()
+
+    def label(self, base: str, key: object) -> str:
+        return base
+
+    def keys(self, node: types.CellType) -> list[Step]:
+        return [] if self.items(node) else [("not {1}({0})", (self.items,))]
+
+
+class Container(Adapter):
+    """The adapter for a built-in container or a subclass, which is treated as `base` would be."""
+
+    extra: str | None = None  # an attribute that `meta` includes
+
+    def __init__(self, base: Any) -> None:
+        self.base = base
+
+    def _elements(self, node: Any) -> Items:
+        return dict(enumerate(self.base.__iter__(node)))
+
+    def items(self, node: object) -> Items:
+        items = self._elements(node)
+        if type(node) is not self.base and type(node).__dictoffset__:
+            items[ATTRIBUTES] = attributes(node)
+        return items
+
+    def _apart(self, node: Any, items: Items) -> Items:
+        """Give `node` its attributes, and return the elements."""
+        if ATTRIBUTES not in items:
+            return items
+        object.__setattr__(node, "__dict__", items[ATTRIBUTES])
+        return {key: value for key, value in items.items() if key is not ATTRIBUTES}
+
+    def step(self, node: Any, key: object) -> Step:
+        if key is ATTRIBUTES:
+            return "{1}({0})", (attributes,)
+        if type(node).__getitem__ is self.base.__getitem__ and not hasattr(
+            type(node), "__missing__"
+        ):
+            return templates.ITEM, (key,)
+        return "{2}({0}, {1})", (key, self._element)
+
+    def _element(self, node: Any, key: object) -> Any:
+        return self.base.__getitem__(node, key)
+
+    def label(self, base: str, key: object) -> str:
+        if key is ATTRIBUTES or not base:
+            return base or str(key)
+        return f"{base}[{key!r:.40}]" if type(key) in (str, int, bool, tuple) else f"{base}[...]"
+
+    def keys(self, node: Any) -> list[Step]:
+        return [("{1}({0}) == {2}", (self.base.__len__, self.base.__len__(node)))]
+
+
+class Tuple(Container):
+    """The adapter for tuples, named ones included."""
+
+    def create(self, meta: type[tuple[object, ...]], items: Items) -> Any:
+        node = tuple.__new__(meta, [v for key, v in items.items() if key is not ATTRIBUTES])
+        self._apart(node, items)
+        return node
+
+    def keys(self, node: tuple[object, ...]) -> list[Step]:
+        return [("len({0}) == {1}", (len(node),))] if type(node) is tuple else super().keys(node)
+
+
+class Sequence(Container, Mutable):
+    """The adapter for a mutable container whose slots are numbered from 0.
+
+    One that is given stacked items is tracked.
+    """
+
+    def blank(self, meta: Any) -> Any:
+        return self.base.__new__(meta)
+
+    def fill(self, node: Any, items: Items) -> None:
+        self.base.clear(node)
+        self.base.extend(node, self._apart(node, items).values())
+        if (trace := active()) and stacked.any_in(items.values()):
+            trace.lists.with_runs[id(node)] = node
+
+
+class Deque(Sequence):
+    """The adapter for deques, whose `meta` includes `maxlen`."""
+
+    def meta(self, node: collections.deque[object]) -> Any:
+        return type(node), node.maxlen
+
+    def blank(self, meta: tuple[type, int | None]) -> Any:
+        self.base.__init__(node := super().blank(meta[0]), (), meta[1])
+        return node
+
+    def layout(self, node: collections.deque[object]) -> list[Step]:
+        return [("{0}.maxlen == {1}", (node.maxlen,))]
+
+
+class Set(Sequence):
+    """The adapter for sets, whose members are numbered in the order of iteration."""
+
+    def fill(self, node: set[object], items: Items) -> None:
+        set.clear(node)
+        set.update(node, self._apart(node, items).values())
+
+    def step(self, node: object, key: object) -> Step:
+        if key is ATTRIBUTES:
+            return super().step(node, key)
+        return "[*{2}({0})][{1}]", (key, set.__iter__)
+
+
+class Frozen(Container):
+    """The adapter for a frozenset of objects."""
+
+    def create(self, meta: object, items: Items) -> Any:
+        return frozenset(items.values())
+
+    def step(self, node: object, key: object) -> Step:
+        return "[*{0}][{1}]", (key,)
+
+
+class Mapping(Container, Mutable):
+    """The adapter for dicts, whose slots have the dict's own keys."""
+
+    def _elements(self, node: dict[object, object]) -> Items:
+        return dict(self.base.items(node))
+
+    def _element(self, node: dict[object, object], key: object) -> Any:
+        if not dict.__contains__(node, key):  # A guard must not set off `__missing__`.
+            raise KeyError(key)
+        return dict.get(node, key)
+
+    def blank(self, meta: type) -> Any:
+        return self.base.__new__(meta)
+
+    def fill(self, node: dict[Any, Any], items: Items) -> None:
+        elements = self._apart(node, items)
+        self.base.clear(node)
+        if self.base is dict:
+            return dict.update(node, elements)
+        for key, value in elements.items():
+            self.base.__setitem__(node, key, value)
+
+    def keys(self, node: object) -> list[Step]:
+        keys = list(self.base.keys(node))
+        listed = "[*{0}]" if type(node) is self.base else "[*{2}({0})]"
+        checks: list[Step] = [(listed + " == {1}", (keys, self.base.keys))]
+        if not {*map(type, keys)} <= {str, int, bool}:  # (1,) equals (1.0,), and 0.0 equals -0.0.
+            return [("{3}([*{2}({0})], {1})", (keys, self.base.keys, host.same_value))]
+        if any(type(key) is not str for key in keys):  # So do 1, 1.0 and True.
+            each = "{0}" if type(node) is self.base else "{2}({0})"
+            checks.append((f"[*map(type, {each})] == {{1}}", ([*map(type, keys)], self.base.keys)))
+        return checks
+
+
+class DefaultDict(Mapping):
+    """The adapter for `defaultdict`, whose factory is one more slot."""
+
+    FACTORY = Marker("default_factory")
+
+    def _elements(self, node: Any) -> Items:
+        return {self.FACTORY: node.default_factory, **dict(dict.items(node))}
+
+    def _apart(self, node: collections.defaultdict[object, object], items: Items) -> Items:
+        node.default_factory = items[self.FACTORY]
+        return {k: v for k, v in super()._apart(node, items).items() if k is not self.FACTORY}
+
+    def step(self, node: object, key: object) -> Step:
+        return ("{0}.default_factory", ()) if key is self.FACTORY else super().step(node, key)
+
+
+class _Optional:
+    """A field of a class in C that reads as None when it is unset, which its text can tell."""
+
+    def __init__(self, member: types.MemberDescriptorType) -> None:
+        self.member, self.__delete__ = member, member.__delete__
+
+    def __get__(self, node: object) -> object:
+        return self.member.__get__(node)
+
+    def __set__(self, node: object, value: object) -> None:
+        if value is not None:
+            self.member.__set__(node, value)
+
+
+class Object(Mutable):
+    """The adapter for the instances of one class: their `__slots__`, then their `__dict__`."""
+
+    def __init__(self, cls: type, base: Any) -> None:
+        self.base, self.has_dict = base, cls.__dictoffset__ != 0
+        self.members: dict[str, Any] = {
+            name: member
+            for parent in reversed(cls.__mro__)
+            if "__slots__" in vars(parent)
+            for name, member in vars(parent).items()
+            if type(member) is types.MemberDescriptorType
+        }
+        if issubclass(cls, BaseException):
+            own = "args", "__cause__", "__context__", "__suppress_context__"
+            self.members |= {name: vars(BaseException)[name] for name in own}
+        if issubclass(cls, SystemExit):
+            self.members["code"] = vars(SystemExit)["code"]
+        if issubclass(cls, OSError):
+            own = "errno", "strerror", "filename", "filename2"
+            self.members |= {name: _Optional(vars(OSError)[name]) for name in own}
+        self.stamp = None
+        if flax.is_nnx_class(cls):
+            self.stamp = self.members.pop(flax.NNX_STAMP, None)
+
+    def items(self, node: object) -> Items:
+        items = {}
+        for name, member in self.members.items():
+            try:
+                items[name] = member.__get__(node)
+            except AttributeError:
+                continue
+        return items | attributes(node) if self.has_dict else items
+
+    def blank(self, meta: type) -> Any:
+        node = self.base.__new__(meta)
+        if self.stamp:
+            self.stamp.__set__(node, flax.nnx_stamp(_in_our_trace if active() else None))
+        return node
+
+    def admit(self, node: object, like: object) -> None:
+        """Let an NNX object change in our regions, and wherever else `like` may."""
+        if self.stamp:
+            self.stamp.__set__(node, flax.nnx_stamp(_in_our_trace, self.stamp.__get__(like)))
+
+    def fill(self, node: object, items: Items) -> None:
+        for name in self.items(node).keys() - items.keys() if self.members else ():
+            self.store(node, name, UNBOUND)
+        if self.has_dict:
+            attributes(node).clear()
+        for name, value in items.items():
+            self.store(node, name, value)
+
+    def store(self, node: object, name: str, value: object) -> None:
+        """Set one attribute, or delete it if `value` is UNBOUND."""
+        if value is UNBOUND and self.get(node, name) is UNBOUND:
+            return
+        if member := self.members.get(name):
+            member.__delete__(node) if value is UNBOUND else member.__set__(node, value)
+        elif value is UNBOUND:
+            del attributes(node)[name]
+        else:
+            attributes(node)[name] = value
+
+    def get(self, node: object, name: str) -> Any:
+        """One attribute of the instance itself, or UNBOUND."""
+        if member := self.members.get(name):
+            try:
+                return member.__get__(node)
+            except AttributeError:
+                return UNBOUND
+        return attributes(node).get(name, UNBOUND) if self.has_dict else UNBOUND
+
+
+def _in_our_trace() -> bool:
+    trace = active()
+    return trace is not None and core.get_opaque_trace_state() in trace.scope.stamps
+
+
+CELL, FUNCTION, LIST, DICT, TUPLE = Cell(), Function(), Sequence(list), Mapping(dict), Tuple(tuple)
+BUILTIN_METHOD, FROZEN = BuiltinMethod("__self__"), Frozen(frozenset)
+BUILTIN_METHODS = types.BuiltinMethodType, types.MethodWrapperType
+
+# The first match in a class's MRO wins. Other files add the adapters of their own types.
+ADAPTERS: dict[type, Adapter] = {
+    types.CellType: CELL,
+    types.FunctionType: FUNCTION,
+    types.MethodType: Method("__func__", "__self__"),
+    list: LIST,
+    dict: DICT,
+    tuple: TUPLE,
+    set: Set(set),
+    collections.deque: Deque(collections.deque),
+    collections.OrderedDict: Mapping(collections.OrderedDict),
+    collections.defaultdict: DefaultDict(dict),
+    weakref.ref: Reference(operator.call),
+    types.MappingProxyType: Reference(_private.mapping_of),
+    **dict.fromkeys(map(type, ({}.keys(), {}.values(), {}.items())), View(_private.mapping_of)),
+    slice: Fields("start", "stop", "step"),
+    property: Fields("fget", "fset", "fdel"),
+    staticmethod: Fields("__func__"),
+    classmethod: Fields("__func__"),
+    functools.partial: Partial(),
+    markers.OnHost: Fields("fn", "example"),
+    Decorated: Inlined("_original"),
+}

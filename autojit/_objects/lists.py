@@ -1,0 +1,425 @@
+"""Read lists, some of whose items a rolled loop has left stacked."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Callable, Container, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend import core
+
+from autojit._ir import casts, costs, scopes, slicing
+from autojit._objects import merge, shadows, snapshots
+from autojit._objects.adapter_lookup import adapter_of
+from autojit._objects.adapters import Adapter, Items
+from autojit._objects.graphdefs import Flattener, Graphdef, build
+from autojit._trace import index_tables
+from autojit._trace.arrays import is_array
+from autojit._trace.context import current
+from autojit._trace.exprs import Expr, fields, value_of
+from autojit._trace.notes import IN_PYTHON
+from autojit._trace.sentinels import VOID
+from autojit._values import device, host, leaf_types, protocol, sizes, stacked
+from autojit._values.host import Host
+from autojit._values.leaf_types import is_traced
+from autojit._values.numbers import Number
+from autojit._values.stacked import Column, Maybe, Run
+from autojit._values.unions import Union, is_maybe_unset
+
+
+def _take_apart(run: Run) -> None:
+    """Give a run its real items, which every region that holds it then sees."""
+    trace = current()
+    if run.length > costs.ITERATIONS:
+        trace.refuse("limit", f"A list of {run.length:,} traced items is taken apart here.")
+    with core.set_current_trace(run.born):
+        run.items = _apart(run)
+    for snapshot in (*trace.scope.snapshots, *trace.faults.baselines):
+        if run in snapshot:
+            snapshot.add([(item, "") for item in run.items])
+
+
+def _columns(item: object) -> Flattener:
+    """A walk down to columns, which leaves the older objects in an item as they are."""
+    kept = current().lists.kept
+    return Flattener(lambda value: type(value) is Column or id(value) in kept)
+
+
+def _rebuilt(walk: Flattener, form: Graphdef, values: Sequence[Any]) -> tuple[Any, list[Any]]:
+    memo: dict[Any, Any] = {}
+    item = build(form, values, memo)
+    made = [node for form, node in memo.items() if form.kind.mutable]
+    return item, made
+
+
+def _leaf(column: Column, data: object) -> Any:
+    if column.depth > 1:
+        return Column(data, column.python, column.depth - 1)
+    if is_array(data):
+        return leaf_types.leaf(data, column.python)
+    return host.wrap(data)
+
+
+def _row(column: object, index: object) -> Any:
+    if type(column) is not Column:
+        return column
+    if not is_array(column.data) and type(index) in (int, Host):
+        like = next((v for v in value_of(column.data) if v is not index_tables.FAILED), 0)
+        return _leaf(
+            column, index_tables.rebuilt("{0}[{1}]", [column.data, host.argument(index)], like)
+        )
+    (rows,) = scopes.droppable([leaf_types.on_device(column)])  # Python drops all the other items.
+    data = slicing.element(rows, [protocol.to_device(index)])
+    return _leaf(Column(data, leaf_types.type_of(column).python, column.depth), data)
+
+
+def _apart(run: Run) -> list[Any]:
+    form = (walk := _columns(run.item))(run.item)
+    rows = [
+        [_leaf(leaf, part) for part in slicing.unstack(leaf.data)]
+        if type(leaf) is Column and is_array(leaf.data)
+        else [_row(leaf, index) for index in range(run.length)]
+        for leaf in walk.leaves
+    ]
+    items = [_rebuilt(walk, form, [row[i] for row in rows]) for i in range(run.length)]
+    _note_twins([node for _, made in items for node in made])
+    return [item for item, _ in items]
+
+
+def _note_twins(made: Sequence[object]) -> None:
+    """Mark a run's new objects as copies while a variable holds one that a loop has appended."""
+    copies = current().objects.copies
+    appended = [copy for copy in copies.values() if copy.twins is None]
+    if made and appended:
+        reachable = snapshots.in_reach()
+        if held := [copy for copy in appended if copy.node in reachable]:
+            twins = [copy.node for copy in held]
+            copies.update({id(node): snapshots.Copy(node, twins, held[-1].site) for node in made})
+
+
+def at(run: Run, index: object, site: object = None) -> tuple[Any, Any]:
+    """A copy of one item of a run, and whether it is there. The index must be in range."""
+    form = (walk := _columns(run.item))(run.item)
+    item, made = _rebuilt(walk, form, [_row(leaf, index) for leaf in walk.leaves])
+    current().objects.copies.update({id(node): snapshots.Copy(node, None, site) for node in made})
+    return item, True if run.mask is None else _row(run.mask, index)
+
+
+def columns_of(run: Run) -> list[Column]:
+    """The columns of a run, its mask included."""
+    (walk := _columns(run))(dataclasses.replace(run, span=None))
+    return [leaf for leaf in walk.leaves if type(leaf) is Column]
+
+
+def holds_objects(run: Run) -> bool:
+    """Whether the items of a run have mutable objects of their own."""
+    (walk := _columns(run.item))(run.item)
+    return any(adapter and adapter.mutable for adapter in map(adapter_of, walk.nodes))
+
+
+def map_columns(run: Run, change: Callable[[Column], object], length: int) -> Run:
+    """A run of `length` items, with `change` applied to each column of `run`."""
+    form = (walk := _columns(run))(dataclasses.replace(run, span=None))
+    form.meta = length  # type: ignore[union-attr]
+    values = [change(leaf) if type(leaf) is Column else leaf for leaf in walk.leaves]
+    return _rebuilt(walk, form, values)[0]  # type: ignore[no-any-return]
+
+
+def taken(run: Run, indices: Sequence[int]) -> Run:
+    """The run of the items at fixed positions."""
+
+    def take(column: Column) -> Column:
+        if is_array(column.data):
+            return Column(slicing.take(column.data, indices), column.python, column.depth)
+        data = index_tables.rebuilt("[*map({0}.__getitem__, {1})]", [column.data, indices])
+        return Column(data, column.python, column.depth)
+
+    return map_columns(run, take, len(indices))
+
+
+def _count(entry: Run | Maybe) -> Any:
+    if type(entry) is Run and entry.span:
+        return entry.span.count
+    if type(entry) is Maybe and type(entry.entry) not in (Run, Maybe):
+        return Number(protocol.to_device(entry.flag), int, (0, 1))
+    run = gather([entry])
+    return Number(leaf_types.on_device(run.mask).sum(), int, (0, run.length))
+
+
+class Entry:
+    """One entry of a list, as a side to join with the others."""
+
+    jaxpr, chooses, facts = True, False, ()
+
+    def __init__(self, entry: Any, old: Container[object] = ()) -> None:
+        self.flags: list[Any] = []
+        while type(entry) is Maybe:
+            self.flags.append(entry.flag)
+            entry = entry.entry
+        self.stacked = type(entry) is Run
+        self.length: int = entry.length if self.stacked else 1
+        self.item = entry.item if self.stacked else entry
+        self.flags += [entry.mask] if self.stacked and entry.mask is not None else []
+        self.snapshot = old
+
+    def items(self, node: object, adapter: Adapter) -> Items:
+        return snapshots.contents(node, adapter)
+
+    def predates(self, node: object) -> bool:
+        """Whether `node` is one object in every iteration, as only what predates the loop is."""
+        return not self.stacked and (not self.snapshot or node in self.snapshot)
+
+    def keeps(self, value: object) -> bool:
+        if adapter_of(value) is None:
+            return not is_traced(value) and not isinstance(value, np.ndarray)
+        trace = current()
+        if (
+            value in self.snapshot
+            or id(value) in trace.objects.records
+            or id(value) in trace.lists.kept
+        ):
+            trace.lists.kept[id(value)] = value
+            return True
+        return False
+
+
+def no_rows(leaf_type: leaf_types.Type) -> Column:
+    """The column of no items."""
+    aval = casts.with_shape(leaf_type.aval, (0, *leaf_type.aval.shape))
+    return Column(casts.zeros(aval), leaf_type.python, leaf_type.depth + 1)
+
+
+def column_of(
+    entries: list[Entry], values: list[Any], leaf_type: leaf_types.Type, on_host: bool = False
+) -> Column:
+    """One column from each entry's leaf: a column of its own, or a value for all its items."""
+    own = [e.stacked and type(v) is Column for e, v in zip(entries, values, strict=True)]
+    if on_host:
+        zero = next(v for v in values if v is not VOID)
+        parts = [
+            v.data if type(v) is Column else host.argument(v)
+            for v in (zero if v is VOID else v for v in values)
+        ]
+        parts = [
+            part if is_own else index_tables.rebuilt("[{0}] * {1}", [part, entry.length])
+            for entry, part, is_own in zip(entries, parts, own, strict=True)
+        ]
+        joined = index_tables.rebuilt(
+            f"[*{{0}}({fields(len(parts), 1)})]", [itertools.chain, *parts]
+        )
+        return Column(joined, leaf_type.python, leaf_type.depth + 1)
+    arrays = []
+    for entry, value, is_own in zip(entries, values, own, strict=True):
+        whole = casts.with_shape(leaf_type.aval, (entry.length, *leaf_type.aval.shape))
+        array = leaf_types.on_device(value) if type(value) is Column else protocol.exactly(value)
+        arrays.append(
+            casts.conform(array, whole)
+            if is_own
+            else jax.lax.broadcast(leaf_type.convert(array), [entry.length])
+        )
+    return Column(slicing.concatenate(arrays), leaf_type.python, leaf_type.depth + 1)
+
+
+def aligned(
+    items: Sequence[Any], old: Container[object] = (), site: object = None
+) -> tuple[Graphdef, list[Entry], list[merge.Slot]]:
+    """The one graphdef of the items of these entries, with its slots. Raises `Mismatch`."""
+    entries = [Entry(shadows.read(entry), old) for entry in items]
+    merged = merge.Merge(entries, site)
+    merged.alive = ()
+    form = merged.form([entry.item for entry in entries], "the list's items")
+    for node in merged.sources():
+        current().objects.copies.setdefault(id(node), snapshots.Copy(node, None, site))
+    return form, entries, merged.slots
+
+
+def gather(items: Sequence[Any], old: Container[object] = (), site: object = None) -> Run:
+    """Stack entries into one run, or raise `Mismatch`. The objects in `old` are not copied."""
+    if len(items) == 1 and type(items[0]) is Run:
+        return items[0]
+    form, entries, slots = aligned(items, old, site)
+    columns = [column_of(entries, slot.values, slot.type, slot.on_host) for slot in slots]
+    mask = mask_of(items) if any(entry.flags for entry in entries) else None
+    with core.take_current_trace() as born:
+        pass
+    return Run(build(form, columns, {}), sum(entry.length for entry in entries), mask, born=born)
+
+
+def mask_of(items: Sequence[Any]) -> Column:
+    """Which of the rows that these entries stand for are there."""
+    entries = [*map(Entry, items)]
+    flags = [*map(_all_of, entries)]
+    return column_of(
+        entries, flags, leaf_types.type_of(True), all(map(leaf_types.is_on_host, flags))
+    )
+
+
+def _all_of(entry: Entry) -> Any:
+    if len(entry.flags) < 2:
+        return entry.flags[0] if entry.flags else True
+    if all(type(flag) in (Host, bool) for flag in entry.flags):
+        return host.compute(" and ".join(f"{{{i}}}" for i in range(len(entry.flags))), *entry.flags)
+    arrays = [
+        leaf_types.on_device(f) if type(f) is Column else protocol.to_device(f) for f in entry.flags
+    ]
+    every = jnp.stack(jnp.broadcast_arrays(*arrays)).all(0)
+    return Column(every, bool) if every.ndim else Number(every, bool)
+
+
+class ListView:
+    """The one way to read a list, which records how much of it was read.
+
+    Its entries may be unread slots of the caller's list, real items, or a `Run` or a `Maybe` that
+    stands for several or for none. A rolled loop that appends to it has to know of every read.
+    """
+
+    def __init__(self, items: Any) -> None:
+        self.items, self._known = items, current().lists
+
+    @property
+    def has_runs(self) -> bool:
+        """Whether any entry is a `Run` or a `Maybe`. Only a tracked list is searched for one."""
+        return id(self.items) in self._known.with_runs and stacked.any_in(self.items)
+
+    def note_read(self, back: float = math.inf) -> None:
+        """Record a read of the last `back` items."""
+        self._known.look(self.items, back)
+
+    def entries(self) -> Any:
+        """Every entry, read, with runs left stacked."""
+        self.note_read()
+        shadows.open_slots(self.items)
+        return stacked.flat(self.items) if self.has_runs else self.items
+
+    def expand(self) -> None:
+        """Take the list's runs apart. That is not a change: any region sees the same items."""
+        self.note_read()
+        if not self.has_runs:
+            return
+        runs = [entry for entry in self.items if type(entry) is Run]
+        if any(map(stacked.is_ragged, stacked.flat(self.items))):
+            for run in runs:
+                current().unroll(run.site, "a list that it fills on some iterations is read")
+            current().refuse("ragged-list", "This line needs the items of a list of traced length.")
+        for run in runs:
+            if run.items is None:
+                _take_apart(run)
+        entries = stacked.flat(self.items)
+        self.items.clear()
+        self.items.extend(entries)
+
+    def expand_on_host(self) -> None:
+        """Take the list's runs apart if that is cheap, because all their items are the host's."""
+        for run in (entry for entry in self.items if type(entry) in (Run, Maybe)):
+            if stacked.is_ragged(run) or run.length > costs.ITERATIONS:
+                return
+            if not all(map(leaf_types.is_on_host, columns_of(run))):
+                return
+        self.expand()
+
+    def length(self) -> Any:
+        """The number of items, which is traced if an array decides that some are there."""
+        self._known.measured.add(id(self.items))
+        if id(self.items) not in self._known.sizes and not self.has_runs:
+            return len(self.items)
+        start, total = self._known.sizes.get(id(self.items), (0, 0))
+        entries = stacked.flat(self.items)[start:]
+        if sure := stacked.least(entries):
+            total = (Number if type(total) is Number else Host).operate("Add", total, sure)
+        for entry in filter(stacked.is_ragged, entries):
+            total = sizes.calculate("Add", total, _count(entry))
+        return total
+
+    def copy(self) -> list[Any]:
+        """A new list of the same items. Runs of objects are taken apart, to be shared."""
+        entries = list(self.entries())
+        if any(type(entry) is Run and holds_objects(entry) for entry in entries):
+            return list(opened(self.items))
+        entries = [
+            dataclasses.replace(x, key=None) if type(x) is Run and x.key else x for x in entries
+        ]
+        return tracked(entries) if self.has_runs else entries
+
+    def as_run(self, site: object = None) -> Run | None:
+        """The items stacked, if they are alike."""
+        entries = self.entries() if self.items and type(self.items) is not tuple else self.items
+        try:
+            return gather(entries, site=site) if entries else None
+        except merge.Mismatch:
+            return None
+
+
+def tracked(items: Any) -> Any:
+    """A list, noted as one whose entries may come to include a `Run` or a `Maybe`."""
+    current().lists.with_runs[id(items)] = items
+    return items
+
+
+def opened(items: object) -> Any:
+    """`items`, with its slots read and its runs taken apart. Inner containers may be unread."""
+    if type(items) in (list, collections.deque):
+        ListView(items).expand()
+    shadows.open_slots(items)
+    return with_known_keys(items)
+
+
+def with_known_keys(items: object) -> Any:
+    """`items`, unless it is a dict in which a traced test decides whether some key is there."""
+    if type(items) is dict and Union in map(type, items.values()):
+        for key in (key for key, value in items.items() if is_maybe_unset(value)):
+            what = f"This line needs all the keys of a dict, and only some paths set {key!r}."
+            current().refuse("sides-differ", what)
+    return items
+
+
+def is_table(container: Any) -> bool:
+    """Whether the host can look things up in `container` at any time."""
+    if type(container) is range or host.is_host(container):
+        return True
+    if type(container) not in (list, tuple, dict, set, frozenset) or ListView(container).has_runs:
+        return False
+    values = opened(container).values() if type(container) is dict else opened(container)
+    return all(value is None or is_table(value) for value in values)
+
+
+def in_bulk(items: object) -> Callable[[Host], Any] | None:
+    """How to read a caller's long list of like numbers by a loop's index, if it is unchanged.
+
+    To read and guard each by itself would take 0.1 ms of the first call.
+    """
+    record = shadows.record_of(items) if type(items) is list else None
+    if record is None or len(record.initial) < costs.BULK_ITEMS or snapshots.is_written(record):
+        return None
+    if not (len(types := {*map(type, record.real)}) == 1 and types <= {*host.NUMBERS}):
+        return None
+    ListView(items).note_read()
+    record.count()
+    if record.table is None:
+        current().guard("{1}(map(type, {0})) == {2}", record.path, set, types)
+        record.table = Expr("tuple({0})", (record.path,), tuple(record.real), record.path.label)
+    return functools.partial(_from_table, record.table)
+
+
+def _from_table(table: Expr, index: Host) -> Any:
+    """An item of a table. A float is the device's, which spares Python all that is done with it."""
+    trace, (low, high) = current(), sizes.bounds(index)
+    is_inside = 0 <= low and high < len(table.value)
+    if type(table.value[0]) is not float or IN_PYTHON in trace.notes.needs or not is_inside:
+        return host.compute("{0}[{1}]", Host(table), index)
+    trace.flow.forgone.add(IN_PYTHON)
+    if table.exact is None:
+        table.exact = device.unguarded(index_tables.derived(np.array, [table]))
+    value = slicing.element(protocol.to_device(table.exact), [protocol.to_device(index)])
+    return Number(casts.cast(value, value.dtype, True), float)
+
+
+def as_table(container: object) -> object:
+    """A table as an operand of a host expression, which a set cannot be."""
+    return frozenset(container) if type(container) is set else container

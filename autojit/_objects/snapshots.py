@@ -1,0 +1,356 @@
+"""Find what a region changes by running it: save all that it can reach, compare, and restore."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax.extend import core
+
+from autojit._context import ownership
+from autojit._ir import costs, jaxprs
+from autojit._ir.emit import exits
+from autojit._objects import adapter_lookup, adapters, constants, graph, namespaces, padded, shadows
+from autojit._objects.adapter_lookup import adapter_of
+from autojit._objects.adapters import CELL, Adapter, Items
+from autojit._objects.graphdefs import Flattener
+from autojit._trace import parts
+from autojit._trace.arrays import is_array, is_ref, is_tracer
+from autojit._trace.context import current
+from autojit._trace.notes import BY_IDENTITY
+from autojit._trace.sentinels import UNBOUND
+from autojit._values import host, leaf_types, protocol, stacked
+from autojit._values.deferred import Unread
+from autojit._values.foreign import Known
+from autojit._values.host import Host
+from autojit._values.ndarrays import Buffer, NDArray, Staged
+from autojit._values.numbers import Facts, Number
+from autojit._values.stacked import Column
+
+_PLAIN = {type(None), bool, int, float, complex, str, Unread, Host, Number, Staged, Known}
+
+
+def settled(value: Any) -> Any:
+    """What a stand-in has turned out to be, without reading anything new."""
+    if type(value) is Unread and value.loaded is not UNBOUND:
+        value = value.loaded
+    if type(value) in (Host, Known) and value.expr.pinned:
+        return value.expr.value
+    return value
+
+
+def same(left: Any, right: Any) -> bool:
+    """Whether two values are known to be the same, without reading or pinning anything."""
+    left, right = settled(left), settled(right)
+    if left is right:
+        return True
+    if type(left) is Host and type(right) is Host:
+        return bool(left.expr is right.expr)
+    if is_array(left) or is_array(right):
+        return _is_converted(left, right) or _is_converted(right, left)
+    if type(left) is not type(right):
+        return False
+    if issubclass(type(left), tuple):
+        return tuple.__len__(left) == tuple.__len__(right) and all(map(same, left, right))
+    simple = type(left) in (int, float, complex, str, range) or issubclass(type(left), np.generic)
+    by_value = adapter_lookup.adapter_of(left) is None and constants.compares_by_value(type(left))
+    return (
+        simple or (by_value and type(left) not in _PLAIN and constants.is_value(left))
+    ) and host.same_value(left, right)
+
+
+def _is_converted(value: Any, array: object) -> bool:
+    """Whether `array` is what JAX was given for the caller's NumPy array `value`."""
+    value = value.buffer.value if type(value) is NDArray and value.is_owner else value
+    is_data = type(value) is Host and type(value.expr.value) is np.ndarray
+    return is_data and current().reads.converted.get(value.expr) is array
+
+
+def same_items(left: Items, right: Items) -> bool:
+    """Whether two sets of slots have the same keys, in order, and the same values."""
+    return graph.is_unchanged(left, right, same)
+
+
+def has_changed(node: object, before: Items, now: Items) -> bool:
+    """Whether the slots of `node` differ in a way that counts as a write."""
+    if same_items(before, now):
+        return False
+    record, old, new = shadows.record_of(node), settled(before.get(0)), now.get(0)
+    # A library that turns its own 10 into 10.0 at each call has changed nothing.
+    return not (record and record.foreign and {type(old), type(new)} == {int, float} and old == new)
+
+
+def is_written(record: shadows.Record) -> bool:
+    """Whether the call has changed the shadow of a caller's object."""
+    if not record.kind.mutable:
+        return False
+    now = contents(record.shadow, record.kind)
+    return bool(record.added or record.unseen or not same_items(record.initial, now))
+
+
+def contents(node: object, adapter: Adapter, items: Items | None = None) -> Items:
+    """The slots of a node, with the runs that were taken apart since shown as their items."""
+    items = adapter.items(node) if items is None else items
+    return (
+        dict(enumerate(stacked.flat(items.values())))
+        if id(node) in current().lists.with_runs
+        else items
+    )
+
+
+class Saved(NamedTuple):
+    """One object of a snapshot, with its adapter and the slots that it had."""
+
+    node: Any
+    kind: Adapter | None
+    label: str
+    items: Items
+
+
+class Snapshot:
+    """Every object that existed when a region began, and that it could reach."""
+
+    def __init__(self, roots: Iterable[Any], loop: object = None, axis: Any = None) -> None:
+        trace = current()
+        self.loop = loop  # the loop that would give way, if the region is only an optimisation
+        self.axis = axis  # the loop whose body it is
+        self.saved: dict[int, Saved] = {}
+        own = trace.scope.loop and trace.scope.loop.body, trace.faults.first, trace.faults.payloads
+        for payload in trace.faults.payloads.values():  # Nothing changes what a raise has saved.
+            self.keep(payload, None, "", {})
+        self.roots = [*roots]
+        self.add([(root, "") for root in (*self.roots, *own)])
+        for record in list(trace.objects.records.values()):
+            self.add([(record.shadow, record.path.label), (record.added, record.path.label)])
+        for cls in (cls for cls, hooked in trace.objects.classes.items() if not hooked):
+            self.keep(cls, None, cls.__name__, {})  # The traced code has defined it.
+            self.add([(value, cls.__name__) for value in vars(cls).values()])
+
+    def keep(self, node: object, adapter: Adapter | None, label: str, items: Items) -> None:
+        """Save one object with the given slots, and nothing that it leads to."""
+        self.saved[id(node)] = Saved(node, adapter, label, items)
+
+    def add(self, roots: list[tuple[Any, str]]) -> None:
+        """Save these objects, each of which has a label, and all that they lead to."""
+        labels = {id(node): label for node, label in reversed(roots)}
+        for _ in graph.walk((node for node, _ in roots), lambda node: self._save(node, labels)):
+            pass
+
+    def _save(self, node: object, labels: dict[int, str]) -> list[Any]:
+        """Save one object. Returns those in it that are still to be saved, and labels them."""
+        if id(node) in self.saved:
+            return []
+        adapter, label = adapter_of(node), labels.get(id(node), "")
+        if adapter is None:
+            if type(node) is np.ndarray or not (is_array(node) or constants.is_value(node)):
+                self.keep(node, None, label, {})
+            return [node.base] if type(node) is np.ndarray else []
+        record, items = shadows.record_of(node), adapter.items(node)
+        label = record.path.label if record else label
+        self.keep(node, adapter, label, items)
+        if isinstance(adapter, adapters.Object) and not record:
+            adapter.admit(node, node)
+        found = [key for key in items if type(key) not in _PLAIN]
+        for key, child in items.items():
+            if type(child) in _PLAIN or id(child) in self.saved or is_array(child):
+                continue
+            if type(key) is str and key in namespaces.FIXED:  # They lead to the import system.
+                self.keep(child, None, key, {})
+            else:
+                labels.setdefault(id(child), adapter.label(label, key))
+                found.append(child)
+        return found
+
+    def __contains__(self, node: object) -> bool:
+        return id(node) in self.saved
+
+    def before(self, node: object) -> Items:
+        """The slots that `node` had when it was saved."""
+        saved = self.saved[id(node)]
+        assert saved.kind
+        return contents(node, saved.kind, saved.items)
+
+    def changes(self) -> dict[int, Items]:
+        """What the changed nodes hold now."""
+        found = {}
+        for key, (node, adapter, _, _) in list(self.saved.items()):
+            if isinstance(adapter, adapters.Mutable):
+                if has_changed(node, self.before(node), now := contents(node, adapter)):
+                    found[key] = now
+        return found
+
+    def rewind(self) -> dict[int, Items]:
+        """Undo every change, and return what the changed nodes held."""
+        changes = self.changes()
+        for node, adapter, _, _ in map(self.saved.__getitem__, changes):
+            assert isinstance(adapter, adapters.Mutable)
+            adapter.fill(node, self.before(node))
+        return changes
+
+
+def in_reach() -> Snapshot:
+    """All that the user's running functions can reach."""
+    return Snapshot(value for frame in ownership.user_frames() for value in frame.f_locals.values())
+
+
+class Side:
+    """One trace of a region, undone: its jaxpr, and the state that it ended in.
+
+    With no `run`, it is the state as it stands.
+    """
+
+    stacked, chooses = False, True
+
+    def __init__(
+        self, snapshot: Snapshot, run: Callable[..., Any] | None = None, avals: Sequence[Any] = ()
+    ) -> None:
+        self.snapshot, self.changes = snapshot, dict[int, Items]()
+        self.result: Any = None
+        self.outputs: dict[int, tuple[int, Any]] = {}  # the position of each tracer, by its id
+        self.jaxpr: Any = None
+        self.raised = False  # it ends in an exception, so that only its faults matter
+        self.facts: Facts = frozenset()  # what follows from being on this side
+        self.skipped: set[int] = set()  # nodes whose contents here nothing will read
+        if run:
+            traced = jaxprs.trace(lambda *args: self._traced(run, args), avals)
+            self.jaxpr = exits.guarded(padded.jaxpr(traced))
+            made = jaxprs.own_outputs(self.jaxpr, [tracer for _, tracer in self.outputs.values()])
+            self.outputs = {key: at for key, at in self.outputs.items() if made[at[0]]}
+
+    def _traced(self, run: Callable[..., Any], args: Sequence[Any]) -> list[Any]:
+        trace = current()
+        if len(trace.scope.snapshots) >= costs.REGION_DEPTH:
+            what = f"Traced branches and loops are nested {costs.REGION_DEPTH} deep here."
+            trace.refuse("traced-recursion", what)
+        snapshots = *trace.scope.snapshots, self.snapshot
+        stamps = *trace.scope.stamps, core.get_opaque_trace_state()
+        try:
+            with trace.inside(snapshots=snapshots, stamps=stamps, symbols=parts.Symbols()):
+                self.result = run(*args)
+                trace.check()
+        finally:
+            self.changes = self.snapshot.rewind()
+        walk = Flattener(
+            lambda v: type(v) in (Number, Staged, Column) or is_tracer(v) or v in self.snapshot
+        )
+        for value in (self.result, *(v for items in self.changes.values() for v in items.values())):
+            walk(value)
+        for leaf in walk.leaves:
+            if is_tracer(leaf) and is_ref(leaf):  # JAX lets none out of a trace.
+                if self.snapshot.axis is not None:
+                    trace.decline(self.snapshot.loop, "its body assigns a `jax.Ref`")
+                what = "A `jax.Ref` is assigned in this branch or loop, and is used after it."
+                trace.refuse("sides-differ", f"{what} Make one before, and write to `ref[...]`.")
+            if is_tracer(tracer := array_of(leaf)):
+                self.outputs.setdefault(id(tracer), (len(self.outputs), tracer))
+        return [tracer for _, tracer in self.outputs.values()]
+
+    def items(self, node: object, adapter: Adapter) -> Items:
+        """The slots that `node` had at the end of this side."""
+        return contents(node, adapter, self.changes.get(id(node)))
+
+    def reaches(self, node: object) -> bool:
+        """Whether anything after this side can read what it left in `node`."""
+        faulty = node is current().faults.first or node is current().faults.payloads
+        return id(node) not in self.skipped and (faulty or not self.raised)
+
+    def keeps(self, value: object) -> bool:
+        """Whether `value` means the same outside the region as it did at its end."""
+        if self.jaxpr is None or self.predates(value):
+            return True
+        if type(value) is Host or (type(value) is Column and not is_array(value.data)):
+            expr = value.expr if type(value) is Host else value.data
+            return self.snapshot.axis not in getattr(expr, "axes", ())
+        return adapter_of(value) is None and id(array_of(value)) not in self.outputs
+
+    def predates(self, node: object) -> bool:
+        """Whether `node` existed before the region. The caller's did, whenever it is first read."""
+        memory = node.buffer if type(node) is NDArray and node.is_owner else node
+        return node in self.snapshot or shadows.record_of(memory) is not None
+
+    def fetch(self, value: object, outputs: Sequence[Any]) -> Any:
+        """The array for one of this side's leaves, given what its jaxpr has evaluated to."""
+        tracer = array_of(value)
+        if id(tracer) in self.outputs:
+            return outputs[self.outputs[id(tracer)][0]]
+        return leaf_types.on_device(value) if type(value) is Column else protocol.exactly(tracer)
+
+
+def array_of(leaf: Any) -> Any:
+    """What holds a leaf on the device, if it is there."""
+    if type(leaf) in (Number, Staged):
+        return leaf.tracer
+    return leaf.data if type(leaf) is Column else leaf
+
+
+def held(cell: types.CellType) -> Any:
+    """The value in a cell, or UNBOUND."""
+    return CELL.items(cell).get(0, UNBOUND)
+
+
+def hold(cell: Any, value: object) -> None:
+    """Put `value` in a cell, or empty the cell if it is UNBOUND."""
+    CELL.fill(cell, {} if value is UNBOUND else {0: value})
+
+
+class Copy(NamedTuple):
+    """A merged copy, or an original of one. On some paths it and a twin should be one object."""
+
+    node: Any
+    twins: list[Any] | None  # None if they are out of sight, in a stacked list
+    site: object  # the rolled loop or the host call that is the cause, if one is
+
+
+def will_change(node: object, does: str = "changes") -> None:
+    """Start again, or refuse, before a change to a merged copy or to its original.
+
+    The change would miss the other of the two.
+    """
+    trace = current()
+    copy = trace.objects.copies.get(id(node))
+    if copy is None:
+        return
+    if copy.twins is not None:
+        reachable = in_reach()
+        if not any(twin in reachable for twin in copy.twins):
+            return
+    reason = "it changes an object that is a different one in each iteration"
+    for loop in trace.scope.axes:
+        if loop.site == copy.site:
+            trace.decline(loop, reason)
+    trace.unroll(copy.site, reason)
+    trace.learn(trace.notes.needs, BY_IDENTITY)
+    name = "NumPy array" if type(node) is Buffer else type(node).__name__
+    trace.refuse("ambiguous-object", f"This line {does} a {name} that an array chose.")
+
+
+def will_change_opaque(thing: Any) -> None:
+    """Decline or refuse a change to an object with no adapter, if it might have to be undone.
+
+    A region can be traced only if all that it does can be undone.
+    """
+    trace = current()
+    things = [thing]
+    while type(things[-1]) in (np.ndarray, np.flatiter, memoryview):
+        things.append(things[-1].obj if type(things[-1]) is memoryview else things[-1].base)
+    for scope in {each.scope for _, each in trace.faults.outstanding()} - {None, trace.faults.call}:
+        if any(each is not None and each in scope.baseline.snapshot for each in things):
+            what = f"This line changes a {type(thing).__name__} after a raise that is handled."
+            trace.refuse("caught-exception", what)
+    for snapshot in reversed(trace.scope.snapshots):
+        if id(thing) in trace.objects.opaque or any(
+            t is not None and t in snapshot for t in things
+        ):
+            saved = snapshot.saved.get(id(thing))
+            name = f"`{saved.label}`" if saved and saved.label else f"a {type(thing).__name__}"
+            if snapshot.loop:
+                trace.decline(snapshot.loop, f"its body uses {name}, which only Python can update")
+            trace.refuse("conditional-host-state", f"This line changes {name} on the host.")
+
+
+def unbind(variables: Any) -> None:
+    """Empty the cells that the function `variables` closes over, if there is one."""
+    for cell in (variables and variables.__closure__) or ():
+        adapters.CELL.fill(cell, {})

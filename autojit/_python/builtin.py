@@ -1,0 +1,389 @@
+"""Overloads of builtins and library functions that need more than converted arguments."""
+
+from __future__ import annotations
+
+import abc
+import bisect
+import functools
+import itertools
+import json
+import logging
+import math
+import statistics
+import warnings
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import jax
+import jax.experimental
+import jax.numpy as jnp
+import numpy as np
+
+from autojit import _private
+from autojit._context import markers, ownership
+from autojit._context.ownership import here
+from autojit._control import branches, iterables, loading, truth
+from autojit._host import callables, library
+from autojit._host.calls import print_and_log, uses
+from autojit._ir import casts, wide
+from autojit._numpy import operands
+from autojit._objects import constants, lists, namespaces, piles, shadows, snapshots
+from autojit._objects.lists import ListView
+from autojit._python import (
+    containers,
+    formatting,
+    histories,
+    iterators,
+    operators,
+    prelude,
+    preludes,
+)
+from autojit._python.host import foreign
+from autojit._python.numeric import conversions, sums
+from autojit._report.errors import refusal
+from autojit._trace.arrays import is_array, is_tracer
+from autojit._trace.context import current
+from autojit._trace.operator_names import TEMPLATES
+from autojit._trace.sentinels import UNBOUND, Marker
+from autojit._values import covers, failures, host, leaf_types, overloads, protocol
+from autojit._values.deferred import Later
+from autojit._values.foreign import is_foreign
+from autojit._values.host import Host
+from autojit._values.ndarrays import NDArray, Staged
+from autojit._values.numbers import Number
+from autojit._values.overloads import overload
+from autojit._values.stacked import Column
+from autojit._values.unions import Union
+
+# Loops
+
+
+@overload(math.prod, any, all)
+def _reduce(fn: Callable[..., object], items: object, /, *args: object, **kwargs: object) -> object:
+    if sums.is_for_the_host(items, *args, *kwargs.values()):
+        return conversions.on_host_values(fn, items, *args, **kwargs)
+    name = {math.prod: "product", any: "some", all: "every"}[fn]
+    return preludes.load(name)(items, *args, **kwargs)
+
+
+@overload(min, max)
+def _extreme(
+    fn: Callable[..., object], *args: object, key: object = None, default: object = UNBOUND
+) -> object:
+    items = args[0] if len(args) == 1 else args
+    if key is None and len(args) == 2 and all(map(host.is_host, args)):
+        return host.compute(TEMPLATES[fn.__name__.title()], *args)
+    if not args or (len(args) > 1 and default is not UNBOUND):
+        fn(*[0] * len(args), default=0)  # Python's own TypeError.
+    items = histories.shortened(fn, items) if key is None else items
+    best = preludes.load("extreme")(items, fn is max, key)
+
+    def found(value: object) -> Any:
+        return value if value is not prelude.NOTHING else fn(()) if default is UNBOUND else default
+
+    return protocol.each_option(found, best) if type(best) is Union else found(best)
+
+
+@overload(map, filter, functools.reduce)
+def _looping(fn: Any, *args: object, **kwargs: object) -> Any:
+    if len(args) < 2 or kwargs:
+        return library.call(fn, args, kwargs)
+    return preludes.load({map: "mapped", filter: "filtered"}.get(fn, "reduced"))(*args)
+
+
+@overload(iter)
+def _iter(fn: Callable[..., object], *args: object) -> object:
+    trace, site = current(), ownership.site()
+    if site in trace.notes.lasting:
+        return uses.lasting(fn, *args)
+    rows = len(args) == 1 and (
+        is_array(args[0]) or type(args[0]) is NDArray
+    )  # Cut one at a time, they can be folded.
+    iterator = protocol.iterate(*args) if rows else library.call(fn, args, {})
+    if not is_foreign(iterator):
+        trace.objects.iterators[id(iterator)] = iterator, site
+    return iterator
+
+
+@overload(next)
+def _next(fn: Callable[..., object], items: object, /, *default: object) -> object:
+    if type(items) is iterables.Stream and items.iterator is None:
+        return preludes.load("first")(items, *default)
+    if is_foreign(items) and default:
+        return foreign.next_or(items, *default)
+    return library.call(fn, (items, *default), {})
+
+
+@overload(jax.tree.all, jax.tree_util.tree_all)
+def _tree_all(_: object, tree: object, **options: object) -> object:
+    return preludes.load("every")(library.call(jax.tree.leaves, (tree,), options))
+
+
+@overload(jax.tree.map, jax.tree_util.tree_map, jax.tree.reduce, jax.tree_util.tree_reduce)
+@overload(itertools.starmap, itertools.accumulate)
+def _calling(fn: Callable[..., object], *args: object, **kwargs: object) -> object:
+    """Call `fn`, whose own calls of a library's function are as ours: `tree.map(float, x)`."""
+
+    def ours(arg: object) -> object:
+        is_code = callable(arg) and not protocol.is_stand_in(arg) and constants.is_constant(arg)
+        return callables.Method(_called, arg) if is_code else arg
+
+    return library.call(fn, [*map(ours, args)], kwargs)
+
+
+def _called(fn: object, /, *args: object) -> object:
+    with current().inside(caller=None):
+        return protocol.callee(fn)(*args)
+
+
+overloads.replace(jax.block_until_ready, lambda x: x)
+
+
+@overload(sorted)
+def _sorted(
+    fn: Callable[..., Any], items: object, /, *, key: object = None, reverse: object = False
+) -> Any:
+    items, reverse = protocol.as_list(items), truth.decide(reverse)
+    if key is None and any(map(is_foreign, items)):
+        return uses.needed(uses.function(fn, items, reverse=reverse))
+    keys = items if key is None else preludes.load("collect")(_looping(map, key, items))
+    run = ListView(keys).as_run() if len(keys) > 1 or ListView(keys).has_runs else None
+    parts = (run.item if type(run.item) is tuple else [run.item]) if run and not run.mask else ()
+    parts = [*map(covers.cover, parts)]
+    columns = [part for part in parts if type(part) is Column]
+    flat = all(map(leaf_types.is_leaf, parts)) and all(map(_is_of_scalars, columns))
+    if not flat or all(map(leaf_types.is_on_host, columns)):
+        keys = loading.whole(list(lists.opened(keys)))
+        order = fn(range(len(keys)), key=keys.__getitem__, reverse=reverse)
+        return [*map(lists.opened(items).__getitem__, order)]
+    arrays = [*map(leaf_types.on_device, reversed(columns))]
+    for array in (array for array in arrays if jnp.issubdtype(array.dtype, jnp.floating)):
+        what = "A NaN is sorted here, and where Python puts it depends on its algorithm."
+        failures.fail_if(jax.lax.ne(array, array).any(), refusal("needs-a-value", what, here()))
+    with wide.enabled():
+        order = jnp.lexsort([jax.lax.stop_gradient(a)[:: -1 if reverse else 1] for a in arrays])
+    order = casts.cast(order, casts.dtype_of(int), False)
+    return preludes.load("picked")(items, len(order) - 1 - order[::-1] if reverse else order)
+
+
+def _is_of_scalars(column: Column) -> bool:
+    aval = leaf_types.type_of(column).aval
+    return aval is not None and aval.ndim == 1
+
+
+def _sort(items: list[Any], /, **options: object) -> None:
+    containers.replace(items, _sorted(sorted, items, **options))
+
+
+overloads.METHODS[list, "sort"] = _sort
+
+
+@overload(bisect.bisect_left, bisect.bisect_right)
+def _bisect(fn: Callable[..., int], *args: object, **kwargs: object) -> object:
+    """Python's binary search, as one branch for each halving."""
+    if kwargs or len(args) != 2 or not conversions.is_traced(args[1]):
+        return library.call(fn, args, kwargs)
+    items, wanted = lists.opened(args[0]) if type(args[0]) is list else args[0], args[1]
+
+    def halved(low: object, high: object) -> object:
+        middle = protocol.operate("FloorDiv", protocol.operate("Add", low, high), 2)
+        item, upper = protocol.item(items, middle), protocol.operate("Add", middle, 1)
+        if fn is bisect.bisect_left:
+            return branches.branch(
+                protocol.truth(protocol.operate("Lt", item, wanted)),
+                lambda: (upper, high),
+                lambda: (low, middle),
+            )
+        return branches.branch(
+            protocol.truth(protocol.operate("Lt", wanted, item)),
+            lambda: (low, middle),
+            lambda: (upper, high),
+        )
+
+    span = 0, host.pin(protocol.length(items))
+    for _ in range(span[1].bit_length()):
+        is_open = protocol.truth(protocol.operate("Lt", *span))
+        span = branches.branch(
+            is_open, functools.partial(halved, *span), functools.partial(tuple, span)
+        )
+    return span[0]
+
+
+@overload(range, coerce=conversions.index)
+def _range(_: object, *args: object) -> object:
+    return iterators.make_range(
+        *(
+            conversions.index(arg) if is_tracer(arg) or type(arg) in (Staged, NDArray) else arg
+            for arg in args
+        )
+    )
+
+
+@overload(list, tuple)
+def _list(fn: Callable[..., object], items: object = (), /) -> object:
+    if fn is list and (history := histories.of(items)):
+        return history.window(None, None)
+    collected = protocol.as_list(items)
+    return collected if fn is list else tuple(lists.opened(collected))
+
+
+overloads.replace(enumerate, iterators.make_enumerate)
+overloads.replace(zip, iterators.make_zip)
+overloads.replace(reversed, iterators.make_reversed)
+overloads.replace(itertools.count, iterators.make_count)
+overloads.replace(itertools.cycle, iterators.make_cycle)
+overloads.replace(itertools.product, iterators.make_product)
+overloads.replace(warnings.warn, print_and_log.warn)
+overloads.replace(len, protocol.length)
+overloads.replace(super, super)
+overloads.replace(slice, slice)
+overloads.replace(print, print_and_log.printer)
+overloads.replace(print_and_log.printer, print_and_log.printer)
+overloads.replace(
+    setattr, lambda obj, name, value, /: protocol.set_attribute(obj, host.pin(name), value)
+)
+overloads.replace(
+    delattr, lambda obj, name, /: protocol.set_attribute(obj, host.pin(name), UNBOUND)
+)
+overloads.replace(globals, globals)
+for _marker in (markers.roll, markers.unroll, markers.progress, markers.on_host, markers.skip):
+    overloads.replace(_marker, _marker)
+for _name in (*print_and_log.LOG_LEVELS, "log"):
+    overloads.replace(getattr(logging, _name), functools.partial(print_and_log.log, logging, _name))
+
+
+# Objects
+
+
+_UNSET = Marker("unset")
+
+
+@overload(getattr, hasattr)
+def _getattr(
+    fn: Callable[..., object], obj: object, name: object, default: object = UNBOUND, /
+) -> object:
+    try:
+        with failures.Opaque(() if fn is getattr and default is UNBOUND else AttributeError):
+            value = protocol.attribute(obj, host.pin(name), default if fn is getattr else _UNSET)
+    except AttributeError:
+        if fn is getattr and default is UNBOUND:
+            raise
+        return default if fn is getattr else False
+    return value if fn is getattr else operators.is_not(value, _UNSET)
+
+
+@protocol.python_type.plain
+def _type_of(value: Any) -> type:
+    is_iterable = type(value) is iterators.Range or issubclass(type(value), iterables.Lazy)
+    return value.stands_for if is_iterable else type(value)
+
+
+@protocol.python_type.of(Host, Number)
+def _feigned_type(value: Host | Number) -> type:
+    return value.__class__
+
+
+@protocol.python_type.of(Later)
+def _deferred_type(value: Later) -> type:
+    return str if value.is_text else value.needs_value()
+
+
+@overload(type)
+def _type(fn: Callable[..., object], *args: object, **kwargs: object) -> object:
+    if len(args) != 1:
+        return library.call(fn, args, kwargs)
+    return _private.ARRAY if is_tracer(args[0]) else protocol.python_type(args[0])
+
+
+def _is_open(cls: object) -> bool:
+    """Whether `cls` is a user's class that an object can join, by an attribute or `register`."""
+    return type(cls) in (abc.ABCMeta, type(Protocol)) and current().is_users(cls)
+
+
+@overload(isinstance)
+def _isinstance(_: object, value: object, kinds: Any, /) -> bool:
+    if is_tracer(value) and not any(isinstance(sample, kinds) for sample in (value, 0, 0.0, False)):
+        return False
+    cls, record = protocol.python_type(value), shadows.record_of(value)
+    if record and any(map(_is_open, kinds if type(kinds) is tuple else [kinds])):
+        host.pin(host.compute("isinstance({0}, {1})", Host(record.path), kinds))
+    return isinstance(value, kinds) if cls is type(value) else issubclass(cls, kinds)
+
+
+@overload(vars)
+def _vars(fn: Callable[..., object], obj: object, /) -> object:
+    if namespaces.is_users_namespace(obj):
+        return namespaces.namespace(obj)
+    return library.call(fn, (obj,), {})
+
+
+@overload(dir)
+def _dir(fn: Callable[..., object], obj: Any, /) -> object:
+    owners = obj.__mro__ if issubclass(type(obj), type) else (obj, *type(obj).__mro__)
+    for owner in filter(namespaces.is_users_namespace, owners):
+        current().objects.records[id(namespaces.namespace(owner))].count()
+    return library.call(fn, (obj,), {})
+
+
+@overload(id)
+def _identity(fn: Callable[..., object], value: object, /) -> object:
+    value = value.buffer if type(value) is NDArray and value.is_owner else value
+    record = shadows.record_of(value)
+    path = record.path if record else current().reads.sources.get(id(value))
+    constants.pin_identities(value)
+    snapshots.will_change(value, "asks which object is")
+    if type(value) is Host or path:
+        return host.compute("id({0})", Host(path) if path else value)
+    return fn(value)
+
+
+@overload(np.isscalar)
+def _isscalar(fn: Callable[..., object], value: object, /) -> object:
+    return type(value) in (Number, Staged) or fn(host.sample(value))
+
+
+@overload(callable)
+def _callable(fn: Callable[..., object], value: object, /) -> object:
+    return fn(value)
+
+
+@overload(np.mean, np.median, np.std, np.var, np.sum, np.min, np.max, np.argmin, np.argmax)
+@overload(statistics.mean, statistics.fmean, statistics.median)
+def _summary(fn: Callable[..., object], *args: object, **kwargs: object) -> object:
+    for of_history in (
+        (histories.summary, histories.deferred) if len(args) == 1 and not kwargs else ()
+    ):
+        if (found := of_history(fn, args[0])) is not None:
+            return found
+    if len(args) == 1 and not kwargs and type(args[0]) is list and _is_for_later(fn, args[0]):
+        return formatting.render(fn, *args, is_text=False)
+    return library.call(fn, args, kwargs)
+
+
+def _is_for_later(fn: Callable[..., object], items: list[object]) -> bool:
+    """Whether only the host can summarize a list, once it has the traced values."""
+    if fn.__module__ == "numpy":
+        return piles.is_ragged(items) and operands.of_ragged(items) is None
+    return not lists.is_table(items)
+
+
+@overload(str, repr, format, ascii)
+def _text(fn: Callable[..., object], *args: object, **kwargs: object) -> object:
+    return library.call(fn, args, kwargs) if kwargs else formatting.render(fn, *args)
+
+
+@overload(json.dumps)
+def _json(fn: Callable[..., object], *args: object, **options: object) -> object:
+    if not (args and constants.is_constant(tuple(options.values()))):
+        return library.call(fn, args, options)
+    return formatting.render(functools.partial(fn, **options), *args)
+
+
+@overload(jnp.load)
+def _load(_: object, *args: object, **kwargs: object) -> object:
+    loaded = library.call(np.load, args, kwargs)
+    return (
+        library.call(jnp.asarray, (loaded,), {})
+        if protocol.python_type(loaded) is np.ndarray
+        else loaded
+    )

@@ -1,0 +1,63 @@
+"""`jax.debug.print` and JAX's callbacks, which are given the user's real functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.experimental
+from jax.extend import core
+
+from autojit._host import callables, library
+from autojit._host.calls import edits, guesses, schedule
+from autojit._objects import export
+from autojit._python import calls
+from autojit._trace.context import current
+from autojit._trace.notes import RESULTS
+from autojit._values.overloads import overload
+
+
+def _is_taken_over() -> bool:
+    """Whether to make a host call of ours instead, which a second run would not repeat."""
+    trace = current()
+    if RESULTS in trace.notes.needs and core.get_opaque_trace_state() == trace.scope.stamps[-1]:
+        return True
+    trace.host.has_callbacks = True
+    return False
+
+
+@overload(jax.pure_callback, jax.experimental.io_callback, jax.debug.callback)
+def _callback(
+    fn: Callable[..., object], callback: Callable[..., object], /, *args: object, **kwargs: object
+) -> Any:
+    """Give JAX the real function for a callback, which runs after the trace has ended."""
+    changes = edits.missed([callback])
+    is_ours = fn is not jax.pure_callback and _is_taken_over()
+    if fn is jax.debug.callback and (changes or is_ours):
+        return calls.on_host(callback, None, *args, **_less_jaxs_options(kwargs))
+    if is_ours and args:
+        shapes = jax.tree.map(_shape_of, guesses.example_of(args[0]))
+        return calls.on_host(callback, shapes, *args[1:], **_less_jaxs_options(kwargs))
+    edits.refuse_stale(changes)
+    return library.call(callables.Method(fn, export.real(callback)), args, kwargs, package="jax")
+
+
+@overload(jax.debug.print)
+def _debug_print(fn: Callable[..., object], /, *args: object, **kwargs: object) -> object:
+    if not (args and _is_taken_over()):
+        return library.call(fn, args, kwargs)
+    schedule.show(_print_formatted, args, _less_jaxs_options(kwargs), "print")
+    return None
+
+
+def _print_formatted(text: str, /, *args: object, **kwargs: object) -> None:
+    print(text.format(*args, **kwargs))
+
+
+def _shape_of(leaf: jax.Array) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype)
+
+
+def _less_jaxs_options(kwargs: dict[str, object]) -> dict[str, object]:
+    return {k: v for k, v in kwargs.items() if k not in ("ordered", "partitioned", "sharding")}

@@ -1,0 +1,94 @@
+"""The special methods by which code that is not rewritten uses a foreign stand-in.
+
+So whatever a trusted library does with the caller's file or iterator is a host call too.
+"""
+
+from __future__ import annotations
+
+import copy
+import operator
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autojit._control import truth
+from autojit._host import convert, policy
+from autojit._host.calls import uses
+from autojit._python.host import foreign
+from autojit._trace.context import active, current
+from autojit._values import host, protocol
+from autojit._values.foreign import Foreign
+
+
+def _for_python(operation: Callable[..., Any]) -> Callable[..., Any]:
+    def method(self: Foreign, /, *args: object, **kwargs: object) -> Any:
+        caller = current().scope.caller
+        with current().inside(caller=None):
+            result = operation(self, *args, **kwargs)
+        exact = operation in _EXACT or not caller or type(host.sample(result)) is str
+        return (convert.ArgumentConverter(convert.PIN) if exact else caller)(result)
+
+    return method
+
+
+def _python_attribute(self: Foreign, name: str) -> Any:
+    if name.startswith("__") or not active():
+        raise AttributeError(name)
+    return _for_python(protocol.attribute)(self, name)
+
+
+def _python_next(self: Foreign) -> Any:
+    if (item := foreign.next_for_python(self)) is foreign.END:
+        raise StopIteration
+    return item
+
+
+def _python_equal(self: Foreign, other: object) -> bool:
+    by_value = active() and policy.is_immutable(self.python_type())
+    return self is other or bool(by_value and truth.decide(protocol.operate("Eq", self, other)))
+
+
+def _python_hash(self: Foreign) -> int:
+    by_value = active() and policy.is_immutable(self.python_type())
+    return _for_python(_EXACT[0])(self) if by_value else id(self)
+
+
+def _exactly(fn: Callable[..., object]) -> Callable[..., object]:
+    return lambda self, *args: uses.needed(
+        uses.function(fn, self, *args) if args else protocol.on_whole(fn, self)
+    )
+
+
+_CONVERSIONS: dict[str, Callable[..., object]] = {
+    "hash": hash, "bool": bool, "int": int, "float": float, "index": operator.index, "str": str,
+    "repr": repr, "format": format, "len": len, "fspath": os.fspath,
+}  # fmt: skip
+_EXACT = [*map(_exactly, _CONVERSIONS.values())]
+_OPERATIONS: dict[str, Callable[..., Any]] = {
+    **dict(zip(_CONVERSIONS, _EXACT, strict=True)),
+    "call": lambda self, /, *args, **kwargs: protocol.callee(self)(*args, **kwargs),
+    "getitem": protocol.item,
+    "setitem": protocol.set_item,
+    "contains": lambda self, item: truth.decide(foreign.contains(item, self)),
+    "iter": foreign.iterator_of,
+    "next": _python_next,
+    "enter": lambda self: uses.method(self, "__enter__"),
+    "exit": lambda self, cls, error, _: truth.decide(uses.leave(self, error)),
+    "copy": lambda self: uses.function(copy.copy, self),
+    "deepcopy": lambda self, _: uses.function(copy.deepcopy, self),
+    "array": lambda self, *_, **__: host.pin(uses.needed(uses.function(np.asarray, self))),
+}
+
+
+host.with_operators(Foreign).operate = protocol.operate
+for _name, _operation in _OPERATIONS.items():
+    setattr(Foreign, f"__{_name}__", _for_python(_operation))
+for _name, _method in {
+    "getattr": _python_attribute,
+    "eq": _python_equal,
+    "ne": lambda self, other: not _python_equal(self, other),
+    "hash": _python_hash,
+}.items():
+    setattr(Foreign, f"__{_name}__", _method)

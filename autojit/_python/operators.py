@@ -1,0 +1,343 @@
+"""Python's operators, for every mix of arrays, numbers, stand-ins and objects."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import operator
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from autojit import _private
+from autojit._control import truth
+from autojit._host import callables, changes, class_hooks, library, policy
+from autojit._host.calls import uses
+from autojit._host.convert import PIN, ArgumentConverter
+from autojit._ir.arithmetic import scalars
+from autojit._numpy import contents
+from autojit._numpy import operators as numpy_operators
+from autojit._objects import constants, lists, shadows, snapshots
+from autojit._python import containers, formatting, preludes
+from autojit._python.host import foreign
+from autojit._python.numeric import arithmetic
+from autojit._trace.arrays import is_array
+from autojit._trace.context import current
+from autojit._trace.operator_names import ARITHMETIC, COMPARISONS, DUNDERS, TEMPLATES
+from autojit._trace.sentinels import UNBOUND
+from autojit._values import covers, host, ndarrays, numbers, overloads, protocol, sizes, varying
+from autojit._values.deferred import Later
+from autojit._values.foreign import is_foreign
+from autojit._values.host import NUMBERS, Host
+from autojit._values.ndarrays import NDArray, Staged
+from autojit._values.numbers import Number
+from autojit._values.unions import Union, is_mixed
+from autojit._values.varying import VaryingNDArray
+
+_PLAIN = {*NUMBERS, str, type(None)}
+_MIRRORS = {"Eq": "eq", "NotEq": "ne", "Lt": "gt", "LtE": "ge", "Gt": "lt", "GtE": "le"}
+
+
+@functools.cache
+def _function(name: str) -> Callable[..., Any]:
+    return operator.not_ if name == "Not" else getattr(operator, f"__{DUNDERS[name]}__")
+
+
+@protocol.operate.plain
+@protocol.operate.of(Host, Number, *varying.NUMPY_KINDS)
+def _operate(name: str, *operands: object) -> object:
+    result = _computed(name, operands)
+    if name in ("Add", "Sub", "Mult") and type(result) is not float:
+        sizes.note_sum(name, operands[0], operands[1], result)
+    return result
+
+
+def _computed(name: str, operands: tuple[Any, ...]) -> Any:
+    types = {*map(type, operands)}
+    if Number in types and all(map(numbers.is_number, operands)):
+        return arithmetic.arithmetic(name, *operands)
+    if name in ("Not", "Bool") and ndarrays.is_stand_in(operands[0]):
+        return truth.negation(*operands) if name == "Not" else protocol.truth(*operands)
+    run = _function(name)
+    if types <= _PLAIN or all(type(x) in NUMBERS or is_array(x) for x in operands):
+        return run(*operands)
+    formats = name == "Mod" and type(host.sample(operands[0])) is str
+    if formats or (name == "Mult" and types in ({str, Number}, {str, Staged})):
+        return formatting.render(run, *operands)
+    if numpy_operators.takes(name, operands):
+        return numpy_operators.operate(name, *operands)
+    numeric = all(
+        is_array(x) or host.is_host(x) or type(x) in (Number, *varying.NUMPY_KINDS)
+        for x in operands
+    )
+    if VaryingNDArray in types and any(map(is_array, operands)):
+        return on_varying(name, *operands)
+    if numeric and (Number in types or any(map(is_array, operands))):
+        if name == "Pow" and _is_integer_power(*operands):
+            run = scalars.integer_power
+        return run(*map(protocol.to_device, operands))
+    if Host in types and all(x is None or host.is_host(x) for x in operands):
+        return host.compute(TEMPLATES[name], *operands)
+    if numeric and not any(map(ndarrays.is_stand_in, operands)):
+        return run(*operands)
+    if types & {Number, Staged} and name in ("Eq", "NotEq") and types & {type(None), str}:
+        return name == "NotEq"
+    return _on_objects(name, operands)
+
+
+def on_varying(name: str, *operands: object) -> object:
+    """An operator of JAX's on an array whose size varies."""
+    if name in ("Not", "Bool"):
+        return protocol.truth(*operands)
+    if not all(map(contents.is_array_like, operands)):
+        return _on_objects(name, operands)
+    is_power = (
+        name == "Pow" and type(operands[1]) in (Host, Number) and operands[1].__class__ is int
+    )
+    is_inexact = is_power and jnp.issubdtype(protocol.attribute(operands[0], "dtype"), jnp.inexact)
+    return library.call(
+        scalars.integer_power if is_inexact else _function(name), operands, {}, "jax"
+    )
+
+
+@protocol.operate.of(Later)
+def _on_deferred(name: str, *operands: object) -> object:
+    """Leave an operator on text, or on a summary, until the host has the values."""
+    deferred = [x for x in operands if type(x) is Later]
+    if all(x.is_text for x in deferred):
+        if name in ("Add", "Mod", "Mult"):
+            return formatting.render(_function(name), *operands)
+    elif all(type(x) is Later or numbers.is_number(x) for x in operands):
+        return formatting.render(_function(name), *operands, is_text=False)
+    elif any(is_array(x) or ndarrays.is_stand_in(x) for x in operands):
+        return protocol.operate(name, *map(formatting.evaluated, operands))
+    return _on_objects(name, operands)
+
+
+@protocol.operate.of(Union)
+def _on_unions(name: str, *operands: object) -> object:
+    given = (covers if any(map(is_array, operands)) else numpy_operators).absorbed(operands)
+    if Union not in map(type, given):
+        return protocol.operate(name, *given)
+    if (result := covers.folded(name, given)) is None:
+        result = protocol.each_option(functools.partial(protocol.operate, name), *given)
+    if name in ("Add", "Sub", "Mult"):
+        sizes.note_sum(name, *map(covers.cover, (*operands, result)))
+    return result
+
+
+def _is_integer_power(base: Any, exponent: object) -> bool:
+    moving = type(exponent) in (Host, Number) and numbers.kind_of_number(exponent) is int
+    return moving and is_array(base) and jnp.issubdtype(base.dtype, jnp.inexact)
+
+
+def _fields(value: Any) -> Any:
+    """What the `==` of a dataclass or a named tuple compares."""
+    equal = class_hooks.class_attribute(type(value), "__eq__") if type(value) is not list else None
+    if equal is tuple.__eq__:
+        return tuple(value)
+    if not (dataclasses.is_dataclass(type(value)) and _private.is_generated(equal)):
+        return value
+    return tuple(
+        protocol.attribute(value, f.name) for f in dataclasses.fields(type(value)) if f.compare
+    )
+
+
+def _on_objects(name: str, operands: tuple[Any, ...]) -> Any:
+    """An operator on containers or instances, by Python's rules for special methods."""
+    trace, left, right = current(), operands[0], operands[-1]
+    if name in ("Eq", "NotEq") and type(left) is type(right):
+        is_record = dataclasses.is_dataclass(type(left))
+        left, right = _fields(left), _fields(right)
+        if is_record and type(left) is tuple and sys.version_info >= (3, 13):
+            equal = operands[0] is operands[1] or preludes.load("each_equal")(left, right)
+            return equal if name == "Eq" else truth.negation(equal)
+    if type(left) is type(right) and type(left) in (list, tuple):
+        if name == "Add":
+            return containers.joined(left, right)
+        if name in ("Eq", "NotEq"):
+            equal = preludes.load("equal")(left, right)
+            return equal if name == "Eq" else truth.negation(equal)
+        if name in COMPARISONS:
+            ordered = (left, right) if name in ("Lt", "LtE") else (right, left)
+            return preludes.load("precedes")(*ordered, name.endswith("E"))
+    method = f"__{DUNDERS.get(name)}__"
+    mirror = f"__{_MIRRORS[name]}__" if name in _MIRRORS else f"__r{DUNDERS.get(name)}__"
+    subclass = type(right) is not type(left) and issubclass(type(right), type(left))
+    if (
+        trace.is_users(type(left))
+        and not subclass
+        and callables.is_rewritten(class_hooks.class_attribute(type(left), method))
+    ):
+        result = class_hooks.special(left, method, *operands[1:])
+        if result is not NotImplemented:
+            return result
+        if class_hooks.class_attribute(type(right), mirror) is not UNBOUND and type(
+            right
+        ) is not type(left):
+            result = class_hooks.special(right, mirror, left)
+        if result is not NotImplemented:
+            return result
+    if name in ("Eq", "NotEq") and any(id(x) in trace.objects.copies for x in operands):
+        if all(
+            class_hooks.class_attribute(type(x), "__eq__") is vars(object)["__eq__"]
+            for x in operands
+        ):
+            _is(left, right)
+    if any(map(protocol.is_stand_in, operands)) and any(map(_is_foreign_value, operands)):
+        return uses.function(_function(name), *operands)
+    if any(map(ndarrays.is_stand_in, operands)) and not any(
+        map(trace.is_users, map(type, operands))
+    ):
+        return protocol.adopted(
+            library.enter(ArgumentConverter(PIN), _function(name), operands, {})
+        )
+    return library.call(_function(name), operands, {})
+
+
+def _is_foreign_value(value: object) -> bool:
+    """Whether `value` is a constant such as a path, whose operators need real operands."""
+    return constants.is_constant(value) and policy.stays_on_host(value, is_fresh=True)
+
+
+def in_place(name: str, target: object, value: object) -> object:
+    """`target += value`, and the like."""
+    method = f"__i{DUNDERS[name]}__"
+    if is_mixed(target):
+        return protocol.operate(name, target, value)
+    if is_array(target):
+        _, value = covers.absorbed([target, value])
+    if type(target) is Staged or issubclass(type(host.sample(target)), np.generic):
+        return protocol.operate(name, target, value)
+    if type(target) is NDArray:
+        _, value = numpy_operators.absorbed([target, value])
+    if Union in (type(target), type(value)) and not numbers.is_number(target):
+        return protocol.each_option(functools.partial(in_place, name), target, value)
+    if is_foreign(target):
+        return foreign.in_place(name, target, value)
+    if type(target) in (NDArray, VaryingNDArray):
+        return numpy_operators.in_place(name, target, value)
+    if type(target) is list and name == "Add":
+        containers.extend(target, value)
+        return target
+    if is_array(target) or type(target) is Later or not hasattr(target.__class__, method):
+        return protocol.operate(name, target, value)
+    changes.will_change(target)
+    if type(target) is np.ndarray:
+        return getattr(operator, method)(target, host.pin(value))
+    result = class_hooks.special(target, method, value)
+    return protocol.operate(name, target, value) if result is NotImplemented else result
+
+
+for _name in ARITHMETIC:
+    overloads.replace(
+        getattr(operator, f"__i{DUNDERS[_name]}__"), functools.partial(in_place, _name)
+    )
+    setattr(NDArray, f"__i{DUNDERS[_name]}__", lambda *both, name=_name: in_place(name, *both))
+
+
+def _is(left: object, right: object) -> Any:
+    """`left is right`, as it would be on the caller's own objects."""
+    trace = current()
+    if Union in (type(left), type(right)):
+        return protocol.each_option(_is, left, right)
+    if is_foreign(left) or is_foreign(right):
+        return foreign.is_same(left, right)
+    if left is right or left is None or right is None:
+        return left is right
+    if type(left) is type(right) is NDArray and left.is_owner and right.is_owner:
+        left, right = left.buffer, right.buffer
+    constants.pin_identities(left, right)
+    if any(type(x) is Host and type(x.expr.value) is str for x in (left, right)):
+        alike = type(host.sample(left)) is type(host.sample(right))
+        return alike and host.pin(host.compute("{0} is {1}", left, right))
+    for one, other in (left, right), (right, left):
+        if type(one) in (Host, Number) and type(other) in (bool, int, Host, Number):
+            alike = numbers.kind_of_number(one) is numbers.kind_of_number(other) is not None
+            return protocol.operate("Eq", one, other) if alike else False
+        if id(one) in trace.objects.copies and type(one) is type(other):
+            snapshots.will_change(one, "asks which object is")
+    for one, other in (left, right), (right, left):
+        if id(other) in _origins(one):
+            _, test, (yes, no) = trace.flow.merged[id(one)]
+            taken = protocol.operate("BitAnd", test, _is(yes, other))
+            return protocol.operate(
+                "BitOr",
+                taken,
+                protocol.operate("BitAnd", protocol.operate("Not", test), _is(no, other)),
+            )
+    records = [*map(shadows.record_of, (left, right))]
+    if records[0] and records[1] and type(left) is type(right):
+        return host.pin(host.compute("{0} is {1}", Host(records[0].path), Host(records[1].path)))
+    paths = [
+        trace.reads.sources.get(id(x), getattr(x, "expr", None) if type(x) is Host else None)
+        for x in (left, right)
+    ]
+    if paths[0] is not None and paths[1] is not None and paths[0].label and paths[1].label:
+        return host.pin(host.compute("{0} is {1}", Host(paths[0]), Host(paths[1])))
+    return False
+
+
+def _origins(array: object) -> set[int]:
+    """The ids of the arrays from which traced branches have chosen `array`."""
+    merged, found, pending = current().flow.merged, set(), [array]
+    for each in pending:
+        for option in merged[id(each)][2] if id(each) in merged else ():
+            if is_array(option) and id(option) not in found:
+                found.add(id(option))
+                pending.append(option)
+    return found
+
+
+def _contains(item: object, container: Any) -> Any:
+    if Union in (type(item), type(container)):
+        return protocol.each_option(_contains, item, container)
+    if is_foreign(container):
+        return foreign.contains(item, container)
+    if is_foreign(item) and type(container) not in (list, tuple):
+        return protocol.truth(uses.needed(uses.function(operator.contains, container, item)))
+    if type(container) is NDArray or varying.is_varying(container):
+        equal = protocol.operate("Eq", container, item)
+        return protocol.truth(protocol.attribute(equal, "any")())
+    item = containers.as_key(item)
+    if number := numbers.kind_of_number(container):
+        return 0 in number()  # Python's own TypeError.
+    if containers.is_chosen_key(item) and type(container) in (*containers.DICTS, set, frozenset):
+        return preludes.load("contains")(container, item)
+    if type(container) in containers.DICTS and not containers.is_traced_key(item):
+        return containers.has_key(container, item)
+    ranged = type(container) is Host and type(container.expr.value) is range and host.is_host(item)
+    if (
+        ranged
+        or type(host.sample(container)) is str
+        or (type(item) is Host and lists.is_table(container))
+    ):
+        return host.compute("{0} in {1}", item, lists.as_table(container))
+    if type(container) is range and containers.is_traced_key(item):
+        return preludes.load("in_range")(item, container.start, container.stop, container.step)
+    if type(container) in (list, tuple) or is_array(item) or type(item) in (Number, Staged):
+        if not current().is_users(type(container)):
+            return preludes.load("contains")(container, item)
+    if callables.is_rewritten(class_hooks.class_attribute(type(container), "__contains__")):
+        return protocol.truth(class_hooks.special(container, "__contains__", item))
+    return library.call(operator.contains, (container, item), {})
+
+
+def is_not(left: object, right: object) -> object:
+    """`left is not right`."""
+    return truth.negation(_is(left, right))
+
+
+def comparison(name: str, left: object, right: object) -> object:
+    """One comparison of Python's syntax, which may also be `is` or `in`."""
+    if name in COMPARISONS:
+        # A loop that fills a list is given room for the counts it tests.
+        if current().scope.snapshots:
+            counts = (x for x in (left, right) if type(host.sample(x)) is int)
+            current().flow.compared += [count for count in counts if not host.is_indexed(count)]
+        return protocol.operate(name, left, right)
+    result = _is(left, right) if name in ("Is", "IsNot") else _contains(left, right)
+    return truth.negation(result) if name in ("IsNot", "NotIn") else result

@@ -1,0 +1,259 @@
+"""Builtins that loop or branch, in plain Python. They are rewritten as the user's code is."""
+
+import math
+from typing import Any
+
+NOTHING: Any = object()
+
+
+def total(items: Any, /, start: Any = 0) -> Any:
+    """`sum`."""
+    for item in items:
+        start = start + item
+    return start
+
+
+def compensated_total(lost_in_sum: Any, items: Any, /, start: Any = 0) -> Any:
+    """`sum`, and what rounding has lost on the way."""
+    lost = 0.0
+    for item in items:
+        start, lost = start + item, lost + lost_in_sum(start, item)
+    return start, lost
+
+
+def product(items: Any, /, *, start: Any = 1) -> Any:
+    """`math.prod`."""
+    for item in items:
+        start = start * item
+    return start
+
+
+def some(items: Any, /) -> bool:
+    """`any`."""
+    for item in items:
+        if item:
+            return True
+    return False
+
+
+def every(items: Any, /) -> bool:
+    """`all`."""
+    for item in items:
+        if not item:
+            return False
+    return True
+
+
+def extreme(items: Any, highest: bool, key: Any) -> object:
+    """`max` or `min`, or NOTHING if there are no items."""
+    best = NOTHING
+    rank = NOTHING
+    for item in items:
+        if key is None:
+            if best is NOTHING or (item > best if highest else item < best):
+                best = item
+        else:
+            score = key(item)
+            if best is NOTHING or (score > rank if highest else score < rank):
+                best, rank = item, score
+    return best
+
+
+def collect(items: Any) -> list[Any]:
+    """`list`."""
+    return [item for item in items]  # noqa: C416
+
+
+def extend(items: list[Any], more: Any) -> None:
+    """`list.extend`, one item at a time."""
+    for item in more:
+        items.append(item)
+
+
+def update(mapping: dict[Any, Any], pairs: Any) -> None:
+    """`dict.update`, one pair at a time."""
+    for key, value in pairs:
+        mapping[key] = value
+
+
+def mapped(fn: Any, items: Any, *others: Any) -> Any:
+    """`map`."""
+    if others:
+        return (fn(*row) for row in zip(items, *others, strict=False))
+    return (fn(item) for item in items)
+
+
+def filtered(test: Any, items: Any) -> Any:
+    """`filter`."""
+    return (item for item in items if (item if test is None else test(item)))
+
+
+def reduced(fn: Any, items: Any, value: object = NOTHING) -> object:
+    """`functools.reduce`."""
+    for item in items:
+        value = item if value is NOTHING else fn(value, item)
+    if value is NOTHING:
+        raise TypeError("reduce() of empty iterable with no initial value")
+    return value
+
+
+def first(items: Any, default: object = NOTHING) -> object:
+    """`next`, of a generator expression that has not started."""
+    for item in items:
+        return item
+    if default is NOTHING:
+        raise StopIteration
+    return default
+
+
+def picked(items: list[object], indices: Any) -> list[Any]:
+    """The items at these indices."""
+    return [items[index] for index in indices]
+
+
+def look_up(mapping: dict[object, object], wanted: object, default: object = NOTHING) -> object:
+    """`mapping[wanted]` or `mapping.get`, by comparing each key."""
+    for key, value in mapping.items():
+        if key == wanted:
+            return value
+    if default is NOTHING:
+        raise KeyError(wanted)
+    return default
+
+
+def store(mapping: dict[object, object], wanted: object, value: object) -> bool:
+    """Store under the key that equals `wanted`, and say whether there is one."""
+    for key in list(mapping):
+        if key == wanted:
+            mapping[key] = value
+    return wanted in mapping
+
+
+def position(items: list[object] | tuple[object, ...], wanted: object, missing: str) -> int:
+    """`items.index(wanted)`."""
+    for at, item in enumerate(items):
+        if item is wanted or item == wanted:
+            return at
+    raise ValueError(missing.format(wanted))
+
+
+def count(items: list[object] | tuple[object, ...], wanted: object) -> int:
+    """`items.count(wanted)`."""
+    return sum(1 for item in items if item is wanted or item == wanted)
+
+
+def precedes(
+    left: list[Any] | tuple[Any, ...], right: list[Any] | tuple[Any, ...], or_equals: bool
+) -> object:
+    """`<` or `<=`, of two lists or two tuples."""
+    for a, b in zip(left, right, strict=False):
+        if not (a is b or a == b):
+            return a <= b if or_equals else a < b
+    return len(left) <= len(right) if or_equals else len(left) < len(right)
+
+
+def member(members: tuple[Any, ...], value: object, name: str) -> object:
+    """The member of the enum `name` that has this value."""
+    for each in members:
+        if each.value == value:
+            return each
+    raise ValueError(f"{value!r} is not a valid {name}")
+
+
+def listed(array: Any) -> list[Any]:
+    """`array.tolist()`."""
+    return [row.tolist() for row in array]
+
+
+def contains(items: Any, wanted: object) -> bool:
+    """`wanted in items`."""
+    found = False
+    for item in items:
+        if found or item is wanted or item == wanted:
+            found = True
+    return found
+
+
+def in_range(value: int, start: int, stop: int, step: int) -> bool:
+    """`value in range(start, stop, step)`."""
+    inside = start <= value < stop if step > 0 else stop < value <= start
+    return bool(inside and (value - start) % step == 0)
+
+
+def equal(
+    left: list[object] | tuple[object, ...], right: list[object] | tuple[object, ...]
+) -> bool:
+    """`==`, of two lists or two tuples."""
+    if len(left) != len(right):
+        return False
+    for a, b in zip(left, right):  # noqa: B905
+        if not (a is b or a == b):
+            return False
+    return True
+
+
+def each_equal(left: tuple[object, ...], right: tuple[object, ...]) -> object:
+    """`==` of each pair of fields, with no test of identity, as in a dataclass from Python 3.13."""
+    equal = True
+    for a, b in zip(left, right, strict=True):
+        equal = equal and a == b
+    return equal
+
+
+def set_item(items: list[Any], index: int, value: object) -> None:
+    """`items[index] = value`, by comparing each position."""
+    items[index]
+    for at in range(len(items)):
+        if index == at or index == at - len(items):
+            items[at] = value
+
+
+def division(left: float, right: float) -> tuple[float, float]:
+    """`divmod`."""
+    return left // right, left % right
+
+
+def modular_power(base: int, exponent: int, modulus: int, on_host: Any) -> object:
+    """`pow` of three ints, by repeated squaring."""
+    if exponent < 0 or not 0 < modulus <= 2**31:  # Beyond that, a product may not fit in 64 bits.
+        return on_host(base, exponent, modulus)
+    result, base = 1 % modulus, base % modulus
+    while exponent > 0:
+        if exponent % 2:
+            result = result * base % modulus
+        base, exponent = base * base % modulus, exponent // 2
+    return result
+
+
+def comb(n: int, k: int) -> int:
+    """`math.comb`."""
+    count = int(k <= n)
+    for i in range(min(k, n - k, 64)):  # It has outgrown 64 bits by then.
+        common = math.gcd(count, i + 1)
+        count = count // common * ((n - i) // ((i + 1) // common))
+    return count
+
+
+def perm(n: int, k: int) -> int:
+    """`math.perm`."""
+    count = int(k <= n)
+    for i in range(min(k, 64) * count):  # It has outgrown 64 bits by then.
+        count *= n - i
+    return count
+
+
+def sum_of_products(left: list[Any], right: list[Any]) -> object:
+    """`math.sumprod`, with plain rounding."""
+    result = 0
+    for a, b in zip(left, right, strict=False):
+        result = result + a * b
+    return result
+
+
+def range_length(start: int, stop: int, step: int) -> int:
+    """`len(range(start, stop, step))`."""
+    if step == 0:
+        raise ValueError("range() arg 3 must not be zero")
+    if step == 1:
+        return max(0, stop - start)
+    return max(0, -((start - stop) // step))

@@ -1,0 +1,154 @@
+"""The methods of lists and deques whose length is traced: those of stacks and queues."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable
+from typing import Any
+
+from autojit._control import exceptions
+from autojit._host import library
+from autojit._objects import lists, piles, snapshots
+from autojit._objects.lists import ListView
+from autojit._values import host, protocol, sizes, spans, stacked
+from autojit._values.numbers import Number
+from autojit._values.sizes import calculate
+from autojit._values.stacked import Run
+from autojit._values.varying import Span
+
+Items = list[Any] | collections.deque[Any]
+
+
+def _pile(items: Items) -> Run:
+    """All the items as one pile, which may be new."""
+    return piles.made_of([*ListView(items).entries()])
+
+
+def _become(items: Items, run: Run) -> None:
+    snapshots.will_change(items)
+    limit = getattr(items, "maxlen", None)
+    if limit is not None:
+        count = calculate("Min", run.span.count, limit)
+        run = piles.spanned(run, Span(calculate("Sub", calculate("Add", *run.span), count), count))
+    items.clear()
+    lists.tracked(items).append(run)
+
+
+def _place(run: Run, index: Any, error: str) -> Any:
+    """An index from either end, as one from the first item. One that is out of range raises."""
+    if not sizes.is_integer(index):  # Python raises its own TypeError.
+        [None][index.kind() if type(index) is Number else host.sample(index)]
+    return exceptions.checked_index(sizes.integer(index), run.span.count, lambda: IndexError(error))
+
+
+def is_needed(items: Items, index: object = 0) -> bool:
+    """Whether a list's length is traced, or would be after a change at `index`."""
+    is_traced = sizes.is_traced_integer(index) or host.is_indexed(index)
+    return (
+        piles.is_ragged(items)
+        or is_traced
+        and bool(items)
+        or type(items) is not list
+        and ListView(items).has_runs
+    )
+
+
+def item(items: Items, index: object) -> Any:
+    """`items[index]`."""
+    run = _pile(items)
+    return piles.item(run, _place(run, index, f"{type(items).__name__} index out of range"))
+
+
+def set_item(items: Items, index: object, value: object) -> None:
+    """`items[index] = value`."""
+    run, name = _pile(items), "list assignment" if type(items) is list else "deque"
+    _become(items, piles.with_item(run, _place(run, index, f"{name} index out of range"), value))
+
+
+def sliced(items: list[Any], part: slice) -> list[Any]:
+    """`items[part]`."""
+    run = _pile(items)
+    if lists.holds_objects(run):  # The two lists would share them.
+        return lists.opened(items)[part]  # type: ignore[no-any-return]
+    is_reversed, plain, stepped = spans.forwards(part)
+    start, count = run.span
+    if is_reversed:
+        start = calculate("Sub", run.length, calculate("Add", start, count))
+        run = lists.taken(run, range(run.length)[::-1])
+    span = spans.clipped(plain, count)
+    run = piles.spanned(run, Span(calculate("Add", start, span.start), span.count))
+    run.key = None
+    if stepped.step:
+        front = piles.made_of([lists.taken(run, range(run.length))])
+        count = calculate("FloorDiv", calculate("Add", span.count, stepped.step - 1), stepped.step)
+        run = piles.spanned(lists.taken(front, range(front.length)[stepped]), Span(0, count))
+    made: list[Any] = lists.tracked([run])
+    return made
+
+
+def append(items: Items, value: object) -> None:
+    """`append`, for a list or a deque that is a pile."""
+    _become(items, piles.made_of([*ListView(items).entries(), value]))
+
+
+def pop(items: Items, index: object = -1, /, name: str = "pop") -> Any:
+    """`pop`, `popleft` and `del`."""
+    run = _pile(items)
+    empty = "pop from empty list" if type(items) is list else "pop from an empty deque"
+    if name == "pop":
+        exceptions.raise_if(
+            protocol.truth(protocol.operate("Lt", run.span.count, 1)), IndexError(empty)
+        )
+    if name == "pop" and type(index) is int and index in (0, -1):
+        at = index and calculate("Sub", run.span.count, 1)
+    else:
+        at = _place(run, index, f"{name} index out of range")
+    found = piles.item(run, at)
+    _become(items, piles.removed(run, at))
+    return found
+
+
+def insert(items: Items, index: object, value: object, /) -> None:
+    """`insert` and `appendleft`."""
+    if getattr(items, "maxlen", None) is not None:
+        return lists.opened(items).insert(index, value)  # type: ignore[no-any-return]
+    run = _pile(items)
+    return _become(
+        items, piles.inserted(run, spans.clipped(slice(index, None), run.span.count).start, value)
+    )
+
+
+def _clear(items: Items, /) -> None:
+    snapshots.will_change(items)
+    ListView(items).entries()
+    items.clear()
+
+
+def extend(queue: collections.deque[Any], more: object, /) -> None:
+    """`deque.extend`."""
+    entries = protocol.as_list(more)
+    if not (ListView(entries).has_runs or ListView(queue).has_runs):
+        library.call(queue.extend, (entries,), {})
+    elif entries:
+        _become(queue, piles.made_of([*ListView(queue).entries(), *stacked.flat(entries)]))
+
+
+_METHODS: dict[str, Callable[..., Any]] = {
+    "pop": pop,
+    "popleft": lambda queue: pop(queue, 0),
+    "insert": insert,
+    "appendleft": lambda queue, value: insert(queue, 0, value),
+    "clear": _clear,
+}
+
+
+def method(name: str, otherwise: Callable[..., Any]) -> Callable[..., Any]:
+    """The method of this name, which is `otherwise` for a length that is known."""
+
+    def call(items: Items, /, *args: object) -> Any:
+        index = args[:1] if name in ("pop", "insert") else ()
+        if name == "pop" and index and type(items) is not list:
+            return otherwise(collections.deque(), *args)  # Python's own TypeError.
+        return (_METHODS[name] if is_needed(items, *index) else otherwise)(items, *args)
+
+    return call

@@ -1,0 +1,112 @@
+"""`jnp.array`, `jnp.stack` and the like, on a list whose items a loop has left stacked."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from autojit._host import library
+from autojit._ir import casts, wide
+from autojit._numpy import operands
+from autojit._objects import graphdefs
+from autojit._objects.lists import ListView
+from autojit._values import covers, host, leaf_types, numbers, protocol, stacked, varying
+from autojit._values.ndarrays import NDArray
+from autojit._values.overloads import overload
+from autojit._values.stacked import Column, Run
+from autojit._values.unions import Union, is_mixed
+
+
+def _stacked(items: Sequence[object], dtype: object) -> Any:
+    """What `jnp.array(items)` holds, for a list with runs in it, or None if they are unlike."""
+    run = ListView(items).as_run()
+    if run is None or run.mask is not None and leaf_types.is_on_host(run.mask):
+        return None
+    parts = graphdefs.outline(run.item, lambda x: type(x) is Union or leaf_types.is_leaf(x))[1]
+    if dtype is None and (unions := [*filter(is_mixed, parts)]):
+        firm = [leaf_types.type_of(x) for x in parts if type(x) is not Union]
+        covers.require_widest(
+            unions, [each.python if each.is_number else each.aval for each in firm]
+        )
+    array = _item_array(run.item, (run.length,))
+    return (
+        array
+        if array is None or run.mask is None
+        else varying.wrap(operands.rows_there(run, array))
+    )
+
+
+def _narrowed(array: jax.Array) -> Any:
+    return (
+        casts.cast(array, casts.dtype_of(array.dtype), False)
+        if wide.is_wide(array.dtype)
+        else array
+    )
+
+
+def _item_array(item: object, lead: tuple[int, ...]) -> Any:
+    """An item of a run as one array with the leading axes `lead`, or None if that cannot be."""
+    item = covers.cover(item)
+    if type(item) is Column:
+        array = leaf_types.on_device(item)
+        return numbers.narrow(array) if item.python in host.NUMBERS else _narrowed(array)
+    if type(item) is NDArray:
+        return _narrowed(operands.item_array(item, lead))
+    if leaf_types.is_leaf(item):
+        return jax.lax.broadcast(protocol.to_device(item), lead)
+    if type(item) not in (list, tuple) or not item or any(map(stacked.is_ragged, item)):
+        return None
+    parts = [
+        _item_array(x.item, (*lead, x.length)) if type(x) is Run else _item_array(x, lead)
+        for x in item
+    ]
+    if any(part is None for part in parts):
+        return None
+    axis = len(lead)
+    return jnp.concatenate(
+        [
+            p if type(x) is Run else jnp.expand_dims(p, axis)
+            for x, p in zip(item, parts, strict=True)
+        ],
+        axis,
+    )
+
+
+def _joined(fn: Any, array: Any, rest: Sequence[object], kwargs: dict[str, Any]) -> Any:
+    """`fn` of the rows of an array."""
+    if fn in (jnp.array, jnp.asarray):
+        strong = {} if rest or kwargs.get("dtype") is not None else {"dtype": array.dtype}
+        return library.call(fn, (array, *rest), kwargs | strong)
+    if fn is jnp.stack and not kwargs.keys() <= {"axis"}:
+        return library.call(fn, (array, *rest), kwargs)
+    if fn is jnp.stack:
+        axis = host.pin(rest[0] if rest else kwargs.get("axis", 0))
+        return library.call(jnp.moveaxis, (array, 0, axis), {})
+    if fn is jnp.concatenate or array.ndim > 2:
+        return library.call(jnp.concatenate, (array, *rest), kwargs)
+    return array if array.ndim == 2 else protocol.item(array, (slice(None), None))
+
+
+@overload(jnp.array, jnp.asarray, jnp.stack, jnp.concatenate, jnp.vstack)
+def _array(fn: Callable[..., object], *args: object, **kwargs: object) -> object:
+    items: Any = args[0] if args else None
+    if type(items) in (list, tuple) and (
+        ListView(items).has_runs or any(ListView(x).has_runs for x in items)
+    ):
+        array = _stacked(items, kwargs.get("dtype"))
+        if array is not None:
+            joined = functools.partial(_joined, fn, array, args[1:], kwargs)
+            is_like_none = fn in (jnp.array, jnp.asarray) and (array.ndim, array.dtype) == (
+                1,
+                casts.dtype_of(float),
+            )
+            if varying.is_varying(array) and not is_like_none:
+                return operands.unless_empty(
+                    array, joined, functools.partial(library.call, fn, ([], *args[1:]), kwargs)
+                )
+            return joined()
+    return library.call(fn, args, kwargs)

@@ -1,0 +1,176 @@
+"""Reading, writing and counting the items of any container."""
+
+from __future__ import annotations
+
+import collections
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from autojit._context.ownership import here
+from autojit._control import exceptions, loading, truth
+from autojit._host import callables, changes, class_hooks, library
+from autojit._host.calls import uses
+from autojit._numpy import calls as numpy_calls
+from autojit._numpy import contents, operands
+from autojit._objects import graphdefs, lists, shadows, snapshots
+from autojit._objects.lists import ListView
+from autojit._python import containers, histories, indexing, iterators, preludes, ragged, variables
+from autojit._report.errors import refusal
+from autojit._trace.arrays import is_array, is_tracer
+from autojit._trace.context import current
+from autojit._trace.sentinels import UNBOUND
+from autojit._values import covers, host, leaf_types, protocol
+from autojit._values.foreign import Known, is_foreign
+from autojit._values.host import Host
+from autojit._values.ndarrays import NDArray
+from autojit._values.numbers import Number
+from autojit._values.unions import Union
+
+
+@protocol.item.plain
+@protocol.item.of(Host, Number)
+def _item(obj: Any, key: object) -> object:
+    cls = type(obj)
+    if is_array(obj) or cls is indexing.Updater:
+        key = covers.as_index(key)
+    if type(key) is Union:
+        return protocol.each_option(protocol.item, obj, key)
+    if is_foreign(key) and not (is_array(obj) or cls is indexing.Updater):
+        if cls in (list, tuple):
+            key = protocol.callee(operator.index)(key)
+        elif type(key) is not Known and not current().is_users(cls):
+            return uses.function(operator.getitem, obj, key)
+    if cls is Number:
+        return obj.kind()[0]  # Python's own TypeError.
+    if isinstance(obj, jax.Ref):
+        return library.call(operator.getitem, (obj, key), {}, package="jax")
+    parts = key if type(key) is tuple else (key,)
+    if is_array(obj):
+        return indexing.element(obj, key)
+    if type(array := contents.as_array(obj)) is NDArray:
+        return protocol.item(array, key)
+    if issubclass(
+        cls, list | tuple | dict | str | range | collections.deque
+    ) and not current().is_users(cls):
+        key = containers.as_key(key)
+    if type(key) is int and key < 0 and (cls is not list or ListView(obj).has_runs):
+        if history := histories.of(obj):  # A plain list's own slots do as well.
+            history.require(key)
+            return protocol.item(history.window(key, None), key)
+    if cls is collections.deque and ragged.is_needed(obj):
+        return ragged.item(obj, key)
+    if cls in (list, tuple) or (issubclass(cls, tuple) and cls.__getitem__ is tuple.__getitem__):
+        return containers.item_of(obj, key)
+    if cls in containers.DICTS:
+        return containers.value_of(obj, key)
+    if cls is indexing.Updater:
+        return obj[key]
+    if host.is_host(obj) or cls is range:
+        on_device = any(contents.place_of(part) is contents.Place.DEVICE for part in parts)
+        if on_device and not leaf_types.is_leaf(obj) and len(parts) == 1:  # a range, or text
+            return containers.item_of(tuple(host.pin(obj)), containers.as_key(key))
+        return numpy_calls.apply(operator.getitem, (obj, operands.readied(key)), {})
+    if callables.is_rewritten(class_hooks.class_attribute(cls, "__getitem__")):
+        return class_hooks.special(obj, "__getitem__", key)
+    if (type(key) is Number or is_tracer(key)) and isinstance(obj, Sequence):
+        return protocol.item(protocol.as_list(obj), key)
+    return library.call(operator.getitem, (obj, key), {})
+
+
+@protocol.set_item.plain
+@protocol.set_item.of(Host, Number)
+def _set_item(obj: Any, key: object, value: object) -> None:
+    cls, deleting = type(obj), value is UNBOUND
+    if type(key) is Union:
+        return protocol.each_option(protocol.set_item, obj, key, value)  # type: ignore[no-any-return]
+    if isinstance(obj, jax.Ref) and not deleting:
+        library.call(operator.setitem, (obj, key, value), {}, package="jax")
+        return None
+    if is_array(obj):
+        current().refuse("item-assignment", "This line assigns to an item of a JAX array.")
+    changes.will_change(obj)
+    if cls is list or cls in containers.DICTS:
+        key = containers.as_key(key)
+    if cls in (list, collections.deque) and type(key) is not slice and ragged.is_needed(obj):
+        ragged.pop(obj, key, name="list assignment") if deleting else ragged.set_item(
+            obj, key, value
+        )
+        return None
+    if (
+        cls is list
+        and type(key) is not slice
+        and containers.is_traced_key(key)
+        and type(key) is not Host
+        and not deleting
+    ):
+        return preludes.load("set_item")(obj, key, value)  # type: ignore[no-any-return]
+    if cls in containers.DICTS and not deleting:
+        if containers.is_chosen_key(key):
+            what = "This line stores under a traced key that the dict does not have yet."
+            stored = preludes.load("store")(obj, key, value)
+            return exceptions.raise_if(
+                truth.negation(stored), refusal("needs-a-value", what, here())
+            )
+    if (cls is list or cls in containers.DICTS) and not deleting:
+        if type(key) is not slice and containers.store_unseen(obj, key, value):
+            return None
+    if cls is list or cls in containers.DICTS:
+        key = variables.hashable(key)
+        if cls is list:
+            lists.opened(obj)
+            value = (
+                lists.opened(protocol.as_list(value))
+                if type(key) is slice and not deleting
+                else value
+            )
+        elif not deleting:
+            containers.will_store(obj, key)
+        else:
+            lists.with_known_keys({key: obj.get(key)})
+            if record := shadows.record_of(obj):
+                record.count()
+        return operator.delitem(obj, key) if deleting else operator.setitem(obj, key, value)
+    method, args = ("__delitem__", (key,)) if deleting else ("__setitem__", (key, value))
+    if cls is np.ndarray:
+        if any(
+            is_tracer(snapshots.array_of(x))
+            for x in graphdefs.outline(args, leaf_types.is_traced)[1]
+        ):
+            current().refuse(
+                "numpy-in-place",
+                "A traced value is stored in a library's NumPy array, or in one of objects.",
+            )
+        return getattr(obj, method)(*loading.whole(args))  # type: ignore[no-any-return]
+    if class_hooks.class_attribute(cls, method) is UNBOUND:
+        return operator.delitem(obj, key) if deleting else operator.setitem(obj, key, value)
+    return class_hooks.special(obj, method, *args)  # type: ignore[no-any-return]
+
+
+@protocol.length.plain
+@protocol.length.of(Host, Number)
+def _length(obj: Any) -> object:
+    cls = type(obj)
+    if (cls is not list or ListView(obj).has_runs) and (history := histories.of(obj)):
+        return history.length()
+    if (
+        cls is list
+        or cls in containers.DICTS
+        or cls is collections.deque
+        and ListView(obj).has_runs
+    ):
+        return containers.length(obj)
+    if cls is Host and type(obj.expr.value) in (str, range):
+        return host.compute("len({0})", obj)
+    if cls is Number:
+        return len(obj.kind())  # Python's own TypeError.
+    if cls is iterators.Range:
+        return obj.length
+    if is_array(obj) or cls in (Host, tuple, str, range, np.ndarray):
+        return len(host.sample(obj))
+    if callables.is_rewritten(class_hooks.class_attribute(cls, "__len__")):
+        return class_hooks.special(obj, "__len__")
+    return library.call(len, (obj,), {})

@@ -1,0 +1,171 @@
+"""A program that is run again, for a result of a new type, repeats and loses nothing."""
+
+import io
+import pathlib
+import tempfile
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from behaviour import same_as_python
+from jax.experimental import io_callback
+from oracle import refused
+
+from autojit import autojit, on_host
+
+ZERO = jnp.zeros(())
+
+
+def ending_short(count):
+    yield from [np.ones(2, np.float32)] * count
+    yield np.ones(1, np.float32)
+
+
+def reusing():
+    buffer = np.zeros(2, np.float32)
+
+    def step(_):
+        buffer[:] += 1
+        return buffer
+
+    return on_host(step, returns=np.zeros(2, np.float32))
+
+
+@same_as_python(compiles=3)
+def test_a_buffer_that_the_host_reuses_is_read_as_it_was_given(jit):
+    step = reusing()
+
+    @jit
+    def total(x, items):
+        for _ in range(100):
+            x = x + jnp.sum(step(x))
+        return x + next(items)
+
+    return total(ZERO, iter([1.0]))
+
+
+def test_a_reused_buffer_that_the_code_still_holds_is_refused():
+    step = reusing()
+
+    def difference(x):
+        first = step(x)
+        second = step(x)
+        return x + jnp.sum(first) - jnp.sum(second)
+
+    with refused("numpy-in-place"):
+        autojit(difference)(ZERO)
+
+
+def test_a_change_to_an_array_that_was_given_before_the_program_is_refused():
+    def items():
+        first = np.zeros(2, np.float32)
+        yield first
+        yield from [0] * 20
+        first[:] = 5
+        yield 0
+
+    def total(x, items):
+        x = x + jnp.sum(next(items))
+        return x, list(items)
+
+    with refused("hidden-state"):
+        autojit(total)(ZERO, items())
+
+
+@pytest.mark.parametrize("is_callback", [False, True])
+def test_a_draw_into_an_array_that_the_call_reads_is_refused(is_callback):
+    def refill(x, array, rng):
+        y = x + jnp.sum(array)
+        if is_callback:
+            print(y)
+        rng.random(out=array, dtype=np.float32)
+        return y
+
+    with refused("hidden-state" if is_callback else "numpy-in-place"):
+        autojit(refill)(ZERO, np.zeros(4, np.float32), np.random.default_rng(0))
+
+
+@same_as_python(compiles=3)
+def test_jaxs_own_callbacks_run_once(jit):
+    seen = []
+
+    def note(x):
+        seen.append(float(x))
+        return np.float32(len(seen))
+
+    @jit
+    def total(x, batches):
+        jax.debug.print("from {x}", x=x, ordered=True)
+        jax.debug.callback(note, x, ordered=True)
+        x = x + io_callback(note, jax.ShapeDtypeStruct((), jnp.float32), x, ordered=True)
+        for batch in batches:
+            x = x + jnp.sum(batch)
+        return x
+
+    result = total(ZERO, ending_short(100))
+    jax.effects_barrier()
+    return result, seen
+
+
+def test_a_program_with_a_callback_that_is_on_no_tape_is_not_run_again():
+    def total(x, batches):
+        jax.vmap(lambda row: jax.debug.print("{}", row))(jnp.stack([x, x]))
+        for batch in batches:
+            x = x + jnp.sum(batch)
+        return x
+
+    with refused("host-result-type"):
+        autojit(total)(ZERO, ending_short(100))
+
+
+def test_a_search_for_nans_takes_no_item_twice():
+    items = iter([-1.0, 4.0])
+    with jax.debug_nans(True), refused("hidden-state"):
+        autojit(lambda x: jnp.sqrt(x + next(items)))(ZERO)
+    assert list(items) == [-1.0, 4.0]
+
+
+@same_as_python(compiles=4)
+def test_a_file_that_the_call_goes_on_to_change_is_read_as_it_was(jit):
+    with tempfile.TemporaryDirectory() as name:
+        folder = pathlib.Path(name)
+
+        @jit
+        def count(x):
+            x = x + 100 * (folder / "mark").exists()
+            for i in range(6):
+                (folder / "mark").write_text(str(i))
+                x = x + int((folder / "mark").read_text())
+            return x
+
+        return count(ZERO), count(ZERO)
+
+
+@same_as_python(compiles=3)
+def test_arithmetic_on_a_result_whose_type_is_learnt_later_is_no_effect(jit):
+    lines = io.StringIO()
+
+    @jit
+    def note(x, items):
+        print(x)
+        count = next(items)
+        lines.write(str(count % 3))
+        if lines.tell() > 0 and count == 2:
+            x = x + 1
+        return x
+
+    return note(ZERO, iter([2])), lines.getvalue()
+
+
+def test_reverse_mode_through_a_while_that_prints_is_refused_and_forward_mode_works():
+    def halve(x):
+        while x > 1:
+            print("again")
+            x = x / 2
+        return x
+
+    x = jnp.float32(5)
+    assert jax.jvp(autojit(halve), (x,), (x,)) == jax.jvp(halve, (x,), (x,))
+    with refused("needs-a-value"):
+        jax.grad(autojit(halve))(x)

@@ -1,0 +1,185 @@
+"""Loops that touch a few elements of large arrays copy none, forward or under `grad`."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from benchmarks import growth
+from jax.experimental import checkify
+from oracle import assert_same, check
+
+from autojit import autojit
+from autojit._ir import costs
+from autojit._ir.lowering import tuning
+
+SIZE = 1200
+# A gradient takes checkpoints of whole arrays in a loop with no bound.
+CHECKPOINTED = growth.sparse_rows, growth.unbounded, growth.stack
+BOUNDED = [each for each in growth.PATTERNS if each not in CHECKPOINTED]
+
+
+def whole_array_work(compiled):
+    """The operations inside loops that make a whole large array, other than by a write in place."""
+    text = re.sub(r", metadata=.*", "", compiled.as_text())
+    bodies = dict(re.findall(r"^(%[\w.-]+) .*?\{\n(.*?)^\}", text, re.S | re.M))
+    reached, todo = set(), re.findall(r"body=(%[\w.-]+)", text)
+    while todo:
+        if (name := todo.pop()) in bodies and name not in reached:
+            reached.add(name)
+            todo += re.findall(r"%[\w.-]+", bodies[name])
+    lines = (line for name in reached for line in bodies[name].splitlines())
+    made = (re.search(r"= f\d+\[([\d,]+)\]\S* (copy|add|broadcast|select)\(", x) for x in lines)
+    return [x[0] for x in made if x and np.prod([*map(int, x[1].split(","))]) == SIZE]
+
+
+@pytest.mark.parametrize("pattern", growth.PATTERNS)
+def test_no_loop_copies_its_array(pattern):
+    assert whole_array_work(autojit(pattern).lower(growth.argument(SIZE)).compile()) == []
+
+
+@pytest.mark.parametrize("pattern", BOUNDED)
+def test_no_backward_loop_copies_its_array(pattern):
+    gradient = jax.jit(jax.grad(autojit(pattern)))
+    assert whole_array_work(gradient.lower(growth.argument(SIZE)).compile()) == []
+
+
+def test_without_the_passes_one_does(monkeypatch):
+    monkeypatch.setattr(tuning, "tuned", lambda closed: closed)
+    gradient = jax.jit(jax.grad(autojit(lambda c: growth.recurrence(c))))
+    assert whole_array_work(gradient.lower(growth.argument(SIZE)).compile())
+
+
+@pytest.mark.parametrize("pattern", growth.PATTERNS)
+def test_values_and_slopes_are_those_without_the_passes(pattern, monkeypatch):
+    x = growth.argument(160)
+
+    def results():
+        compiled = autojit(pattern)
+        compiled.clear_cache()
+        return jax.value_and_grad(compiled)(x)
+
+    tuned = results()
+    assert_same(tuned[0], jnp.asarray(pattern(x)))
+    monkeypatch.setattr(tuning, "is_useful", lambda closed: False)
+    assert_same(tuned, results())
+
+
+def test_every_transformation_crosses_a_tuned_loop(monkeypatch):
+    plain, compiled, x = growth.recurrence, autojit(growth.recurrence), growth.argument(70)
+    slope = jax.grad(plain)(x)
+    assert_same(autojit(jax.grad(plain))(x), slope)
+    assert_same(jax.vmap(jax.grad(compiled))(jnp.stack([x, x])), jnp.stack([slope, slope]))
+    curvature = [jax.jvp(jax.grad(f), [x], [x])[1] for f in (compiled, plain)]
+    assert_same(*curvature)
+    monkeypatch.setattr(costs, "MASKED_ELEMENTS", 0)  # Forward mode then stores nothing.
+    compiled.clear_cache()
+    assert_same(jax.jvp(compiled, [x], [x])[1], slope @ x)
+    assert_same(jax.grad(compiled)(x), slope)
+
+
+def test_checkify_sees_into_a_tuned_loop():
+    checked = checkify.checkify(autojit(growth.recurrence), checkify.float_checks)
+    assert checked(growth.argument(70))[0].get() is None
+    assert "zero" in checked(growth.argument(70).at[1].set(-4.0))[0].get()
+
+
+def test_a_triangular_nest_does_only_its_share():
+    def eliminate(a):
+        a = a.copy()
+        for k in range(len(a)):
+            for i in range(k + 1, len(a)):
+                a[i, k] /= a[k, k]
+                for j in range(k + 1, len(a)):
+                    a[i, j] -= a[i, k] * a[k, j]
+        return a
+
+    a = np.random.default_rng(0).random((12, 12)) + 12 * np.eye(12)
+    text = check(eliminate, (a,)).lower(a).as_text()
+    assert "stablehlo.case" not in text.replace("stablehlo.case", "", 1)  # One may be a fence.
+
+
+def test_a_long_list_of_numbers_is_one_input():
+    def decayed(values, rate):
+        total = 0.0
+        for at, value in enumerate(values):
+            total = total * rate.item() + value * values[at]
+        return total
+
+    lists = np.random.default_rng(0).random((3, 2 * costs.BULK_ITEMS)).tolist()
+    compiled = check(decayed, *((values, jnp.float32(0.5)) for values in lists))
+    assert compiled.cache_info().misses <= 2  # The first item is read by itself.
+    check(decayed, ([*lists[0][1:], 1], jnp.float32(0.5)))
+
+
+@pytest.mark.parametrize("start", [jnp.float32(0), jnp.asarray(0.0), jnp.zeros(3, int)])
+def test_a_long_list_of_arrays_is_returned_whole(start):
+    def count(x):
+        seen = []
+        while (x := x + 1).max() < 150:
+            seen.append(x)
+        return seen
+
+    got, want = autojit(count)(start), count(start)
+    assert_same(got, want)
+    assert [*map(jax.typeof, got)] == [*map(jax.typeof, want)]
+
+
+def test_a_large_numpy_argument_keeps_its_width_and_is_safe_to_change():
+    def tiny_step(a):
+        return jnp.asarray((a + 1e-12 * a - a) * 1e12)
+
+    a = np.ones(costs.LARGE_BYTES // 4)[::2]
+    result = check(tiny_step, (a,))(a)
+    a[:] = 0
+    assert_same(result, tiny_step(np.ones_like(a)))
+
+
+def test_a_side_that_may_not_end_stays_under_its_test():
+    def run(x, n):
+        def side(x):
+            end = jax.lax.while_loop(lambda k: k != 1, lambda k: k // 2, n)
+            return x.at[0].add(end)
+
+        for i in range(len(x)):
+            x = jax.lax.cond(x[i] > 5, side, lambda x: x, x.at[i].mul(2))
+        return x
+
+    check(run, (growth.argument(70), jnp.int32(0)))
+
+
+def test_narrow_indices_and_counters_keep_their_values():
+    def picked(x):
+        def step(total, at):
+            return total + jax.lax.dynamic_index_in_dim(x, at, keepdims=False), None
+
+        return jax.lax.scan(step, 0.0, jnp.array([3, 100, 250], "uint8"))[0]
+
+    def wrapped(x, end):
+        def step(state, _):
+            at, total = state
+            return (at + 1, jnp.where(at < end, total + x[at % 70], total)), None
+
+        return jax.lax.scan(step, (jnp.int32(2**31 - 10), 0.0), length=20)[0]
+
+    x = growth.argument(300)
+    assert_same(jax.grad(autojit(picked))(x), jax.grad(picked)(x))
+    check(wrapped, (x, jnp.int32(2**31 - 1)))
+
+
+def test_an_unused_result_adds_no_nan_when_residuals_are_not_stored(monkeypatch):
+    def both(c):
+        return growth.recurrence(c), jnp.sqrt(c)
+
+    monkeypatch.setattr(costs, "MASKED_ELEMENTS", 0)
+    x = growth.argument(70).at[0].set(0)
+    assert_same(*(jax.grad(f, has_aux=True)(x) for f in (autojit(both), both)))
+
+
+def test_a_named_axis_reaches_a_long_loop():
+    def mean(c):
+        return jax.lax.pmean(growth.recurrence(c), "rows")
+
+    rows = growth.argument(140).reshape(2, 70)
+    assert_same(*(jax.vmap(f, axis_name="rows")(rows) for f in (autojit(mean), mean)))
