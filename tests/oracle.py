@@ -25,7 +25,22 @@ TOLERANCES = {1: 0.25, 2: 2e-2, 4: 1e-4, 8: 1e-9}
 
 
 def assert_same(got, want, tol=None, at="result"):
-    """Equal in type, order, dtype and value. Floats agree to rounding at their own width."""
+    """Equal in type, order, dtype, value and sharing. Floats agree to rounding at their width."""
+    _assert_equal(got, want, tol, at)
+    assert _sharing(got, {}) == _sharing(want, {}), f"{at}: other parts are one object"
+
+
+def _sharing(value, seen):
+    """The nesting of `value`, with a number for each mutable part that has come before."""
+    if isinstance(value, list | dict | np.ndarray):
+        if id(value) in seen:
+            return seen[id(value)]
+        seen[id(value)] = len(seen)
+    parts = value.values() if isinstance(value, dict) else value
+    return [_sharing(x, seen) for x in parts] if isinstance(value, list | dict | tuple) else None
+
+
+def _assert_equal(got, want, tol, at):
     if isinstance(want, jax.Array):
         assert isinstance(got, jax.Array), f"{at}: {got!r} is not an array"
         assert got.dtype == want.dtype, f"{at}: {got.dtype} is not {want.dtype}"
@@ -40,11 +55,11 @@ def assert_same(got, want, tol=None, at="result"):
     if isinstance(want, Mapping):
         assert list(got) == list(want), f"{at}: keys {list(got)}, not {list(want)}"
         for key in want:
-            assert_same(got[key], want[key], tol, f"{at}[{key!r}]")
+            _assert_equal(got[key], want[key], tol, f"{at}[{key!r}]")
     elif isinstance(want, list | tuple):
         assert len(got) == len(want), f"{at}: {len(got)} items, not {len(want)}"
         for i, pair in enumerate(zip(got, want)):
-            assert_same(*pair, tol, f"{at}[{i}]")
+            _assert_equal(*pair, tol, f"{at}[{i}]")
     else:
         assert got == want, f"{at}: {got!r}, not {want!r}"
 

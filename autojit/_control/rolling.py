@@ -117,6 +117,7 @@ class LoopRoller:
         snapshots.unbind(loop.unread if self.sure else None)
         roots = [loop.body, *(self.source.lists if self.source else ())]
         self.snapshot = snapshots.Snapshot(roots, self.axis, self.axis)
+        merge.number(self.snapshot.mutables())
         self.lists = Appends(self.snapshot, loop.site, self.give_up)
         checks, plan = len(trace.flow.checks), None
         try:
@@ -236,6 +237,7 @@ class LoopRoller:
             unbounded = 0, device.int_range()[1] - 1
             self._iteration(Host(axis.index) if axis else Number(index, int, unbounded))
             snapshots.unbind(loop.dead)
+            merge.number(self.snapshot.mutables())
             return self.lists.take_off(installed, index)
 
     def _install(self, plan: Plan, carry: Sequence[jax.Array]) -> dict[int, int]:

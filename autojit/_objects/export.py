@@ -33,6 +33,7 @@ from autojit._trace import index_tables
 from autojit._trace.arrays import is_array, is_ref, is_tracer
 from autojit._trace.context import current, unshadowed
 from autojit._trace.exprs import Expr, value_of
+from autojit._trace.notes import SERIALS
 from autojit._trace.sentinels import UNBOUND, VOID
 from autojit._values import host, protocol, rooms, stacked, varying
 from autojit._values.deferred import Conflict, Later, Unread
@@ -163,11 +164,17 @@ class Export(Flattener):
         """The graphdef by which a merged copy leaves as its original, if anything could tell."""
         told = self.identities or (lambda _: False)
         options = {tag: each for tag, each in origin.options.items() if told(each)}
-        if not options:
+        if not (options or self.identities and SERIALS in current().notes.needs):
             return node
-        whole = picked(node, self(origin.tag), {})
+        whole = picked(node, map(self, origin.serial), {})
         whole.children += [(Const(tag), self(option)) for tag, option in options.items()]
         return whole
+
+    def require_serials(self) -> None:
+        """Start again if two of the objects that leave may be copies of one."""
+        trace, counts = current(), collections.Counter(map(type, self.nodes))
+        if any(counts[cls] + bool(counts[stacked.Run]) > 1 for cls in trace.objects.doubled):
+            trace.learn(trace.notes.needs, SERIALS)
 
     def _copies(self, shadow: object) -> bool:
         if type(shadow) in (Buffer, NDArray):

@@ -57,10 +57,14 @@ Graphdef = Const | Leaf | Node  # a graphdef
 
 
 class Origin(NamedTuple):
-    """Which older object a merged copy stands for. A tag with no option means a new one."""
+    """Which object a merged copy stands for. Copies with equal serials are one object.
+
+    A serial starts with a tag. A positive one names an option. A negative one is of an object that
+    the call made, and is followed by the index of each loop around it. Any other says nothing.
+    """
 
     copy: Any
-    tag: Any
+    serial: tuple[Any, ...]
     options: dict[int, Any]
 
 
@@ -68,18 +72,19 @@ class _Picked(Adapter):
     """A merged copy together with its origin, whose options are the `meta`."""
 
     def create(self, meta: dict[int, object], items: Items) -> Any:
-        copy, tag, trace = items["copy"], items["tag"], active()
-        if trace and (type(tag) is not int or tag in meta):
-            trace.objects.origins[id(copy)] = Origin(copy, tag, meta)
+        copy, serial, trace = items["copy"], items["serial"], active()
+        if trace and (type(serial[0]) is not int or serial[0] < 0 or serial[0] in meta):
+            trace.objects.origins[id(copy)] = Origin(copy, serial, meta)
         return copy
 
 
 PICKED = _Picked()
 
 
-def picked(copy: Graphdef, tag: Graphdef, options: dict[int, Any]) -> Node:
-    """The graphdef of a merged copy whose tag says which older object it stands for."""
-    return Node(PICKED, options, [(Const("copy"), copy), (Const("tag"), tag)])
+def picked(copy: Graphdef, serial: Iterable[Graphdef], options: dict[int, Any]) -> Node:
+    """The graphdef of a merged copy whose serial says which object it stands for."""
+    whole = Node(ADAPTERS[tuple], tuple, [(Const(at), part) for at, part in enumerate(serial)])
+    return Node(PICKED, options, [(Const("copy"), copy), (Const("serial"), whole)])
 
 
 def within(forms: Iterable[Graphdef]) -> Iterator[Graphdef]:
@@ -144,7 +149,7 @@ class Flattener:
 
     def with_origin(self, node: Node, origin: Origin) -> Node:
         """The graphdef of a merged copy, together with its origin."""
-        return picked(node, self(origin.tag), origin.options)
+        return picked(node, map(self, origin.serial), origin.options)
 
 
 def outline(value: object, is_leaf: Callable[[Any], bool]) -> tuple[Graphdef, list[Any]]:

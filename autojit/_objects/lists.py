@@ -109,6 +109,7 @@ def at(run: Run, index: object, site: object = None) -> tuple[Any, Any]:
     form = (walk := _columns(run.item))(run.item)
     item, made = _rebuilt(walk, form, [_row(leaf, index) for leaf in walk.leaves])
     current().objects.copies.update({id(node): snapshots.Copy(node, None, site) for node in made})
+    current().objects.doubled.update(map(type, made))
     return item, True if run.mask is None else _row(run.mask, index)
 
 
@@ -176,15 +177,16 @@ class Entry:
         """Whether `node` is one object in every iteration, as only what predates the loop is."""
         return not self.stacked and (not self.snapshot or node in self.snapshot)
 
+    def outlasts(self, node: object) -> bool:
+        return not self.snapshot or node in self.snapshot or bool(shadows.record_of(node))
+
     def keeps(self, value: object) -> bool:
         if adapter_of(value) is None:
             return not is_traced(value) and not isinstance(value, np.ndarray)
         trace = current()
-        if (
-            value in self.snapshot
-            or id(value) in trace.objects.records
-            or id(value) in trace.lists.kept
-        ):
+        is_old = value in self.snapshot if self.snapshot else id(value) in trace.lists.kept
+        callers = trace.objects.records, trace.objects.constants, trace.objects.opaque
+        if is_old or any(id(value) in each for each in callers):
             trace.lists.kept[id(value)] = value
             return True
         return False
@@ -235,15 +237,23 @@ def aligned(
     merged = merge.Merge(entries, site)
     merged.alive = ()
     form = merged.form([entry.item for entry in entries], "the list's items")
-    for node in merged.sources():
-        current().objects.copies.setdefault(id(node), snapshots.Copy(node, None, site))
+    objects = current().objects
+    shares = any(id(node) in current().lists.kept for node in merged.taken_apart)
+    for node in (node for node in merged.taken_apart if adapter_of(node).mutable):  # type: ignore[union-attr]
+        earlier = objects.copies.get(id(node))
+        if earlier or shares or merged.is_repeated(node):
+            objects.doubled.add(type(node))
+        objects.copies[id(node)] = snapshots.Copy(node, None, site or earlier and earlier.site)
     return form, entries, merged.slots
 
 
 def gather(items: Sequence[Any], old: Container[object] = (), site: object = None) -> Run:
     """Stack entries into one run, or raise `Mismatch`. The objects in `old` are not copied."""
     if len(items) == 1 and type(items[0]) is Run:
-        return items[0]
+        (walk := _columns(items[0].item))(items[0].item)
+        parts = (leaf for leaf in walk.leaves if type(leaf) is not Column)
+        if all(map(Entry(items[0], old).keeps, parts)):
+            return items[0]
     form, entries, slots = aligned(items, old, site)
     columns = [column_of(entries, slot.values, slot.type, slot.on_host) for slot in slots]
     mask = mask_of(items) if any(entry.flags for entry in entries) else None

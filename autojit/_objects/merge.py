@@ -4,20 +4,31 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from autojit._objects import adapters, constants, graph, memory, shadows, snapshots
 from autojit._objects.adapter_lookup import adapter_of
 from autojit._objects.adapters import CELL, Adapter, Items
-from autojit._objects.graphdefs import MAYBE, UNION, Const, Graphdef, Leaf, Node, build, picked
+from autojit._objects.graphdefs import (
+    MAYBE,
+    UNION,
+    Const,
+    Graphdef,
+    Leaf,
+    Node,
+    Origin,
+    build,
+    picked,
+)
 from autojit._objects.lengths import Lengths
 from autojit._private import flax
 from autojit._trace import index_tables, operator_names
 from autojit._trace.context import current
-from autojit._trace.notes import BY_IDENTITY, BY_ORDER
+from autojit._trace.notes import BY_IDENTITY, BY_ORDER, SERIALS
 from autojit._trace.sentinels import UNBOUND, VOID
-from autojit._values import host, leaf_types, numbers, protocol, varying
+from autojit._values import device, host, leaf_types, numbers, protocol, varying
 from autojit._values.deferred import Conflict, Unread
 from autojit._values.host import NUMBERS, Host
 from autojit._values.leaf_types import Type
@@ -105,10 +116,10 @@ class Merge:
         self.shape: list[Any] = []  # all that was decided, to tell whether a loop has settled
         self.widened = False  # two plain values became a `Union`
         self.unions: list[list[int]] = []  # the tags of each `Union`
+        self.taken_apart: list[Any] = []  # the objects that were merged slot by slot
         self._nodes: dict[tuple[int, ...], Node] = {}
         self._is_ragged = False
         self._uses: dict[int, int] = {}
-        self._sources: list[Any] = []
 
     def form(self, values: Sequence[Any], label: str) -> Graphdef:
         """One graphdef for the value that each side has. Raises `Mismatch` if there is none."""
@@ -260,7 +271,7 @@ class Merge:
         key = tuple(map(id, values))
         if key not in self._nodes:
             node = self._nodes[key] = Node(adapter, adapter.meta(present[0]), [])
-            self._sources += present
+            self.taken_apart += present
             for value in present:
                 current().lists.look(value)
                 if record := shadows.record_of(value):
@@ -283,24 +294,21 @@ class Merge:
         node.made = lambda new: self._made(new, values)
 
     def with_origin(self, node: Node, values: list[Any], label: str) -> Node:
-        """Note which older object a merged one is, so that the caller can be given that."""
-        origins = [current().objects.origins.get(id(value)) for value in values]
-        options = {
-            tag: each for origin in origins if origin for tag, each in origin.options.items()
-        }
-        tags: list[Any] = []
-        for side, value, origin in zip(self.sides, values, origins, strict=True):
-            if origin or value is VOID or not side.predates(value):
-                tags.append(origin.tag if origin else VOID if value is VOID else 0)
-                continue
-            tags.append(tag_of(id(value), value))
-            options[tags[-1]] = value
-        if not options:
+        """Note which object a merged one is, so that the caller can be given that."""
+        if self.site is None or not self.sides[0].chooses:  # A loop has numbered all of its own.
+            number(value for value in values if value is not VOID)
+        origins = [*map(_origin, self.sides, values)]
+        options = {tag: each for origin in origins for tag, each in origin.options.items()}
+        if not (options or SERIALS in current().notes.needs):
             return node
         self.shape.append((label, sorted(options)))
-        which = self._leaf(tags, f"{label} (origin)", may_stay=not self.sides[0].chooses)
-        assert which
-        return picked(node, which, options)
+        serial = []
+        for parts in itertools.zip_longest(*(each.serial for each in origins), fillvalue=0):
+            parts = [v if v is VOID else part for v, part in zip(values, parts, strict=True)]
+            leaf = self._leaf(parts, f"{label} (origin)", may_stay=not self.sides[0].chooses)
+            assert leaf
+            serial.append(leaf)
+        return picked(node, serial, options)
 
     def _items(
         self, adapter: Adapter, each: list[Items | None], label: str, nodes: list[Any], base: int
@@ -415,7 +423,13 @@ class Merge:
             if type(value) is Buffer and len(value.aliases) > 1:
                 value.join(new)  # type: ignore[arg-type]
             hidden |= self._uses[id(value)] > 1 or bool(earlier and earlier.twins is None)
-            twins += [value] * side.keeps(value) + ((earlier and earlier.twins) or [])
+            others = (earlier and earlier.twins) or []
+            twins += [value] * side.keeps(value) + others
+            if hidden or any(id(twin) in self._uses and not side.keeps(twin) for twin in others):
+                trace.objects.doubled.add(type(new))
+        alive = [values[i] for i in self.alive if values[i] is not VOID]
+        if alive and all(id(value) in trace.lists.kept for value in alive):
+            trace.lists.kept[id(new)] = new  # The items of a run still share it.
         if twins or hidden:
             trace.objects.copies[id(new)] = snapshots.Copy(
                 new, None if hidden else twins, self.site
@@ -430,11 +444,11 @@ class Merge:
     @property
     def is_intricate(self) -> bool:
         """Whether the result is more than new leaves in the same objects."""
-        return bool(self.unions or self._sources or self._is_ragged)
+        return bool(self.unions or self.taken_apart or self._is_ragged)
 
-    def sources(self) -> list[Any]:
-        """The mutable objects that were taken apart."""
-        return [node for node in self._sources if adapter_of(node).mutable]  # type: ignore[union-attr]
+    def is_repeated(self, source: object) -> bool:
+        """Whether more than one of the merged objects is a copy of `source`."""
+        return self._uses.get(id(source), 0) > 1
 
     def changes(self, snapshot: snapshots.Snapshot, keys: Sequence[int]) -> None:
         """Merge the nodes of `snapshot` that some side has changed."""
@@ -474,6 +488,29 @@ def tag_of(key: object, value: object) -> int:
     """A number for `key` that is the same throughout the trace, which keeps `value` alive."""
     tags = current().objects.tags
     return tags.setdefault(key, (DATA + 1 + len(tags), value))[0]
+
+
+def number(nodes: Iterable[object]) -> None:
+    """Give a serial to each object that the call has made and that has none, if any are needed."""
+    trace = current()
+    if SERIALS not in trace.notes.needs:
+        return
+    turns = [Number(index, int, device.int_range()) for index in trace.scope.indices]
+    for node in nodes:
+        if id(node) not in trace.objects.origins and not shadows.record_of(node):
+            trace.objects.origins[id(node)] = Origin(node, (-tag_of(id(node), node), *turns), {})
+
+
+def _origin(side: snapshots.Side, value: object) -> Origin:
+    """The origin of one side's value, with only the options that outlast the side."""
+    origin: Origin | None = current().objects.origins.get(id(value))
+    if origin:
+        options = origin.options.items()
+        return origin._replace(options={tag: each for tag, each in options if side.outlasts(each)})
+    if value is VOID or not side.predates(value):
+        return Origin(value, (0,), {})
+    tag = tag_of(id(value), value)
+    return Origin(value, (tag,), {tag: value})
 
 
 def _variant(value: object) -> object:

@@ -163,7 +163,7 @@ class _Finisher:
 
     shared: Container[Graphdef]
     place: Place | None
-    memo: dict[Node, Any]
+    memo: dict[Any, Any]  # what has been built, by its node or its serial
 
     def known(self, value: object, what: str) -> Any:
         if _is_abstract(value):
@@ -211,11 +211,15 @@ class _Finisher:
         leaves: Sequence[object] | _Row,
         made: dict[Node, Any],
     ) -> Any:
-        if form.kind is PICKED:  # Under an outer trace it has to stay a copy.
-            tag = self.finish(parts["tag"], leaves, made)
-            return self.finish(
-                parts.get(None if _is_abstract(tag) else int(tag), parts["copy"]), leaves, made
-            )
+        if form.kind is PICKED:
+            serial = self.finish(parts["serial"], leaves, made)
+            tag = 0 if any(map(_is_abstract, serial)) else serial[0]  # An outer trace gets a copy.
+            if tag >= 0:
+                return self.finish(parts.get(tag, parts["copy"]), leaves, made)
+            key = frozenset((at, part) for at, part in enumerate(serial) if part)
+            if key not in self.memo:
+                self.memo[key] = self.finish(parts["copy"], leaves, made)
+            return self.memo[key]
         if form.kind is UNION:
             (label, cover), tag = form.meta, self.finish(parts.pop("tag"), leaves, made)
             if _is_abstract(tag) and cover == max(parts):  # An outer trace has only arrays.

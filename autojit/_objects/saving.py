@@ -200,7 +200,7 @@ class _Copier(Flattener):
         self._looked = dict(current().lists.looked)
 
     def with_origin(self, node: Node, origin: Origin) -> Node:
-        return picked(node, Const(origin.tag), origin.options)
+        return picked(node, map(Const, origin.serial), origin.options)
 
     def copy(self, value: object, leaves: list[Any]) -> Any:
         """`value`, whose parts were all taken apart, around these leaves."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import types
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +28,7 @@ from autojit._values.host import Host
 from autojit._values.ndarrays import Buffer, NDArray, Staged
 from autojit._values.numbers import Facts, Number
 from autojit._values.stacked import Column
+from autojit._values.varying import VaryingNDArray
 
 _PLAIN = {type(None), bool, int, float, complex, str, Unread, Host, Number, Staged, Known}
 
@@ -166,6 +167,13 @@ class Snapshot:
     def __contains__(self, node: object) -> bool:
         return id(node) in self.saved
 
+    def mutables(self) -> Iterator[object]:
+        """The mutable objects that the roots lead to now. A variable does not count as one."""
+        for node, adapter, _, _ in Snapshot(self.roots).saved.values():
+            is_numpy = type(node) in (NDArray, VaryingNDArray)
+            if is_numpy or adapter and adapter.mutable and adapter is not CELL:
+                yield node
+
     def before(self, node: object) -> Items:
         """The slots that `node` had when it was saved."""
         saved = self.saved[id(node)]
@@ -269,6 +277,10 @@ class Side:
         """Whether `node` existed before the region. The caller's did, whenever it is first read."""
         memory = node.buffer if type(node) is NDArray and node.is_owner else node
         return node in self.snapshot or shadows.record_of(memory) is not None
+
+    def outlasts(self, node: object) -> bool:
+        """Whether `node` is still itself after this side, and is not replaced by a merged copy."""
+        return self.jaxpr is None or self.predates(node)
 
     def fetch(self, value: object, outputs: Sequence[Any]) -> Any:
         """The array for one of this side's leaves, given what its jaxpr has evaluated to."""

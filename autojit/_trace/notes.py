@@ -9,6 +9,8 @@ from typing import Any
 
 BY_IDENTITY = "a merged copy would not do for a container that an array chose"
 
+SERIALS = "copies that may be one object leave the call, so each says which one it is"
+
 BY_ORDER = "a traced test chooses between dicts whose keys are in different orders"
 
 HANDLES = "a `try` or a `with` sees an exception that depends on an array"

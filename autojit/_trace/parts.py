@@ -115,6 +115,7 @@ class Objects:
     unshadowed: dict[int, Expr] = field(default_factory=dict)  # the caller's, inside opaque ones
     copies: dict[int, Any] = field(default_factory=dict)  # a `Copy` for each merged object
     origins: dict[int, Any] = field(default_factory=dict)  # an `Origin` for each merged object
+    doubled: set[type] = field(default_factory=set)  # of objects that may have several copies
     tags: dict[object, tuple[int, object]] = field(default_factory=dict)  # of unions' options
     converted: set[tuple[int, object]] = field(default_factory=set)  # slots, for a library
     classes: dict[type, bool] = field(default_factory=dict)  # whether each is hooked

@@ -164,7 +164,8 @@ def test_narrow_indices_and_counters_keep_their_values():
         return jax.lax.scan(step, (jnp.int32(2**31 - 10), 0.0), length=20)[0]
 
     x = growth.argument(300)
-    assert_same(jax.grad(autojit(picked))(x), jax.grad(picked)(x))
+    # On JAX 0.10 the undecorated gradient wraps these indices, although the value does not.
+    assert_same(jax.grad(autojit(picked))(x), jnp.zeros(300).at[jnp.array([3, 100, 250])].set(1))
     check(wrapped, (x, jnp.int32(2**31 - 1)))
 
 
