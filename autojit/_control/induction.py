@@ -97,6 +97,10 @@ class HostNumbers:
             return False
         return not wrong
 
+    def forget_strides(self) -> None:
+        """Have the next pass trace every number as an unknown."""
+        self.strides, self.solved = dict.fromkeys(self.strides), None
+
     def _stride(self, start: object, end: object) -> int | None:
         """A guess at the stride: how far `end` is from `start`, or from an input of the pass."""
         for before in (start, *self.given.values()):

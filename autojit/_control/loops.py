@@ -27,6 +27,7 @@ from autojit._control import (
 )
 from autojit._control.branches import Variables
 from autojit._control.iterables import Feed, Indexed
+from autojit._control.trip_counts import TripCounter
 from autojit._host import changes
 from autojit._ir import costs
 from autojit._ir.fold import fold
@@ -129,8 +130,14 @@ class Loop:
 
     def roll(self, source: Indexed | None, first: int) -> bool:
         """Try to run the rest as one compiled loop. A failed try leaves no trace."""
-        trace, period = current(), self.period
-        attempt, had_callbacks = rolling.LoopRoller(self, source, first), trace.host.has_callbacks
+        period = self.period
+        if self._attempt(rolling.LoopRoller(self, source, first)):
+            return True
+        return self.period != period and self.roll(source, first)
+
+    def _attempt(self, attempt: rolling.LoopRoller) -> bool:
+        trace = current()
+        had_callbacks = trace.host.has_callbacks
         try:
             rung, why = attempt.run()
         except Decline as signal:
@@ -157,7 +164,28 @@ class Loop:
             self.reason = ""
             return True
         trace.signal, trace.host.has_callbacks = None, had_callbacks
-        return self.period != period and self.roll(source, first)
+        return False
+
+    def roll_counted(self, at: Callable[[Any], object]) -> bool:
+        """Try to roll the rest of a loop with no length, once it has run long enough as Python."""
+        trace, first, flag = current(), self.done, self.flag
+        if first != costs.UNCOUNTED_TRIPS or self.bar or _why_not(self, costs.COUNTED_TRIPS):
+            return False
+        self._attempt(counter := TripCounter(self, Indexed(first + costs.COUNTED_TRIPS, at), first))
+        if counter.trips is None or _why_not(self, counter.trips):
+            return False
+        is_endless = counter.trips == costs.COUNTED_TRIPS
+        trips, raises = costs.ITERATIONS if is_endless else counter.trips, failures.pending()
+        self.flag = None  # The count has taken its place.
+        rolled, self.flag = self.roll(Indexed(first + trips, at), first), flag
+        if rolled and is_endless:
+            if not snapshots.same(raises, failures.pending()) or trace.host.has_callbacks:
+                trace.unroll(self.site, "only an exception ends it")
+            what = f"This loop has not ended after {costs.COUNTED_TRIPS:,} iterations."
+            trace.refuse("limit", what, self.place)
+        if rolled:
+            snapshots.hold(flag, not self.goes_on)
+        return rolled
 
     def must_roll(
         self,
@@ -310,6 +338,8 @@ def _by_index(loop: Loop, source: Indexed, items: object) -> None:
         if type(length) is Number or (length is None and going is not True):
             loop.must_roll(source, index, iteration, there)
             break
+        if length is None and not source.there and loop.roll_counted(source.at):
+            break
         why = _why_not(loop, length - index if type(length) is int else length)
         if why and not index and not source.there and type(length) is int:
             loop.reason, loop.length = why, length
@@ -439,7 +469,8 @@ def while_loop(
     with current().inside(loop=loop):
         loop.reason = "its test is Python's to decide"
         while (going := loop.going()) is True:
-            loop.step(body)
+            if not loop.roll_counted(lambda _: None):
+                loop.step(body)
         if going is not False:
             if type(going) is Host:  # It depends on an outer loop's index, and on no array.
                 host.pin(going)

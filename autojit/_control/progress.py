@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from autojit._context import tickets
 from autojit._context.markers import Marked
@@ -119,9 +119,11 @@ class Bar:
             self.reach(done)
         self.command("close")
 
-    def __reversed__(self) -> Iterator[object]:
-        self.iterable = protocol.callee(reversed)(self.iterable)
-        return iter(self)
+    def __reversed__(self) -> NoReturn:
+        what = (
+            "`reversed` of a tqdm bar runs forwards in some versions. Write `tqdm(reversed(...))`."
+        )
+        current().refuse("needs-a-value", what)
 
     def __len__(self) -> int:
         total = self.attribute("total") if self.iterable is None else protocol.length(self.iterable)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import math
 import sys
 import types
 import weakref
@@ -134,6 +135,8 @@ def _number(path: Expr, wish: str | None) -> Any:
         path.data = _is_data(path)
         host.guard_signature(path)
         return Host(path)
+    if type(path.value) is float and math.isnan(path.value):  # `is` and `in` tell NaNs apart.
+        trace.notes.will_change(path.key)
     if not (_has_changed(path) or wish) or wish == markers.STATIC:
         trace.reads.roles[path.label] = (
             "static",

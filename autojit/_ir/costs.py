@@ -17,6 +17,8 @@ from autojit._ir.editing import Atom
 UNROLLED_TRIPS = 4
 # First iterations that may run as Python, for types to settle, before rolling is given up.
 PEELED_TRIPS = 4
+# A loop that Python's numbers end runs as Python this often. Then the rest is counted and rolled.
+UNCOUNTED_TRIPS = 64
 # Up to this many iterations, Python works out the floats that are made from the index.
 EXACT_FLOATS = 2**16
 # Both sides of a branch run, and `select` picks, while none of their arrays is larger than this.
@@ -89,6 +91,9 @@ HOST_TRIPS, LONE_HOST_TRIPS = 2**16, 64
 EXACT_LENGTHS, EXACT_COUNTS, SETTLED_CALLS = 4, 2, 200
 # A loop that pops from a list, or reads far back in it, stays Python's for up to this many trips.
 PILED_TRIPS = 32
+# A store at a traced index compares each position in a list of up to this many items, which costs
+# 50 ms apiece to compile. A longer list is stacked.
+COMPARED_ITEMS = 8
 # A loop of changing length has room for this many iterations at least. The idle ones are skipped.
 LOOP_ROOM = 32
 # The first guess at the length of a slice between traced ends in a loop, and how room grows.
@@ -113,6 +118,7 @@ CALLBACK_TRIPS = 5000  # iterations that make a callback worth a warning. Each t
 
 TABLE_ENTRIES = 2 * 10**7  # values that the host works out for one loop nest
 ITERATIONS = 200_000  # that run as Python in one trace, folded or unrolled
+COUNTED_TRIPS = 2**22  # of a loop that Python's numbers end
 REGION_DEPTH = 64  # branches and loops on traced values, one inside another
 GROWN_ITEMS = 2**24  # in a list or along an axis that grows with no bound
 # The first room that a loop with no fixed limit gets for its lists, unless it counts to more.

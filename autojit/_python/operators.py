@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 import operator
 import sys
 from collections.abc import Callable
@@ -13,7 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from autojit import _private
-from autojit._control import truth
+from autojit._context import ownership
+from autojit._control import exceptions, truth
 from autojit._host import callables, changes, class_hooks, library, policy
 from autojit._host.calls import uses
 from autojit._host.convert import PIN, ArgumentConverter
@@ -24,8 +26,10 @@ from autojit._objects import constants, lists, shadows, snapshots
 from autojit._python import containers, formatting, preludes
 from autojit._python.host import foreign
 from autojit._python.numeric import arithmetic
+from autojit._report.errors import refusal
 from autojit._trace.arrays import is_array
 from autojit._trace.context import current
+from autojit._trace.notes import IN_PYTHON
 from autojit._trace.operator_names import ARITHMETIC, COMPARISONS, DUNDERS, TEMPLATES
 from autojit._trace.sentinels import UNBOUND
 from autojit._values import covers, host, ndarrays, numbers, overloads, protocol, sizes, varying
@@ -254,6 +258,8 @@ def _is(left: object, right: object) -> Any:
     if any(type(x) is Host and type(x.expr.value) is str for x in (left, right)):
         alike = type(host.sample(left)) is type(host.sample(right))
         return alike and host.pin(host.compute("{0} is {1}", left, right))
+    if all(numbers.kind_of_number(x) is float for x in (left, right)):
+        return _is_same_float(left, right)
     for one, other in (left, right), (right, left):
         if type(one) in (Host, Number) and type(other) in (bool, int, Host, Number):
             alike = numbers.kind_of_number(one) is numbers.kind_of_number(other) is not None
@@ -279,6 +285,20 @@ def _is(left: object, right: object) -> Any:
     if paths[0] is not None and paths[1] is not None and paths[0].label and paths[1].label:
         return host.pin(host.compute("{0} is {1}", Host(paths[0]), Host(paths[1])))
     return False
+
+
+def _is_same_float(left: Any, right: Any) -> Any:
+    """`is` on floats. The device knows only values, so it takes equal ones for one object."""
+    if Number not in (type(left), type(right)):
+        return Host in (type(left), type(right)) and host.compute("{0} is {1}", left, right)
+    samples = (host.sample(x) for x in (left, right) if type(x) is not Number)
+    if IN_PYTHON in current().flow.forgone and any(map(math.isnan, samples)):
+        current().learn(current().notes.needs, IN_PYTHON)
+    are_nan = [protocol.operate("NotEq", x, x) for x in (left, right)]
+    what = "This line asks whether two NaNs are one object. Test with `math.isnan`."
+    error = refusal("ambiguous-object", what, ownership.here())
+    exceptions.raise_if(protocol.truth(protocol.operate("BitAnd", *are_nan)), error)
+    return protocol.operate("Eq", left, right)
 
 
 def _origins(array: object) -> set[int]:

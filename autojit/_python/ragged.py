@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
 from autojit._control import exceptions
 from autojit._host import library
-from autojit._objects import lists, piles, snapshots
+from autojit._ir import costs
+from autojit._objects import lists, piles, shadows, snapshots
 from autojit._objects.lists import ListView
-from autojit._values import host, protocol, sizes, spans, stacked
+from autojit._values import host, leaf_types, protocol, sizes, spans, stacked
 from autojit._values.numbers import Number
 from autojit._values.sizes import calculate
 from autojit._values.stacked import Run
@@ -53,6 +55,18 @@ def is_needed(items: Items, index: object = 0) -> bool:
     )
 
 
+def is_worth_stacking(items: list[Any], value: object) -> bool:
+    """Whether a store at a traced index had better be one write to a column of like leaves."""
+    entries = [*map(shadows.read, ListView(items).entries()), value]
+    is_long = piles.capacity(entries) > costs.COMPARED_ITEMS
+    are_leaves = all(x is None or leaf_types.is_leaf(x) or type(x) is Run for x in entries)
+    if not (is_long and are_leaves) or any(
+        type(x) is Run and lists.holds_objects(x) for x in entries
+    ):
+        return False
+    return ListView(entries).as_run() is not None
+
+
 def item(items: Items, index: object) -> Any:
     """`items[index]`."""
     run = _pile(items)
@@ -62,7 +76,9 @@ def item(items: Items, index: object) -> Any:
 def set_item(items: Items, index: object, value: object) -> None:
     """`items[index] = value`."""
     run, name = _pile(items), "list assignment" if type(items) is list else "deque"
-    _become(items, piles.with_item(run, _place(run, index, f"{name} index out of range"), value))
+    run = piles.with_item(run, _place(run, index, f"{name} index out of range"), value)
+    is_whole = run.key is None and type(items) is list and not piles.is_ragged(items)
+    _become(items, dataclasses.replace(run, span=None, mask=None) if is_whole else run)
 
 
 def sliced(items: list[Any], part: slice) -> list[Any]:

@@ -170,7 +170,7 @@ def test_eight_threads_with_one_signature_compile_once():
         return dict(vars(ledger))
 
     Ledger.post.clear_cache()
-    assert_same(in_threads(work), [after(20)] * 8)
+    assert_same(in_threads(work), [after(20) for _ in range(8)])
     assert Ledger.post.cache_info()[:2] == (159, 1)
 
 

@@ -8,7 +8,7 @@ import pytest
 from oracle import assert_same
 from tqdm import tqdm, trange
 
-from autojit import autojit
+from autojit import AutojitError, autojit
 
 
 def resumed(x, file):
@@ -43,6 +43,12 @@ def as_an_iterable(x, file):
     return list(tqdm(range(3), file=file)), sum(tqdm(x, file=file))
 
 
+def backwards(x, file):
+    for i in tqdm(reversed(range(8)), total=8, file=file):
+        x = x * 2 + i
+    return x
+
+
 def left_early(x, file):
     for _ in trange(2000, file=file):
         x = x + 1
@@ -52,7 +58,7 @@ def left_early(x, file):
 
 
 @pytest.mark.parametrize(
-    "use", [resumed, measured, set_by_hand, by_position, as_an_iterable, left_early]
+    "use", [resumed, measured, set_by_hand, by_position, as_an_iterable, backwards, left_early]
 )
 def test_a_bar_ends_as_in_python(use):
     def outcome(fn):
@@ -60,4 +66,9 @@ def test_a_bar_ends_as_in_python(use):
         return result, re.sub(r" \[.*", "", file.getvalue().rpartition("\r")[2])
 
     compiled = autojit(use)
-    assert_same([outcome(compiled), outcome(compiled)], [outcome(use)] * 2)
+    assert_same([outcome(compiled), outcome(compiled)], [outcome(use), outcome(use)])
+
+
+def test_a_reversed_bar_is_refused():
+    with pytest.raises(AutojitError, match="tqdm.reversed"):
+        autojit(lambda x: [x * i for i in reversed(trange(8, file=io.StringIO()))])(jnp.ones(2))

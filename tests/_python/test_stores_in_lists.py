@@ -1,0 +1,126 @@
+"""`items[k] = value`, where an array gives `k` and the list is long."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from oracle import operations, scenario
+
+from autojit import autojit
+
+KEYS = jnp.arange(50) * 7 % 23
+
+
+def one_store(xs, k):
+    xs[-k[1]] = 3.0
+    return sum(xs), xs
+
+
+def histogram(xs, k):
+    xs = [0] * 100
+    for i in range(len(k)):
+        xs[k[i]] += 1
+    return xs
+
+
+def ints_and_floats(xs, k):
+    ys = [0] * 100
+    for i in range(len(k)):
+        ys[k[i]] += k[i].item() / 2
+    return ys, max(ys), ys[3:6], len(ys)
+
+
+def arrays(xs, k):
+    ys = [jnp.zeros(2)] * 100
+    for i in range(10):
+        ys[k[i]] = ys[k[i]] + i
+    return jnp.stack(ys)
+
+
+def union_find(xs, k):
+    p = list(range(60))
+    for i in range(len(k) - 1):
+        a = int(k[i])
+        b = int(k[i + 1])
+        while p[a] != a:
+            a = p[a]
+        while p[b] != b:
+            b = p[b]
+        if a != b:
+            p[a] = b
+    return p
+
+
+def first_seen(xs, k):
+    s = [False] * 60
+    out = []
+    for v in k:
+        if not s[v]:
+            s[v] = True
+            out.append(v)
+    return out, s.count(True), any(s), sorted(s)[-3:]
+
+
+def under_a_test(xs, k):
+    if k[1] > 0:
+        xs[k[2]] = -1.0
+    xs.append(2.0)
+    return xs[-2:], xs[k[1]]
+
+
+def memo(xs, k):
+    m = [None] * 60
+    for v in k:
+        if m[v] is None:
+            m[v] = v * 2
+    return m
+
+
+def out_of_range(xs, k):
+    try:
+        xs[k[1] * 1000] = 1.0
+    except IndexError as e:
+        return str(e)
+
+
+def distances(xs, k):
+    k = np.asarray(k)
+    d = [np.inf] * 60
+    d[0] = 0.0
+    for i in range(49):
+        if d[k[i]] + 1 < d[k[i + 1]]:
+            d[k[i + 1]] = d[k[i]] + np.float64(1)
+    return d
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        one_store,
+        histogram,
+        ints_and_floats,
+        arrays,
+        union_find,
+        first_seen,
+        under_a_test,
+        memo,
+        out_of_range,
+        distances,
+    ],
+)
+def test_the_list_is_pythons(fn):
+    def body(jit):
+        xs = [float(i) for i in range(40)]
+        return jit(fn)(xs, KEYS), xs
+
+    scenario(body)
+
+
+def test_the_program_does_not_grow_with_the_list():
+    def counts(keys, size):
+        found = [0] * size
+        for key in keys:
+            found[key] += 1
+        return found
+
+    short, long = (operations(autojit(lambda k: counts(k, size)), KEYS) for size in (30, 3000))
+    assert long <= short + 10
