@@ -117,7 +117,6 @@ class LoopRoller:
         snapshots.unbind(loop.unread if self.sure else None)
         roots = [loop.body, *(self.source.lists if self.source else ())]
         self.snapshot = snapshots.Snapshot(roots, self.axis, self.axis)
-        merge.number(self.snapshot.mutables())
         self.lists = Appends(self.snapshot, loop.site, self.give_up)
         checks, plan = len(trace.flow.checks), None
         try:
@@ -230,6 +229,7 @@ class LoopRoller:
         scope = trace.scope
         axes, indices = (*scope.axes, axis) if axis else scope.axes, (*scope.indices, index)
         probes = scope.probes if plan else (*scope.probes, self)
+        self.snapshot.index = index
         if axis:
             axis.tracer = index
         with trace.inside(axes=axes, probes=probes, indices=indices), trace.lists.apart():

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from autojit._control import branches, exceptions
+from autojit._ir import costs
 from autojit._objects import merge
 from autojit._trace.context import current
 from autojit._values import protocol
@@ -62,7 +63,19 @@ def _each_option(operation: Callable[..., object], *operands: Any) -> object:
         own, other = lambda: on(union.options[tag]), lambda: rest(*others)
         return branches.branch(test, own, other, shown=not is_mixed(union))
 
-    return rest(*sorted(union.options, reverse=True)) if type(union) is Union else on(union)
+    if type(union) is not Union:
+        return on(union)
+    trace = current()
+    trace.flow.nested_splits += trace.scope.in_split * len(union.options)
+    if trace.flow.nested_splits > costs.NESTED_SPLITS:
+        what = (
+            f"Arrays choose among so many objects or types that {costs.NESTED_SPLITS:,} cases were"
+        )
+        trace.refuse(
+            "limit", f"{what} not enough. Copy each object as you store it, or keep one type."
+        )
+    with trace.inside(in_split=True):
+        return rest(*sorted(union.options, reverse=True))
 
 
 def call_each(call: Callable[[object], object], union: Union) -> object:

@@ -59,6 +59,7 @@ class ArgumentConverter:
         self.kept = kept  # The callee may keep what it can hash, so that has to be whole.
         self.sorts = False  # The callee takes attributes in sorted order, as Flax NNX does.
         self.guessed = False  # It was given a stand-in or a tracer for a value that we know.
+        self.has_numbers = False  # It was given an array for a Python number.
         self.has_code = False  # It can call back into the user's code.
         self.packages: set[str] = set()  # whose objects it was given
         self.opaque: list[Any] = []
@@ -245,6 +246,7 @@ def _number(value: Number, converter: ArgumentConverter, sealed: bool) -> Any:
             return converter.sized(sizes.as_size(value))
     kept = mode.moves or (mode.floats if value.kind is float else mode.ints) == "keep"
     converter.guessed |= kept
+    converter.has_numbers |= not kept
     return value if kept else protocol.to_device(value)
 
 

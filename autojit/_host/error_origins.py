@@ -1,11 +1,12 @@
 """Tell an error that plain Python would raise too from one that only tracing causes.
 
-It goes by the error's type and by where it was raised. Only a read-only array has no type of error.
+It goes by the error's type and by where it was raised. Two errors have only their text.
 """
 
 from __future__ import annotations
 
 import functools
+import re
 import traceback
 from collections.abc import Callable, Sequence
 from types import FrameType
@@ -44,6 +45,8 @@ def is_of_tracing(error: BaseException) -> bool:
         return True
     if isinstance(error, ValueError | TypeError) and "read-only" in str(error):
         return True  # Code that is not rewritten is given every NumPy array so.
+    if isinstance(error, TypeError) and re.search(r"unhashable type: '\w*Tracer'", str(error)):
+        return True
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     if isinstance(error, AttributeError) and type(error.obj) in (Union, Later, Unread):
         return True

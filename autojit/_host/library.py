@@ -168,6 +168,10 @@ def _try_each(
                 failure = error if converter.mode.ints == "size" else failure or error
             level += 2 if converter.mode.ints == "size" and not converter.dims else 1
             if not converter.guessed or level >= len(modes) or error is trace.faults.raised:
+                if converter.has_numbers and "unhashable type" in str(error):
+                    trace.refuse(
+                        "needs-a-value", "A number that depends on an array is a key here."
+                    )
                 if converter.dims and failure and error is not trace.faults.raised:
                     operation.refuse(failure)
                 raise

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -81,4 +82,11 @@ def require_unpinned() -> None:
     trace = current()
     counts = (span.count for each in trace.sizes.inputs for span in each.spans if span)
     if any(count.expr.pinned for count in counts):
+        trace.learn(trace.notes.needs, EXACT_SIZES)
+
+
+def require_whole(values: Iterable[object]) -> None:
+    """Start again with exact shapes if a callee that may write is given a padded NumPy input."""
+    trace = current()
+    if any(type(x) is VaryingNDArray and x.padded.buffer.locked == padded.INPUT for x in values):
         trace.learn(trace.notes.needs, EXACT_SIZES)

@@ -34,6 +34,7 @@ def takes(name: str, values: Sequence[object]) -> bool:
     """Whether NumPy is what applies this operator to these values."""
     if name not in _UFUNCS or not any(map(is_numpy, values)) or any(map(varying.is_jax, values)):
         return False
+    values = [*map(operands.plain, values)]
     has_array = any(value.__class__ is np.ndarray for value in values)
     lists = (list, tuple, range) if has_array else ()
     return all(contents.is_array_like(x) or x is None or type(x) in lists for x in values)

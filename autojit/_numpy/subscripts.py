@@ -57,6 +57,8 @@ def _sample(part: object) -> Any:
     if operands.place_of(part) is Place.CONSTANT:
         return found
     array = np.asarray(found)
+    if array.dtype == bool and array.ndim and _is_the_hosts(part):  # Its count is the true one.
+        return np.asarray(operands.mapped(host.sample, operands.mapped(contents.on_host, part)))
     array = np.full_like(array, array.dtype == bool) if array.dtype.kind in "biu" else array
     return array if array.ndim or type(found) is np.ndarray else array[()]
 
@@ -218,8 +220,12 @@ def _is_traced_mask(part: object) -> bool:
     """Whether a part of a key is a mask that the device is to have."""
     if type(part) is slice or part is None or not _is_mask(part) or not np.ndim(_sample(part)):
         return False
-    place = operands.place_of(part)
-    return place > Place.HOST or place is Place.HOST and ON_HOST not in current().notes.needs
+    return operands.place_of(part) is not Place.CONSTANT and not _is_the_hosts(part)
+
+
+def _is_the_hosts(mask: object) -> bool:
+    """Whether the host is to turn a mask into indices at each call."""
+    return operands.place_of(mask) is Place.HOST and ON_HOST in current().notes.needs
 
 
 def _varies(array: Any, parts: tuple[Any, ...], *others: object) -> bool:

@@ -53,8 +53,13 @@ def _columns(item: object) -> Flattener:
 
 
 def _rebuilt(walk: Flattener, form: Graphdef, values: Sequence[Any]) -> tuple[Any, list[Any]]:
-    memo: dict[Any, Any] = {}
+    """An item around other leaves, and its new mutable objects. A copy of a copy is one too."""
+    memo, copies = dict[Any, Any](), current().objects.copies
     item = build(form, values, memo)
+    for node in walk.nodes:
+        if (copy := copies.get(id(node))) and copy.twins is None:
+            new = memo[walk(node)]
+            copies[id(new)] = copy._replace(node=new)
     made = [node for form, node in memo.items() if form.kind.mutable]
     return item, made
 
@@ -101,7 +106,8 @@ def _note_twins(made: Sequence[object]) -> None:
         reachable = snapshots.in_reach()
         if held := [copy for copy in appended if copy.node in reachable]:
             twins = [copy.node for copy in held]
-            copies.update({id(node): snapshots.Copy(node, twins, held[-1].site) for node in made})
+            for node in made:
+                copies.setdefault(id(node), snapshots.Copy(node, twins, held[-1].site))
 
 
 def at(run: Run, index: object, site: object = None) -> tuple[Any, Any]:
@@ -217,6 +223,13 @@ def column_of(
             f"[*{{0}}({fields(len(parts), 1)})]", [itertools.chain, *parts]
         )
         return Column(joined, leaf_type.python, leaf_type.depth + 1)
+    is_plain = (
+        type(v) in host.NUMBERS and x.length == 1 for x, v in zip(entries, values, strict=True)
+    )
+    if len(values) > costs.COMPARED_ITEMS and all(is_plain) and len({*map(type, values)}) == 1:
+        array = leaf_types.on_device(Column(values, type(values[0])))  # One constant for them all.
+        whole = casts.with_shape(leaf_type.aval, (len(values),))
+        return Column(casts.conform(array, whole), leaf_type.python, leaf_type.depth + 1)
     arrays = []
     for entry, value, is_own in zip(entries, values, own, strict=True):
         whole = casts.with_shape(leaf_type.aval, (entry.length, *leaf_type.aval.shape))
@@ -243,7 +256,9 @@ def aligned(
         earlier = objects.copies.get(id(node))
         if earlier or shares or merged.is_repeated(node):
             objects.doubled.add(type(node))
-        objects.copies[id(node)] = snapshots.Copy(node, None, site or earlier and earlier.site)
+            merged.shared.add(id(node))
+        if site is not None or not merge.is_stacked(node):
+            objects.copies[id(node)] = snapshots.Copy(node, None, site or earlier and earlier.site)
     return form, entries, merged.slots
 
 
@@ -380,9 +395,9 @@ def opened(items: object) -> Any:
     return with_known_keys(items)
 
 
-def with_known_keys(items: object) -> Any:
+def with_known_keys(items: Any) -> Any:
     """`items`, unless it is a dict in which a traced test decides whether some key is there."""
-    if type(items) is dict and Union in map(type, items.values()):
+    if type(items) in (dict, collections.defaultdict) and Union in map(type, items.values()):
         for key in (key for key, value in items.items() if is_maybe_unset(value)):
             what = f"This line needs all the keys of a dict, and only some paths set {key!r}."
             current().refuse("sides-differ", what)

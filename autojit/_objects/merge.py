@@ -20,6 +20,7 @@ from autojit._objects.graphdefs import (
     Node,
     Origin,
     build,
+    outline,
     picked,
 )
 from autojit._objects.lengths import Lengths
@@ -117,6 +118,7 @@ class Merge:
         self.widened = False  # two plain values became a `Union`
         self.unions: list[list[int]] = []  # the tags of each `Union`
         self.taken_apart: list[Any] = []  # the objects that were merged slot by slot
+        self.shared: set[int] = set()  # the ids of those that something else may also hold
         self._nodes: dict[tuple[int, ...], Node] = {}
         self._is_ragged = False
         self._uses: dict[int, int] = {}
@@ -295,8 +297,9 @@ class Merge:
 
     def with_origin(self, node: Node, values: list[Any], label: str) -> Node:
         """Note which object a merged one is, so that the caller can be given that."""
-        if self.site is None or not self.sides[0].chooses:  # A loop has numbered all of its own.
-            number(value for value in values if value is not VOID)
+        is_loop = self.site is not None and self.sides[0].chooses  # Its pass has numbered the rest.
+        pairs = ((side, v) for side, v in zip(self.sides, values, strict=True) if v is not VOID)
+        number(value for side, value in pairs if not is_loop or side.predates(value))
         origins = [*map(_origin, self.sides, values)]
         options = {tag: each for origin in origins for tag, each in origin.options.items()}
         if not (options or SERIALS in current().notes.needs):
@@ -367,7 +370,9 @@ class Merge:
         """Whether these are plain dicts, whose keys a branch may leave maybe unset."""
         nodes = [node for node in nodes if node is not VOID]
         records = filter(None, map(shadows.record_of, nodes))
-        is_plain = {*map(type, nodes)} == {dict} and not any(each.private for each in records)
+        is_plain = {*map(type, nodes)} in ({dict}, {collections.defaultdict}) and not any(
+            each.private for each in records
+        )
         is_branch = self.site is None and self.sides[0].chooses
         return is_plain and is_branch and nodes[0] is not current().faults.payloads
 
@@ -415,7 +420,8 @@ class Merge:
     def _made(self, new: object, values: list[Any]) -> None:
         """Mark a merged object that is not simply the new object of whichever side ran."""
         trace = current()
-        twins, hidden = list[Any](), False  # Some are hidden if it has copies besides this one.
+        # Some twins are hidden if it has copies besides this one.
+        twins, hidden = list[Any](), not self.shared.isdisjoint(map(id, values))
         for side, value in (
             (self.sides[i], values[i]) for i in self.alive if values[i] is not VOID
         ):
@@ -495,10 +501,18 @@ def number(nodes: Iterable[object]) -> None:
     trace = current()
     if SERIALS not in trace.notes.needs:
         return
-    turns = [Number(index, int, device.int_range()) for index in trace.scope.indices]
+    loops = [each for each in trace.scope.snapshots if each.index is not None]
     for node in nodes:
-        if id(node) not in trace.objects.origins and not shadows.record_of(node):
+        if not (
+            id(node) in trace.objects.origins or snapshots.is_callers(node) or is_stacked(node)
+        ):
+            turns = (Number(x.index, int, device.int_range()) for x in loops if node not in x)
             trace.objects.origins[id(node)] = Origin(node, (-tag_of(id(node), node), *turns), {})
+
+
+def is_stacked(node: object) -> bool:
+    """Whether `node` is a part of a run's item, and so stands for one object in each row."""
+    return Column in map(type, outline(node, lambda part: type(part) in (Column, Run))[1])
 
 
 def _origin(side: snapshots.Side, value: object) -> Origin:

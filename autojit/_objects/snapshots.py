@@ -83,6 +83,12 @@ def has_changed(node: object, before: Items, now: Items) -> bool:
     return not (record and record.foreign and {type(old), type(new)} == {int, float} and old == new)
 
 
+def is_callers(node: object) -> bool:
+    """Whether `node` stands for one of the caller's objects."""
+    memory = node.buffer if type(node) is NDArray and node.is_owner else node
+    return shadows.record_of(memory) is not None
+
+
 def is_written(record: shadows.Record) -> bool:
     """Whether the call has changed the shadow of a caller's object."""
     if not record.kind.mutable:
@@ -117,6 +123,7 @@ class Snapshot:
         trace = current()
         self.loop = loop  # the loop that would give way, if the region is only an optimisation
         self.axis = axis  # the loop whose body it is
+        self.index: Any = None  # the tracer that counts the iterations, in a pass of a loop's body
         self.saved: dict[int, Saved] = {}
         own = trace.scope.loop and trace.scope.loop.body, trace.faults.first, trace.faults.payloads
         for payload in trace.faults.payloads.values():  # Nothing changes what a raise has saved.
@@ -275,8 +282,7 @@ class Side:
 
     def predates(self, node: object) -> bool:
         """Whether `node` existed before the region. The caller's did, whenever it is first read."""
-        memory = node.buffer if type(node) is NDArray and node.is_owner else node
-        return node in self.snapshot or shadows.record_of(memory) is not None
+        return node in self.snapshot or is_callers(node)
 
     def outlasts(self, node: object) -> bool:
         """Whether `node` is still itself after this side, and is not replaced by a merged copy."""

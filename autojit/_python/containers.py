@@ -355,6 +355,10 @@ def value_of(mapping: Any, key: object) -> Any:
     key = variables.hashable(key)
     value = shadows.entry(mapping, key)
     value = union_split.narrowed(value) if is_maybe_unset(value) else value
+    if is_maybe_unset(value) and getattr(mapping, "default_factory", None):
+        make = protocol.callee(mapping.default_factory)
+        value = protocol.each_option(lambda x: make() if x is UNBOUND else x, value)
+        protocol.set_item(mapping, key, value)
     if is_maybe_unset(value):
         return union_split.unless(value, lambda x: KeyError(key) if x is UNBOUND else None)
     if value is UNBOUND and getattr(mapping, "default_factory", None):

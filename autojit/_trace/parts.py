@@ -221,6 +221,7 @@ class Flow:
     forgone: set[str] = field(default_factory=set)  # the needs that would have kept values known
     python_loops: list[Any] = field(default_factory=list)  # each `Loop` that ran as Python
     iterations: int = 0  # of those loops
+    nested_splits: int = 0  # uses of a union that were made for one option of another
     host_trips: int = 0  # of the longest rolled loop that left the device nothing to do
     compared: list[Any] = field(default_factory=list)  # the counts that a loop's body tests for
     # Expressions of an index that must not fail in any iteration in which their masks hold.
@@ -263,5 +264,6 @@ class Scope(NamedTuple):
     indices: tuple[jax.Array, ...] = ()  # the counter of each loop that is being rolled
     probes: tuple[Any, ...] = ()  # the `LoopRoller` of each loop that is in its first pass
     caller: Any = None  # the `ArgumentConverter` of a library call whose own code is running
+    in_split: bool = False  # whether an operation is being done on one option of a union
     sealed: int = 0  # how many of the axes a library call hides its own state from
     cached: bool = False  # whether JAX may cache the running code, which so must see no shadow

@@ -1,5 +1,7 @@
 """Branches as people write them, whose sides leave more than new arrays in the same places."""
 
+import collections
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -186,3 +188,27 @@ def test_the_object_that_an_array_picks_keeps_its_changes_and_raises(jit):
     counters, add = [Counter(limit) for limit in (1, 5, 9)], jit(lambda cs, at: cs[at].add(1))
     seen = [outcome(add, counters, jnp.int32(at)) for at in (0, 1, 2, 0, 2)]
     return seen, [counter.total for counter in counters]
+
+
+def test_a_defaultdict_gains_a_key_on_one_side():
+    def body(jit):
+        @jit
+        def log(history, loss):
+            if loss > 1:
+                history["high"].append(float(loss))
+            history["high"].append(0.0)
+
+        history = collections.defaultdict(list)
+        for loss in 0, 2, 3:
+            log(history, f32(loss))
+        return history
+
+    scenario(body)
+
+
+@pytest.mark.parametrize(
+    "count", [lambda x: set(x.tolist()), lambda x: collections.Counter(int(v) for v in x)]
+)
+def test_a_traced_number_as_a_new_key_is_refused(count):
+    with refused("needs-a-value"):
+        autojit(count)(jnp.arange(3))

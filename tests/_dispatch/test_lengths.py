@@ -85,3 +85,16 @@ def test_a_numpy_result_has_no_gaps():
     double = autojit(lambda a: a * 2)
     assert all(double(np.ones((2, length))).flags.c_contiguous for length in LENGTHS)
     assert double.cache_info().misses == SHARED
+
+
+def test_an_argument_of_changing_length_is_shuffled_in_place():
+    def body(jit):
+        @jit
+        def first(x, rng):
+            rng.shuffle(x)
+            return x[0]
+
+        rng = np.random.default_rng(0)
+        return [(first(x, rng), x) for (x,) in vectors(np)]
+
+    scenario(body)

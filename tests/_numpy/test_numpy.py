@@ -1,5 +1,6 @@
 """NumPy's arrays keep their width, their type and their sharing."""
 
+import enum
 import types
 
 import jax.numpy as jnp
@@ -309,3 +310,22 @@ def test_a_float32_total_with_one_name_is_updated_in_a_loop():
         return level * x
 
     check(total, (BATCH, X))
+
+
+def test_a_member_of_an_enum_is_a_number_to_numpy():
+    State = enum.IntEnum("State", "WELL ILL")
+
+    def spread(x):
+        states = np.asarray(x)
+        return states == State.ILL, states + State.WELL
+
+    check(spread, (jnp.arange(4, dtype="int8"),))
+
+
+def test_a_mask_that_is_left_to_the_host_writes_to_an_array_of_the_device():
+    def run(x, levels):
+        out, rows = np.array(x), np.zeros(int(levels.sum()))
+        out[levels > 1] = 7
+        return out, rows, {int(levels[0] + 1)}
+
+    check(run, (jnp.ones(4), np.array([0, 2, 0, 1])), (jnp.ones(4), np.array([2, 2, 0, 1])))

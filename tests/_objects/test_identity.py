@@ -3,7 +3,10 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracle import check, operations, scenario
+from oracle import check, operations, refused, scenario
+
+from autojit import autojit
+from autojit._ir import costs
 
 STARTS = [(np.array(start),) for start in ([1.0, 2.0], [-3.0, 0.5], [2.0, 0.5])]
 
@@ -199,3 +202,87 @@ def test_the_items_of_an_inner_loop_share_a_dict_and_both_loops_roll():
 
     x = jnp.ones(2)
     assert operations(check(run, (x, 6)), x, 6) == operations(check(run, (x, 30)), x, 30)
+
+
+def read_again(x):
+    history = []
+    for _ in range(6):
+        x = x * 0.5
+        history.append(x)
+    return history, sum(each[0] for each in history)
+
+
+def written_through_a_second_list(x):
+    first = [{"v": x * i} for i in range(6)]
+    second = [each for each in first]
+    for each in second:
+        each["v"] = each["v"] ** 2
+    return first
+
+
+def written_through_the_first_list(x):
+    first, second = [], []
+    for i in range(6):
+        row = x * i
+        first.append(row)
+        second.append({"row": row})
+    first[2][0] = 50
+    return second[2]["row"]
+
+
+def written_through_a_view(x):
+    rows = [x * i for i in range(6)]
+    heads = [row[:1] for row in rows]
+    heads[1][0] = 99
+    return np.array(rows)
+
+
+def repeated_by_an_inner_loop(x):
+    out = []
+    for i in range(6):
+        each = {"v": x * i}
+        out.append([each for _ in range(5)])
+    out[0][1]["v"] = x
+    return out[0]
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        read_again,
+        written_through_a_second_list,
+        written_through_the_first_list,
+        written_through_a_view,
+        repeated_by_an_inner_loop,
+    ],
+)
+def test_an_item_of_two_lists_is_one_object(fn):
+    check(fn, STARTS[0])
+
+
+def test_an_argument_that_is_first_read_in_a_loop_is_returned():
+    def run(x, given):
+        out = []
+        for _ in range(6):
+            x = x + given
+            out.append(x)
+        return out, x, given
+
+    check(run, (np.ones(2), np.ones(2)))
+
+
+def test_too_many_choices_of_object_are_refused(monkeypatch):
+    monkeypatch.setattr(costs, "NESTED_SPLITS", 10)
+
+    def shifted_chain(x):
+        chain = []
+        for i in range(7):
+            if x @ x > i:
+                x = x * 0.5
+            chain.append(x)
+        for each in chain:
+            each -= 1
+        return chain
+
+    with refused("limit"):
+        autojit(shifted_chain)(np.ones(2))

@@ -10,7 +10,7 @@ import multiprocessing.connection
 import random
 import time
 
-from generator import ndarrays, sizes
+from generator import aliases, ndarrays, sizes
 from generator.compare import Outcome, compare, rungs
 from generator.programs import program
 
@@ -20,6 +20,7 @@ EXPLAINED = 10  # Rungs take another trace to find, so one program in this many 
 KINDS = {
     "any": program,
     "host-calls": functools.partial(program, host_calls=True),
+    "aliases": aliases.program,
     "numpy": ndarrays.program,
     "sizes": sizes.program,
 }

@@ -10,6 +10,7 @@ from jax.extend import core
 
 from autojit import _private
 from autojit._context.ownership import here
+from autojit._host import padded_inputs
 from autojit._host.calls import before, callbacks, during, reachability
 from autojit._host.calls.delivery import Delivery
 from autojit._host.calls.request import Request
@@ -35,6 +36,8 @@ def call(request: Request) -> Any:
         if jax.config.jax_debug_nans or jax.config.jax_debug_infs:
             what = f"To find a NaN, JAX runs the call again, which would repeat `{request.name}`."
             trace.refuse("hidden-state", f"{what} Look for it under `jax.disable_jit()`.")
+    if request.kind.has_effects and request.kind is not Kind.OUTPUT:
+        padded_inputs.require_whole([*request.args, *request.kwargs.values()])
     delivery = Delivery(request)
     if request.kind is Kind.EFFECT and delivery.is_of_thread:
         request.kind = Kind.BOUND
