@@ -110,7 +110,7 @@ def _of_ragged(fn: Any, rows: Any, rest: Sequence[object], kwargs: dict[str, Any
     return operands.unless_empty(rows, usual, functools.partial(call, fn, ([], *rest), kwargs))
 
 
-def _for_each(union: Union, fn: Any, args: Sequence[object], kwargs: dict[str, Any]) -> Any:
+def _for_each(union: Union, fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """A call with a value of several types in one of its lists."""
     if any(type(arg) in (list, tuple) and operands.is_one_array(arg) for arg in args[:1]):
         return call(fn, (ndarrays.owning(Staged(operands.staged(args[0]))), *args[1:]), kwargs)
