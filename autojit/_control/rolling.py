@@ -147,26 +147,11 @@ class LoopRoller:
         if plan is None:
             self._screen_swaps(side)
         given = plan.inputs if plan else []
-        plan = Plan(
-            self.loop,
-            side,
-            written,
-            self.lists.end_of,
-            given,
-            self.has_floats,
-            self.rooms.lengths(),
-        )
+        planned = functools.partial(Plan, self.loop, side, written, self.lists.end_of, given)
+        plan = planned(self.has_floats, self.rooms.lengths())
         if not self.has_floats and self._is_long_for_the_host(plan):
             self.has_floats = True
-            plan = Plan(
-                self.loop,
-                side,
-                written,
-                self.lists.end_of,
-                given,
-                self.has_floats,
-                self.rooms.lengths(),
-            )
+            plan = planned(self.has_floats, self.rooms.lengths())
         self._screen(plan)
         return plan
 
