@@ -8,7 +8,7 @@ as in eager JAX, if a test depends on it, or if it is made only of values that a
 
 import collections
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -39,22 +39,38 @@ def pinned(eqns: Eqns, outputs: Sequence[Atom], carries: Sequence[core.Var] = ()
     return _with_pins(eqns, tested | {old for old, new in pairs if new in tested}, set())
 
 
-def _kept_apart(eqns: Eqns) -> Eqns:
-    """The equations with a pin in `(x + a) - b`, if XLA would first cancel the two constants."""
-    found, shifts = list[core.JaxprEqn](), dict[core.Var, float]()
+def _second_shifts(eqns: Eqns) -> Iterator[tuple[core.JaxprEqn, bool]]:
+    """Each last operation of an `(x + a) - b`, and whether the two constants may nearly cancel."""
+    shifts = dict[Atom, float]()
     for eqn in eqns:
-        operands = jaxprs.variables(eqn.invars)
         is_shift = eqn.primitive.name in _SUMS and sum(map(jaxprs.is_literal, eqn.invars)) == 1
-        if is_shift and _is_real(var := operands[0]):
+        if is_shift and _is_real(var := jaxprs.variables(eqn.invars)[0]):
             constant: Any = next(filter(jaxprs.is_literal, eqn.invars))
-            size, earlier = abs(float(constant.val)), shifts.get(var, 0.0)
-            if abs(size - earlier) < size / 2:
-                pin = _pin(var.aval).replace(invars=[var], outvars=[core.Var(var.aval)])
-                found.append(pin.replace(source_info=eqn.source_info))
-                eqn = eqn.replace(invars=[pin.outvars[0] if x is var else x for x in eqn.invars])
-            shifts[eqn.outvars[0]] = size
+            size = shifts[eqn.outvars[0]] = abs(float(constant.val))
+            if var in shifts:
+                yield eqn, abs(size - shifts[var]) < size / 2
+
+
+def _kept_apart(eqns: Eqns) -> Eqns:
+    """The equations with a pin in `(x + a) - b`, if XLA would first cancel the two constants.
+
+    If an iteration of a Python loop needs one then all get theirs, so that they can still fold.
+    """
+
+    def is_in_loop(eqn: core.JaxprEqn) -> bool:
+        return any(name.startswith(jaxprs.MARK) for name in scopes.names(eqn))
+
+    shifts, found = [*_second_shifts(eqns)], list[core.JaxprEqn]()
+    in_loops = any(cancels and is_in_loop(eqn) for eqn, cancels in shifts)
+    wanted = {id(eqn) for eqn, cancels in shifts if cancels or in_loops and is_in_loop(eqn)}
+    for eqn in eqns if wanted else ():
+        if id(eqn) in wanted:
+            (var,) = jaxprs.variables(eqn.invars)
+            pin = _pin(var.aval).replace(invars=[var], outvars=[core.Var(var.aval)])
+            found.append(pin.replace(source_info=eqn.source_info))
+            eqn = eqn.replace(invars=[pin.outvars[0] if x is var else x for x in eqn.invars])
         found.append(eqn)
-    return found if len(found) > len(eqns) else eqns
+    return found or eqns
 
 
 def _could_matter(eqns: Eqns, outputs: Sequence[Atom]) -> bool:

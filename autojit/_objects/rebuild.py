@@ -51,6 +51,7 @@ AS_NUMBER: dict[type, Any] = {kind: functools.partial(as_number, kind) for kind 
 
 
 _BATCH = 64  # rows that are sent to the device in one call
+_BATCHED = 512  # the fewest items for which that saves what the call takes to compile
 
 
 class Rows:
@@ -82,7 +83,8 @@ class Rows:
         defaults = map(casts.dtype_of, host.NUMBERS)  # Only a Python number makes a weak array.
         return not data.weak_type or (data.ndim == self.depth and data.dtype in defaults)
 
-    def __getitem__(self, index: int) -> Any:
+    def item(self, index: int, count: int) -> Any:
+        """One row, of the `count` that are wanted."""
         rows = self._on_host
         row = _row(rows, index) if is_array(rows) else rows[index]
         if self.depth > 1:
@@ -91,7 +93,7 @@ class Rows:
             return row
         if self.python:
             return self.python(row) if self.python in host.NUMBERS else row
-        if self.origin.committed or len(rows) < _BATCH or row.nbytes >= costs.LARGE_BYTES:
+        if self.origin.committed or count < _BATCHED or row.nbytes >= costs.LARGE_BYTES:
             place = self.origin.sharding if self.origin.committed else None
             return jax.device_put(row.item() if self.origin.weak_type else row, place)
         start = min(index - index % _BATCH, len(rows) - _BATCH)
@@ -121,12 +123,12 @@ class _Several(list[Any]):
 class _Row:
     """The leaves as one item of a run sees them."""
 
-    def __init__(self, leaves: Sequence[object] | _Row, index: int) -> None:
-        self.leaves, self.index = leaves, index
+    def __init__(self, leaves: Sequence[object] | _Row, index: int, count: int) -> None:
+        self.leaves, self.index, self.count = leaves, index, count
 
     def __getitem__(self, at: int) -> Any:
         leaf = self.leaves[at]
-        return leaf[self.index] if type(leaf) is Rows else leaf
+        return leaf.item(self.index, self.count) if type(leaf) is Rows else leaf
 
 
 def _is_abstract(value: object) -> bool:
@@ -244,4 +246,5 @@ class _Finisher:
             there = range(start, start + count)
         elif (mask := self.finish(parts["mask"], leaves, made)) is not None:
             there = np.flatnonzero(self.known(mask.data, "a list of a length")).tolist()
-        return _Several(self.finish(parts["item"], _Row(leaves, index), {}) for index in there)
+        rows = (_Row(leaves, index, len(there)) for index in there)
+        return _Several(self.finish(parts["item"], row, {}) for row in rows)

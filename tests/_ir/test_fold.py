@@ -190,3 +190,13 @@ def test_a_list_that_is_taken_apart_and_stacked_again_does_not_grow_the_program(
 
     compiled = check(columns, (jnp.arange(40.0),))
     assert operations(compiled, jnp.arange(400.0)) == operations(compiled, jnp.arange(40.0))
+
+
+def test_a_loop_folds_although_its_constants_nearly_cancel_in_some_iterations():
+    def shaken(x, steps):
+        rng = np.random.default_rng(0)
+        for _ in range(steps):
+            x = 0.9 * x + rng.random() - rng.random()
+        return x
+
+    assert operations(check(shaken, (X, 200)), X, 200) < 100

@@ -184,3 +184,7 @@ def test_a_named_axis_reaches_a_long_loop():
 
     rows = growth.argument(140).reshape(2, 70)
     assert_same(*(jax.vmap(f, axis_name="rows")(rows) for f in (autojit(mean), mean)))
+
+
+def test_a_long_list_of_arrays_is_returned():
+    check(lambda x: [value * 2 for value in x], (growth.argument(600),))
