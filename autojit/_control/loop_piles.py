@@ -81,6 +81,7 @@ class Conversions:
     def make(self, signal: Repile) -> None:
         """Make a list a pile, with the room that the loop is likely to need."""
         items, entries = signal.items, [*ListView(signal.items).entries()]
+        ListView(items).will_be_stacked()
         self._earlier.setdefault(id(items), (items, [*items]))
         old = piles.of(items)
         if old and old.key is not None:

@@ -68,6 +68,7 @@ class Loop:
         self.folds, self.began = False, current().flow.iterations
         self.has_arrays = False  # whether an item that the host gave it did
         self.period = 1  # the iterations after which its arrays have their first names again
+        self.is_counted = False  # whether the host is working out when it ends
         self.length: int | None = None  # set once the whole loop is known to run as Python
 
     def run(self, index: object, item: object) -> None:
@@ -168,9 +169,14 @@ class Loop:
 
     def roll_counted(self, at: Callable[[Any], object]) -> bool:
         """Try to roll the rest of a loop with no length, once it has run long enough as Python."""
-        trace, first, flag = current(), self.done, self.flag
-        if first != costs.UNCOUNTED_TRIPS or self.bar or _why_not(self, costs.COUNTED_TRIPS):
+        if self.done != costs.UNCOUNTED_TRIPS or self.bar or _why_not(self, costs.COUNTED_TRIPS):
             return False
+        self.is_counted = True
+        self.is_counted = self._count_and_roll(at)
+        return self.is_counted
+
+    def _count_and_roll(self, at: Callable[[Any], object]) -> bool:
+        trace, first, flag = current(), self.done, self.flag
         self._attempt(counter := TripCounter(self, Indexed(first + costs.COUNTED_TRIPS, at), first))
         if counter.trips is None or _why_not(self, counter.trips):
             return False
@@ -183,6 +189,8 @@ class Loop:
                 trace.unroll(self.site, "only an exception ends it")
             what = f"This loop has not ended after {costs.COUNTED_TRIPS:,} iterations."
             trace.refuse("limit", what, self.place)
+        if rolled and host.sample(self.going()) is not False:
+            trace.unroll(self.site, "the device does not end it as the host does")
         if rolled:
             snapshots.hold(flag, not self.goes_on)
         return rolled

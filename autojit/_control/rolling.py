@@ -167,6 +167,8 @@ class LoopRoller:
     def _is_long_for_the_host(self, plan: Plan) -> bool:
         """Whether the device had better work out the floats that depend on no array."""
         trace = current()
+        if self.loop.is_counted:  # The device might round them to another count.
+            return False
         if not (self.axis and plan.host_floats) or IN_PYTHON in trace.notes.needs:
             return False
         trips = math.prod(axis.length for axis in (*trace.scope.axes, self.axis))
@@ -222,7 +224,7 @@ class LoopRoller:
             unbounded = 0, device.int_range()[1] - 1
             self._iteration(Host(axis.index) if axis else Number(index, int, unbounded))
             snapshots.unbind(loop.dead)
-            merge.number(self.snapshot.mutables())
+            merge.assign_serials(self.snapshot.mutables())
             return self.lists.take_off(installed, index)
 
     def _install(self, plan: Plan, carry: Sequence[jax.Array]) -> dict[int, int]:

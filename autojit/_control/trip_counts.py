@@ -22,9 +22,6 @@ class TripCounter(LoopRoller):
 
     trips: int | None = None  # `costs.COUNTED_TRIPS` stands for no end
 
-    def _is_long_for_the_host(self, plan: Plan) -> bool:
-        return False
-
     def _has_settled(self, plan: Plan, earlier: Plan | None) -> bool:
         if plan.exits:
             self.give_up("an array may end it")

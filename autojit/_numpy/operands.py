@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Callable
 from typing import Any
 
@@ -60,12 +59,6 @@ def leaves(value: object) -> list[Any]:
     return found
 
 
-def plain(value: object) -> object:
-    """A member of an enum of numbers as the scalar that NumPy takes it for, or else `value`."""
-    is_member = issubclass(type(value), enum.Enum) and issubclass(type(value), int | float)
-    return np.asarray(value)[()] if is_member else value
-
-
 def readied(value: object) -> Any:
     """An argument with its lists read. One that a compiled loop has filled becomes an array."""
     value = snapshots.settled(shadows.read(value))
@@ -73,7 +66,7 @@ def readied(value: object) -> Any:
         shadows.open_slots(value)
         return {key: readied(part) for key, part in value.items()}
     if not _is_sequence(value):
-        return mapped(snapshots.settled, plain(value))
+        return mapped(snapshots.settled, value)
     if type(value) is list:
         if (array := of_ragged(value)) is not None:
             return array

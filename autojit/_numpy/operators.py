@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -30,11 +31,23 @@ def is_numpy(value: object) -> bool:
     return ndarrays.is_stand_in(value) or ndarrays.is_numeric(host.sample(value))
 
 
+def _without_members(name: str, values: Sequence[object]) -> tuple[object, ...]:
+    """Operands with NumPy's scalar for each `IntEnum`, unless its own operator comes first."""
+    method = f"__{DUNDERS[name]}__"
+    if getattr(type(values[0]), method, None) is not getattr(int, method, None):
+        return values[0], *map(_as_scalar, values[1:])
+    return (*map(_as_scalar, values),)
+
+
+def _as_scalar(value: object) -> object:
+    return np.asarray(value)[()] if issubclass(type(value), enum.IntEnum) else value
+
+
 def takes(name: str, values: Sequence[object]) -> bool:
     """Whether NumPy is what applies this operator to these values."""
     if name not in _UFUNCS or not any(map(is_numpy, values)) or any(map(varying.is_jax, values)):
         return False
-    values = [*map(operands.plain, values)]
+    values = _without_members(name, values)
     has_array = any(value.__class__ is np.ndarray for value in values)
     lists = (list, tuple, range) if has_array else ()
     return all(contents.is_array_like(x) or x is None or type(x) in lists for x in values)
@@ -42,7 +55,7 @@ def takes(name: str, values: Sequence[object]) -> bool:
 
 def operate(name: str, *values: object) -> Any:
     """An operator that NumPy `takes`."""
-    values = operands.readied(values)
+    values = operands.readied(_without_members(name, values))
     if (union := next((x for x in operands.leaves(values) if type(x) is Union), None)) is not None:
         return protocol.each_option(
             lambda option: operate(name, *operands.replaced(values, union, option)), union

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import functools
+import gc
 import itertools
 import math
 from collections.abc import Callable, Container, Sequence
@@ -32,6 +33,8 @@ from autojit._values.leaf_types import is_traced
 from autojit._values.numbers import Number
 from autojit._values.stacked import Column, Maybe, Run
 from autojit._values.unions import Union, is_maybe_unset
+
+_ITERATORS: set[type] = {type(iter([])), type(reversed([]))}
 
 
 def _take_apart(run: Run) -> None:
@@ -312,6 +315,27 @@ class ListView:
     def has_runs(self) -> bool:
         """Whether any entry is a `Run` or a `Maybe`. Only a tracked list is searched for one."""
         return id(self.items) in self._known.with_runs and stacked.any_in(self.items)
+
+    @property
+    def has_iterator(self) -> bool:
+        """Whether one of Python's own iterators is partway through the list, and would see a run.
+
+        Such iterators are made in too many ways to record, so the collector is asked.
+        """
+
+        def finds_one() -> bool:
+            return not _ITERATORS.isdisjoint(map(type, gc.get_referrers(self.items)))
+
+        if self.has_runs or not finds_one():
+            return False
+        gc.collect()
+        return finds_one()
+
+    def will_be_stacked(self) -> None:
+        """Refuse to put one run in place of the items while something iterates over them."""
+        if self.has_iterator:
+            what = "The length of a list becomes traced here, while a loop is running over it."
+            current().refuse("ragged-list", what)
 
     def note_read(self, back: float = math.inf) -> None:
         """Record a read of the last `back` items."""

@@ -299,7 +299,7 @@ class Merge:
         """Note which object a merged one is, so that the caller can be given that."""
         is_loop = self.site is not None and self.sides[0].chooses  # Its pass has numbered the rest.
         pairs = ((side, v) for side, v in zip(self.sides, values, strict=True) if v is not VOID)
-        number(value for side, value in pairs if not is_loop or side.predates(value))
+        assign_serials(value for side, value in pairs if not is_loop or side.predates(value))
         origins = [*map(_origin, self.sides, values)]
         options = {tag: each for origin in origins for tag, each in origin.options.items()}
         if not (options or SERIALS in current().notes.needs):
@@ -496,7 +496,7 @@ def tag_of(key: object, value: object) -> int:
     return tags.setdefault(key, (DATA + 1 + len(tags), value))[0]
 
 
-def number(nodes: Iterable[object]) -> None:
+def assign_serials(nodes: Iterable[object]) -> None:
     """Give a serial to each object that the call has made and that has none, if any are needed."""
     trace = current()
     if SERIALS not in trace.notes.needs:

@@ -288,17 +288,19 @@ def _is(left: object, right: object) -> Any:
 
 
 def _is_same_float(left: Any, right: Any) -> Any:
-    """`is` on floats. The device knows only values, so it takes equal ones for one object."""
+    """`is` on floats. The device knows only values, so a call with like ones is refused."""
     if Number not in (type(left), type(right)):
         return Host in (type(left), type(right)) and host.compute("{0} is {1}", left, right)
     samples = (host.sample(x) for x in (left, right) if type(x) is not Number)
     if IN_PYTHON in current().flow.forgone and any(map(math.isnan, samples)):
         current().learn(current().notes.needs, IN_PYTHON)
     are_nan = [protocol.operate("NotEq", x, x) for x in (left, right)]
-    what = "This line asks whether two NaNs are one object. Test with `math.isnan`."
+    equal = protocol.operate("Eq", left, right)
+    are_alike = protocol.operate("BitOr", equal, protocol.operate("BitAnd", *are_nan))
+    what = "This line asks whether two like floats are one object. Use `==` or `math.isnan`."
     error = refusal("ambiguous-object", what, ownership.here())
-    exceptions.raise_if(protocol.truth(protocol.operate("BitAnd", *are_nan)), error)
-    return protocol.operate("Eq", left, right)
+    exceptions.raise_if(protocol.truth(are_alike), error)
+    return False
 
 
 def _origins(array: object) -> set[int]:

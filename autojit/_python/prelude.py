@@ -132,14 +132,14 @@ def store(mapping: dict[object, object], wanted: object, value: object) -> bool:
 def position(items: list[object] | tuple[object, ...], wanted: object, missing: str) -> int:
     """`items.index(wanted)`."""
     for at, item in enumerate(items):
-        if item is wanted or item == wanted:
+        if matches(item, wanted):
             return at
     raise ValueError(missing.format(wanted))
 
 
 def count(items: list[object] | tuple[object, ...], wanted: object) -> int:
     """`items.count(wanted)`."""
-    return sum(1 for item in items if item is wanted or item == wanted)
+    return sum(1 for item in items if matches(item, wanted))
 
 
 def precedes(
@@ -147,7 +147,7 @@ def precedes(
 ) -> object:
     """`<` or `<=`, of two lists or two tuples."""
     for a, b in zip(left, right, strict=False):
-        if not (a is b or a == b):
+        if not matches(a, b):
             return a <= b if or_equals else a < b
     return len(left) <= len(right) if or_equals else len(left) < len(right)
 
@@ -165,11 +165,18 @@ def listed(array: Any) -> list[Any]:
     return [row.tolist() for row in array]
 
 
+def matches(left: object, right: object) -> object:
+    """How containers compare their items. Floats are asked `is` last, since it may be refused."""
+    if type(left) is float and type(right) is float:
+        return left == right or left is right
+    return left is right or left == right
+
+
 def contains(items: Any, wanted: object) -> bool:
     """`wanted in items`."""
     found = False
     for item in items:
-        if found or item is wanted or item == wanted:
+        if found or matches(item, wanted):
             found = True
     return found
 
@@ -187,7 +194,7 @@ def equal(
     if len(left) != len(right):
         return False
     for a, b in zip(left, right):  # noqa: B905
-        if not (a is b or a == b):
+        if not matches(a, b):
             return False
     return True
 

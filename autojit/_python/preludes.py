@@ -19,6 +19,7 @@ def load(name: str) -> Callable[..., Any]:
     if name not in trace.prelude:
         real = getattr(prelude, name)
         scope = {"__builtins__": shadows.BUILTINS, "NOTHING": prelude.NOTHING, "math": math}
+        scope |= {"matches": load("matches")} if "matches" in _rewrite.names(real.__code__) else {}
         code = _rewrite.rewritten(real.__code__, vars(prelude))
         assert code, "autojit needs its own source files"
         trace.prelude[name] = fn = types.FunctionType(code, scope, name, real.__defaults__)

@@ -28,6 +28,7 @@ def _pile(items: Items) -> Run:
 
 def _become(items: Items, run: Run) -> None:
     snapshots.will_change(items)
+    ListView(items).will_be_stacked()
     limit = getattr(items, "maxlen", None)
     if limit is not None:
         count = calculate("Min", run.span.count, limit)
@@ -55,14 +56,23 @@ def is_needed(items: Items, index: object = 0) -> bool:
     )
 
 
-def is_worth_stacking(items: list[Any], value: object) -> bool:
-    """Whether a store at a traced index had better be one write to a column of like leaves."""
-    entries = [*map(shadows.read, ListView(items).entries()), value]
-    is_long = piles.capacity(entries) > costs.COMPARED_ITEMS
-    are_leaves = all(x is None or leaf_types.is_leaf(x) or type(x) is Run for x in entries)
-    if not (is_long and are_leaves) or any(
-        type(x) is Run and lists.holds_objects(x) for x in entries
-    ):
+def is_worth_stacking(items: list[Any], index: object, value: object) -> bool:
+    """Whether a store at a traced index had better be one write to a column of numbers.
+
+    JAX's arrays are not stacked for this, since `is` could then no longer tell them apart.
+    """
+
+    def may_be_a_row(entry: object) -> bool:
+        if type(entry) is Run:
+            return not lists.holds_objects(entry)
+        is_number = leaf_types.is_leaf(entry) and leaf_types.python_type(entry) is not None
+        return is_number or entry is None or view.has_runs and leaf_types.is_leaf(entry)
+
+    view = ListView(items)
+    entries = [*map(shadows.read, view.entries()), value]
+    if piles.capacity(entries) <= costs.COMPARED_ITEMS or not sizes.is_traced_integer(index):
+        return False
+    if not all(map(may_be_a_row, entries)) or view.has_iterator:
         return False
     return ListView(entries).as_run() is not None
 

@@ -107,7 +107,7 @@ def _set_item(obj: Any, key: object, value: object) -> None:
         and type(key) is not Host
         and not deleting
     ):
-        if ragged.is_worth_stacking(obj, value):
+        if ragged.is_worth_stacking(obj, key, value):
             return ragged.set_item(obj, key, value)
         return preludes.load("set_item")(obj, key, value)  # type: ignore[no-any-return]
     if cls in containers.DICTS and not deleting:

@@ -184,3 +184,17 @@ def test_an_endless_one_is_refused():
     with refused("limit") as error:
         autojit(forever)(X)
     assert "has not ended" in str(error.value)
+
+
+@pytest.mark.filterwarnings("ignore::autojit.AutojitWarning")
+def test_the_floats_that_end_it_are_pythons_own():
+    def halvings():
+        size, hits = 1.0, 0
+        while True:
+            size /= 2
+            if size == 0:
+                hits += 1
+                break
+        return hits
+
+    check(halvings, ())

@@ -317,7 +317,7 @@ def test_a_member_of_an_enum_is_a_number_to_numpy():
 
     def spread(x):
         states = np.asarray(x)
-        return states == State.ILL, states + State.WELL
+        return states == State.ILL, states + State.WELL, State.ILL * states
 
     check(spread, (jnp.arange(4, dtype="int8"),))
 

@@ -27,3 +27,9 @@ def test_a_nan_that_an_array_chose_is_refused():
     check(is_missing, (jnp.float32(1),))
     with refused("ambiguous-object"):
         autojit(is_missing)(jnp.float32(-1))
+
+
+def test_an_equal_float_is_in_a_list_but_is_not_asked_to_be_the_same():
+    check(lambda x: x.item() in [1.0, math.inf], (jnp.float32(math.inf),))
+    with refused("ambiguous-object"):
+        autojit(lambda x: x.item() is math.inf)(jnp.float32(math.inf))

@@ -1,9 +1,11 @@
 """`items[k] = value`, where an array gives `k` and the list is long."""
 
+import itertools
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracle import operations, scenario
+from oracle import check, operations, refused, scenario
 
 from autojit import autojit
 
@@ -30,7 +32,7 @@ def ints_and_floats(xs, k):
 
 
 def arrays(xs, k):
-    ys = [jnp.zeros(2)] * 100
+    ys = [jnp.zeros(2)] * 23
     for i in range(10):
         ys[k[i]] = ys[k[i]] + i
     return jnp.stack(ys)
@@ -124,3 +126,36 @@ def test_the_program_does_not_grow_with_the_list():
 
     short, long = (operations(autojit(lambda k: counts(k, size)), KEYS) for size in (30, 3000))
     assert long <= short + 10
+
+
+@pytest.mark.parametrize("order", [iter, reversed, lambda items: itertools.chain(items, [2])])
+def test_a_loop_over_the_list_sees_the_store(order):
+    def total(key):
+        items, found = [1] * 10, 0
+        for item in order(items):
+            items[key] = 5
+            found += item
+        return found
+
+    check(total, (KEYS[1],))
+
+
+def test_a_pop_at_a_traced_index_in_a_loop_over_the_list_is_refused():
+    def total(key):
+        items, found = [1, 2, 3, 4, 5], 0
+        for item in items:
+            found += item
+            if item == 1:
+                items.pop(key)
+        return found
+
+    with refused("ragged-list"):
+        autojit(total)(jnp.int32(2))
+
+
+def test_arrays_keep_their_identity():
+    def store(items, key, value):
+        first, items[key] = items[0], value
+        return items[0] is first, items[7] is value
+
+    scenario(lambda jit: jit(store)([KEYS * i for i in range(10)], KEYS[1], KEYS))
