@@ -91,7 +91,8 @@ class _Speculation:
     def _is_harmless(self, value: ArrayLike, may_be_zero: bool) -> bool:
         if jaxprs.is_jax(value):
             return may_be_zero and id(value) in self._finite
-        return bool(np.isfinite(value).all() and (may_be_zero or np.all(value)))
+        known = np.asarray(value)
+        return bool(np.isfinite(known).all() and (may_be_zero or known.all()))
 
     def _shielded(self, value: ArrayLike, atom: Atom) -> jax.Array:
         if (key := id(value) if jaxprs.is_jax(value) else id(atom)) not in self._shields:

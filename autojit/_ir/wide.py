@@ -16,7 +16,9 @@ from jax.typing import ArrayLike, DTypeLike
 
 from autojit import _private
 
-_WIDE = frozenset(map(np.dtype, (np.int64, np.uint64, np.float64, np.complex128)))
+_WIDE: frozenset[object] = frozenset(
+    map(np.dtype, (np.int64, np.uint64, np.float64, np.complex128))
+)
 
 
 def enabled() -> AbstractContextManager[object]:

@@ -60,7 +60,9 @@ def _attribute(obj: Any, name: str, _: object = UNBOUND) -> Any:
         return _of_any_type(obj, name)
     cls, kept = obj.python_type(), _kept(obj)
     if name == "__class__" or (kept and name in ("shape", "ndim", "size", "dtype")):
-        return getattr(np.broadcast_to(np.zeros((), kept.dtype), kept.shape), name) if kept else cls  # type: ignore[arg-type]
+        if not kept:
+            return cls
+        return getattr(np.broadcast_to(np.zeros((), kept.dtype), kept.shape or ()), name)
     if current().is_users(cls):
         found = class_hooks.class_attribute(cls, name)
         if callables.is_rewritten(found.fget if type(found) is property else found):
