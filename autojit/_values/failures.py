@@ -109,7 +109,7 @@ def set_code(code: Any) -> None:
 
 
 def fail_if(test: object, error: BaseException) -> None:
-    """Have an operation raise `error`, which holds no traced value, if `test` turns out true."""
+    """Have an operation raise `error` if `test` turns out true."""
     record(test, error, here(), is_exit=False)
 
 

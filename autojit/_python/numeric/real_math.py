@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import sys
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from autojit._python.numeric import conversions
 from autojit._python.numeric.conversions import on_host_values, staged_real, when_traced
 from autojit._python.numeric.cpython import error_of
 from autojit._values import failures, protocol
+from autojit._values.deferred import Later
 from autojit._values.numbers import Number
 from autojit._values.overloads import overload
 
@@ -99,8 +101,20 @@ def _apply(fn: Callable[..., object], *args: object) -> Number:
         value = row.run(*arrays)
         tests = [test(*lax.stop_gradient((value, *arrays))) for test in row.errors.values()]
     for example, test in zip(row.errors, tests, strict=True):
-        failures.fail_if(test, error_of(fn, *example))
+        error = error_of(fn, *example)
+        if sys.version_info >= (3, 14) and type(error) is ValueError:  # It may show the value.
+            error = ValueError(Later(functools.partial(_message, fn), args))
+        failures.fail_if(test, error)
     return Number(value, bool if value.dtype == bool else float)
+
+
+def _message(fn: Callable[..., object], *args: object) -> str:
+    """The text of the error that CPython raises for these arguments, if it raises one."""
+    try:
+        fn(*args)
+    except (ArithmeticError, ValueError) as error:
+        return str(error)
+    return ""
 
 
 @when_traced(math.log)
