@@ -184,6 +184,8 @@ class Entry:
 
     def predates(self, node: object) -> bool:
         """Whether `node` is one object in every iteration, as only what predates the loop is."""
+        if snapshots.is_callers(node):
+            return True
         return not self.stacked and (not self.snapshot or node in self.snapshot)
 
     def outlasts(self, node: object) -> bool:
@@ -261,7 +263,8 @@ def aligned(
             objects.doubled.add(type(node))
             merged.shared.add(id(node))
         if site is not None or not merge.is_stacked(node):
-            objects.copies[id(node)] = snapshots.Copy(node, None, site or earlier and earlier.site)
+            cause, known = site or earlier and earlier.site, earlier.known_twins if earlier else ()
+            objects.copies[id(node)] = snapshots.Copy(node, None, cause, known)
     return form, entries, merged.slots
 
 

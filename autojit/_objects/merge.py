@@ -429,22 +429,23 @@ class Merge:
             if type(value) is Buffer and len(value.aliases) > 1:
                 value.join(new)  # type: ignore[arg-type]
             hidden |= self._uses[id(value)] > 1 or bool(earlier and earlier.twins is None)
-            others = (earlier and earlier.twins) or []
+            others = earlier.known_twins if earlier else []
             twins += [value] * side.keeps(value) + others
             if hidden or any(id(twin) in self._uses and not side.keeps(twin) for twin in others):
                 trace.objects.doubled.add(type(new))
         alive = [values[i] for i in self.alive if values[i] is not VOID]
         if alive and all(id(value) in trace.lists.kept for value in alive):
             trace.lists.kept[id(new)] = new  # The items of a run still share it.
+        twins = [*{id(twin): twin for twin in twins}.values()]
         if twins or hidden:
             trace.objects.copies[id(new)] = snapshots.Copy(
-                new, None if hidden else twins, self.site
+                new, None if hidden else twins, self.site, twins
             )
         for twin in twins:
-            known = trace.objects.copies.get(id(twin))
-            others = [] if known is None else known.twins
+            known = trace.objects.copies.get(id(twin), snapshots.Copy(twin, [], self.site))
+            others = [*known.known_twins, new]
             trace.objects.copies[id(twin)] = snapshots.Copy(
-                twin, None if others is None else [*others, new], self.site
+                twin, None if known.twins is None else others, self.site, others
             )
 
     @property

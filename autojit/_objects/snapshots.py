@@ -319,6 +319,12 @@ class Copy(NamedTuple):
     node: Any
     twins: list[Any] | None  # None if they are out of sight, in a stacked list
     site: object  # the rolled loop or the host call that is the cause, if one is
+    in_sight: Sequence[Any] = ()  # those that are known all the same, if some are out of sight
+
+    @property
+    def known_twins(self) -> list[Any]:
+        """The twins that are not out of sight."""
+        return [*(self.twins or self.in_sight)]
 
 
 def will_change(node: object, does: str = "changes") -> None:

@@ -271,6 +271,31 @@ def test_an_argument_that_is_first_read_in_a_loop_is_returned():
     check(run, (np.ones(2), np.ones(2)))
 
 
+def test_a_write_reaches_an_array_that_a_loop_has_swapped():
+    def run(x):
+        a, b = x + 1, x + 2
+        first = [a]
+        for _ in range(5):
+            a, b = b, a
+        second = [b]
+        first[0][0] = 7
+        return second
+
+    check(run, STARTS[0])
+
+
+def test_the_callers_dict_is_itself_after_a_loop_over_its_repeats():
+    def run(given, x):
+        items = [{"v": x[0]}]
+        for _ in range(6):
+            items.append(given)
+        for each in items[:5]:
+            pass
+        return each, given
+
+    check(run, ({"v": np.float64(2)}, np.ones(2)))
+
+
 def test_too_many_choices_of_object_are_refused(monkeypatch):
     monkeypatch.setattr(costs, "NESTED_SPLITS", 10)
 
