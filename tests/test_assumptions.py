@@ -17,7 +17,6 @@ import pytest
 from flax import linen, nnx
 from jax.experimental import checkify
 from jax.extend import core
-from oracle import assert_same
 
 from autojit import _private
 from autojit._ir import jaxprs
@@ -75,17 +74,6 @@ def test_the_settings_include_named_axes():
     for size in 2, 3, 2:
         jax.vmap(lambda _: seen.append(_private.settings()), axis_name="i")(jnp.ones(size))
     assert seen[0] == seen[2] != seen[1]
-
-
-def test_reverse_mode_crosses_the_checkpointed_while_past_its_checkpoints():
-    def loop(x):
-        step = lambda carry: (carry[0] + 1, jnp.sin(carry[1]))
-        return _private.checkpointed_while(lambda carry: carry[0] < 70, step, (0, x))[1]
-
-    def scan(x):
-        return jax.lax.fori_loop(0, 70, lambda _, x: jnp.sin(x), x)
-
-    assert_same(jax.jit(jax.grad(loop))(1.0), jax.grad(scan)(1.0))
 
 
 def test_nnx_keeps_its_stamps_and_tables_where_we_look():

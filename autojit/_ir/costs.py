@@ -70,9 +70,12 @@ THINNED_ELEMENTS = 2**16
 # If its carries would add up to more elements than this, it stops early and keeps checkpoints
 # instead. Where few of 1,000 iterations ran, that took 0.4 ms for 3.3, and 1.4 s more to compile.
 MASKED_ELEMENTS = 2**24
-# Such a loop takes one checkpoint for many steps if they touch little of its arrays: a step for
-# each this many times as much as they do touch.
-CHECKPOINT_ELEMENTS = 64
+# A gradient goes back through such a loop in chunks of this many steps, if their residuals have no
+# more elements than this. Each run of the loop clears a tape of that size.
+TAPE_STEPS, TAPE_ELEMENTS = 32, 2**12
+# Nor does it store more elements than this of the rows that an inner loop reads. For a Cholesky
+# factorization of 200² floats, which has twice as many, that halves the time.
+RETAKEN_ELEMENTS = 2**22
 # A callback that is not reached still takes a call off JAX's quick path, and a `cond` copies the
 # arrays that it leaves as they were. Less than `IDLE_SECONDS` of that is never worth a program.
 CALLBACK_SECONDS, COPY_SECONDS, IDLE_SECONDS = 2e-4, 5e-10, 1e-5
@@ -100,10 +103,15 @@ LOOP_ROOM = 32
 SLICE_ROOM, ROOM_GROWTH = 32, 8
 # From this size on, a NumPy array is sent in a way that spares two copies and takes 70 µs more.
 LARGE_BYTES = 2**17
+# The memory of this many such copies, of up to this size each, is kept for the next ones.
+SPARE_COPIES, SPARE_BYTES = 8, 2**24
 # An array of up to this many elements may be copied in each iteration of a loop.
 COPIED_ELEMENTS = 64
 # A caller's list of this many numbers is one input of a loop, whether or not they change.
 BULK_ITEMS = 512
+# Where this many sums are taken at once, those of up to this many terms are written out. A 5 by 5
+# convolution of 256² floats then takes 0.9 ms for 4.7, and 0.2 s more to compile.
+SUMS_AT_ONCE, WRITTEN_TERMS = 1024, 32
 # A smaller program is traced once more under `jax.jit`, which leaves it a plainer jaxpr.
 RETRACED_OPERATIONS = 200
 
@@ -227,6 +235,21 @@ def chunk_length(eqns: Sequence[core.JaxprEqn], results: Sequence[Atom], length:
     least = -(-length // most)
     counts = range(least, min(2 * least, least + 1000))
     return next((length // count for count in counts if length % count == 0), most)
+
+
+def is_worth_retaking(eqns: Sequence[core.JaxprEqn], carries: Sequence[Atom], length: int) -> bool:
+    """Whether a gradient should take a loop's steps again, and not store the rows they read."""
+    held = sum(size(carry.aval) for carry in carries)
+    inner = [eqn for eqn in eqns if eqn.primitive.name == "scan"]
+    rows = [(widest_arithmetic([eqn]), eqn.params["length"]) for eqn in inner]
+    read = sum(width * count for width, count in rows if 4 * width < held)
+    return 2 * read > held and read * length > RETAKEN_ELEMENTS
+
+
+def tape_length(residuals: int, carried: int) -> int:
+    """How many steps with residuals of this size lie between checkpoints of that size."""
+    each = max(residuals, 1)
+    return max(1, min(TAPE_STEPS, TAPE_ELEMENTS // each), carried // each)
 
 
 def is_worth_stacking(copied: int, eqns: Sequence[core.JaxprEqn], count: int) -> bool:

@@ -20,6 +20,8 @@ CONTROL = "autojit.control"
 SHIELD = "autojit.shield"
 # A loop that runs no iteration unless the branches around it are taken.
 GUARDED = "autojit.guarded"
+# What many iterations of a loop do at once.
+VECTORIZED = "autojit.vectorized"
 # A callback of ours. One that finds its job among the call's values has that job's number after it.
 CALLBACK, JOB = "autojit.callback", "autojit.job:"
 # A backward pass. The name of a transformation ends in brackets, as no scope of the user's does.

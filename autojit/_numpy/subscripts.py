@@ -79,12 +79,17 @@ def _checked(array: jax.Array, axis: int, size: int) -> jax.Array:
     """Indices from either end as indices from the start. One that is out of range raises."""
     with casting.numpys_rules():
         array = array if array.dtype.itemsize >= 4 else array.astype(np.int32)
-        is_signed = array.dtype.kind == "i"
-        beyond = (array >= size) | (array < -size) if is_signed else array >= size
+        if array.dtype.kind == "i":  # What is still negative is then too large.
+            array = jax.lax.select(
+                array < 0, jax.lax.add(array, jax.lax.full_like(array, size)), array
+            )
+            array = casts.cast(array, np.dtype(f"u{array.dtype.itemsize}"), False)
+        beyond = jax.lax.ge(array, np.asarray(size, array.dtype))
         beyond = beyond.any() if beyond.ndim else beyond
+        # The compiler then sees that XLA's own clamp of the index does nothing.
+        array = jax.lax.min(array, np.asarray(max(size - 1, 0), array.dtype))
     failures.fail_if(beyond, _out_of_bounds(axis, size))
-    array = casts.cast(array, casts.dtype_of(int), True)
-    return jax.lax.select(array < 0, array + size, array) if is_signed else array
+    return casts.cast(array, casts.dtype_of(int), True)  # type: ignore[no-any-return]
 
 
 def _fixed(value: object) -> Any:

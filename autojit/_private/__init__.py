@@ -212,13 +212,6 @@ def is_generated(method: Any) -> bool:
     return getattr(getattr(inner, "__code__", None), "co_filename", "") == "<string>"
 
 
-def checkpointed_while(cond: Callable[..., Any], body: Callable[..., Any], start: Any) -> Any:
-    """The one `while` with no bound that reverse mode can cross."""
-    from equinox.internal import while_loop
-
-    return while_loop(cond, body, start, kind="checkpointed", checkpoints=32)
-
-
 def is_spent_state(cls: type) -> bool:
     """Equinox leaves one in a `State` that was updated. It has no contents, so it is a constant."""
     return cls.__module__ == "equinox.nn._stateful" and cls.__name__ == "_Sentinel"

@@ -6,18 +6,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from benchmarks import growth
+from benchmarks import growth, kernels, more_kernels
 from jax.experimental import checkify
-from oracle import assert_same, check
+from oracle import assert_same, check, scenario
 
 from autojit import autojit
 from autojit._ir import costs
-from autojit._ir.lowering import tuning
+from autojit._ir.lowering import forwarding, tuning
 
 SIZE = 1200
-# A gradient takes checkpoints of whole arrays in a loop with no bound.
-CHECKPOINTED = growth.sparse_rows, growth.unbounded, growth.stack
-BOUNDED = [each for each in growth.PATTERNS if each not in CHECKPOINTED]
 
 
 def whole_array_work(compiled):
@@ -39,7 +36,7 @@ def test_no_loop_copies_its_array(pattern):
     assert whole_array_work(autojit(pattern).lower(growth.argument(SIZE)).compile()) == []
 
 
-@pytest.mark.parametrize("pattern", BOUNDED)
+@pytest.mark.parametrize("pattern", growth.PATTERNS)
 def test_no_backward_loop_copies_its_array(pattern):
     gradient = jax.jit(jax.grad(autojit(pattern)))
     assert whole_array_work(gradient.lower(growth.argument(SIZE)).compile()) == []
@@ -188,3 +185,99 @@ def test_a_named_axis_reaches_a_long_loop():
 
 def test_a_long_list_of_arrays_is_returned():
     check(lambda x: [value * 2 for value in x], (growth.argument(600),))
+
+
+def smoothed(u):
+    u = np.array(u, float)
+    for i in range(1, 12):
+        for j in range(1, 12):
+            u[i, j] = (u[i - 1, j] + u[i, j - 1]) / 4 + u[i, j]
+    return u
+
+
+def hopping(x, to):
+    x = np.array(x, float)
+    for i in range(1, 100):
+        x[to[i]] = x[to[i]] * 0.5 + x[i - 1]  # The place of the next read is in another row.
+    return x
+
+
+def overwritten(x, to):
+    x = np.array(x, float)
+    for i in range(1, 100):
+        x[i] = x[i - 1] / 2 + 1
+        x[to[i]] += 1
+    return x
+
+
+def row_totals(x, to):
+    totals = np.zeros(100)
+    for row in range(100):
+        for k in range(to[row] % 5):
+            totals[row] = totals[row] / 2 + x[to[k]]
+    return totals
+
+
+def test_a_float_that_was_just_written_is_carried(monkeypatch):
+    found, real = [], forwarding._forwarded
+    monkeypatch.setattr(forwarding, "_forwarded", lambda x: found.append(real(x)) or found[-1])
+    check(smoothed, (jnp.arange(169.0).reshape(13, 13),))
+    assert [*map(len, found)] == [1, 0]
+
+
+@pytest.mark.parametrize("kernel", [hopping, overwritten, row_totals])
+def test_a_read_sees_the_last_write_wherever_that_went(kernel):
+    places = np.random.default_rng(0).integers(-100, 100, 100)
+    near = np.arange(100) - np.arange(100) % 2
+    check(kernel, *((jnp.arange(100.0), to) for to in (places, near)))
+
+
+@pytest.mark.parametrize("bad", [100, -101, 2**40, -(2**63)])
+def test_an_index_that_is_checked_twice_raises_where_python_does(bad):
+    def tally(counts, keys, to):
+        for i in range(len(keys)):
+            counts[to[i]] += counts[keys[i]] + counts[keys[i]] * counts[to[i] - 1]
+
+    def run(jit):
+        counts, keys = np.ones(100) / 8, np.arange(-40, 40)
+        keys[50] = bad
+        with pytest.raises(IndexError):
+            jit(tally)(np.ones(100), keys, np.arange(80))
+        keys[50] = -100
+        jit(tally)(counts, keys, np.arange(80))
+        return counts
+
+    scenario(run)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64])
+@pytest.mark.parametrize(
+    ("kernel", "shapes", "operation"),
+    [
+        (more_kernels.matrix_product, [(40, 7), (7, 33)], "dot_general"),
+        (more_kernels.convolution, [(38, 40), (5, 5)], "gather"),
+        (lambda x: kernels.moving_average(x * 1.0, 3), [(1500,)], "gather"),
+    ],
+)
+def test_the_sums_of_a_nest_are_products_or_written_out(kernel, shapes, operation, dtype):
+    args = [np.random.default_rng(0).integers(-9, 9, shape).astype(dtype) for shape in shapes]
+    text = check(kernel, args).lower(*args).as_text()
+    assert f"stablehlo.{operation}" in text or dtype is not np.float64
+    assert "stablehlo.reduce" not in text
+
+
+def test_a_gradient_takes_the_rows_of_a_triangular_nest_again(monkeypatch):
+    def loss(a):
+        return np.sum(kernels.cholesky(a) ** 3)
+
+    def gradient():
+        (compiled := autojit(loss)).clear_cache()
+        return jax.grad(compiled)(a), str(jax.make_jaxpr(jax.grad(compiled))(a))
+
+    a = jnp.eye(20) * 20 + growth.argument(400).reshape(20, 20)
+    stored, before = gradient()
+    monkeypatch.setattr(costs, "RETAKEN_ELEMENTS", 0)
+    retaken, after = gradient()
+    assert_same(retaken, stored)
+    rows = r"f32\[20,\d\d,\d\d\]"
+    assert re.search(rows, before) and not re.search(rows, after)

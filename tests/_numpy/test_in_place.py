@@ -310,7 +310,7 @@ def test_transformations_cross_writes_in_place(transform, inside):
 
 
 def test_a_loop_of_writes_does_not_grow_with_its_length():
-    sizes = [operations(autojit(smooth), jnp.ones(n)) for n in (50, 500)]
+    sizes = [operations(autojit(smooth), jnp.ones(n)) for n in (100, 1000)]
     assert sizes[0] == sizes[1]
 
 

@@ -69,6 +69,11 @@ def _transposed(closed: Any, residuals: Sequence[Any], given: Sequence[Any]) -> 
     return [*map(dict(zip(reached, found, strict=True)).get, tangents)]
 
 
+def transposed(closed: core.ClosedJaxpr, residuals: Sequence[Any], given: Sequence[Any]) -> Any:
+    """The pullback of a linear jaxpr, any of whose results Python might drop."""
+    return _pullback(closed, [True] * len(given), None)(residuals, given)
+
+
 def _pullback(
     jaxpr: core.ClosedJaxpr, droppable: Sequence[bool], pullback: Pullback | None
 ) -> Pullback:

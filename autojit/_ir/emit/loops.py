@@ -10,7 +10,7 @@ from jax import lax
 
 from autojit._context.ownership import here
 from autojit._ir import casts, costs, jaxprs, scopes, shields, slicing
-from autojit._ir.autodiff import derivatives
+from autojit._ir.autodiff import derivatives, whiles
 from autojit._ir.body import Body, scan
 from autojit._ir.emit import thinning
 from autojit._ir.vectorize import vectorize
@@ -43,9 +43,21 @@ def _whole(
     def until_it_raises() -> list[Any]:
         return interruptible(body, start, length, lambda carry: [carry[code or 0] == 0], (), wishes)
 
+    def in_order(consts: Sequence[jax.Array], start: Sequence[jax.Array]) -> list[Any]:
+        return scan(functools.partial(body.step, consts), start, length)
+
+    def retaken(consts: Sequence[jax.Array], start: Sequence[jax.Array]) -> list[Any]:
+        first: Any = 0, list(start)
+        return [*whiles.loop(lambda s: s[0] < length, lambda s: body.step(consts, s)[0], first)[1]]
+
     if not checkpoint and unroll == 1:
-        stops = code is not None and costs.work(body.eqns) * length > costs.WASTED_WORK
-        return vectorize.loop(body, start, length, in_order=until_it_raises if stops else None)
+        if code is not None and costs.work(body.eqns) * length > costs.WASTED_WORK:
+            return vectorize.loop(body, start, length, in_order=until_it_raises)
+        is_plain = not (body.outputs or jaxprs.has_effects(body.jaxpr))
+        if is_plain and costs.is_worth_retaking(body.eqns, body.carry_in, length):
+            lean = functools.partial(derivatives.like, retaken, in_order, body.consts, list(start))
+            return vectorize.loop(body, start, length, in_order=lean)
+        return vectorize.loop(body, start, length)
     step = functools.partial(body.step, body.consts)
     return scan(step, start, length, checkpoint, unroll=unroll), "roll", "it was asked for"
 
@@ -121,7 +133,5 @@ def interruptible(
             error = functools.partial(refusal, "needs-a-value", what, here())
             return [derivatives.forward_only(array, error) for array in stopping(*args)]
         if length is None or (stored > costs.MASKED_ELEMENTS and not (blank or checkpoint)):
-            held = max(costs.size(v.aval) for v in (*body.jaxpr.invars, *body.const_vars))
-            steps = held // widest // costs.CHECKPOINT_ELEMENTS
-            return derivatives.through_while(stopping, steps, *args)
+            return stopping(*args, loop=whiles.loop)
         return derivatives.like(masked, stopping, *args)

@@ -54,17 +54,34 @@ class _Sums:
     def __init__(self, jaxpr: core.Jaxpr) -> None:
         atoms = [*jaxpr.outvars, *(atom for eqn in jaxpr.eqns for atom in eqn.invars)]
         self.uses = collections.Counter(jaxprs.variables(atoms))
-        sums = (eqn for eqn in jaxpr.eqns if eqn.primitive.name == "add_any")
-        self._user = {var: eqn for eqn in sums for var in jaxprs.variables(eqn.invars)}
+        self._user = {var: eqn for eqn in jaxpr.eqns for var in jaxprs.variables(eqn.invars)}
 
     def around(self, var: core.Var) -> tuple[list[Any], core.Var]:
         """What is added to a variable that has no other use, and the final sum."""
         others = []
-        while self.uses[var] == 1 and var in self._user:
-            eqn = self._user[var]
-            others += [atom for atom in jaxprs.variables(eqn.invars) if atom is not var]
-            var = eqn.outvars[0]
+        while self.uses[var] == 1 and (eqn := self._user.get(var)):
+            name, at = eqn.primitive.name, [*map(id, eqn.invars)].index(id(var))
+            if name == "add_any" or traits.is_relabelling(eqn):
+                others += [atom for atom in jaxprs.variables(eqn.invars) if atom is not var]
+                var = eqn.outvars[0]
+            elif name in rewriting.LOOPS and _only_adds(eqn, at := at - editing.carries(eqn)[0]):
+                var = eqn.outvars[at]
+            else:
+                break
         return others, var
+
+
+def _only_adds(loop: core.JaxprEqn, at: int) -> bool:
+    """Whether a loop has a carry at this position, and does nothing with it but add to it."""
+    (first, count), (param, own) = editing.carries(loop), rewriting.body_param(loop)
+    if not 0 <= at < count:
+        return False
+    if test := loop.params.get("cond_jaxpr"):
+        if _Sums(test.jaxpr).uses[test.jaxpr.invars[own + at]]:
+            return False
+    sums = _Sums(body := loop.params[param].jaxpr)
+    last = sums.around(body.invars[first - own + at])[1]
+    return last is body.outvars[at] and sums.uses[last] == 1
 
 
 class _Pass:
@@ -81,9 +98,8 @@ class _Pass:
         self._env = env
         for eqn in self._eqns:
             name, args = eqn.primitive.name, rewriting.operands(eqn, env)
-            own = {"scan": self._scan, "cond": self._cond, "add_any": self._sum}.get(name)
-            if name == "while":
-                eqn = editing.with_inner(eqn, accumulated)
+            own = {"cond": self._cond, "add_any": self._sum}.get(name)
+            own = self._loop if name in rewriting.LOOPS else own
             dtypes = (getattr(var.aval, "dtype", None) for var in eqn.outvars)
             with wide.enabled_for(*dtypes):
                 env.update(zip(eqn.outvars, (own or jaxprs.bind)(eqn, args), strict=True))
@@ -155,17 +171,15 @@ class _Pass:
                 return casts.conform(total, result.aval)
         return None
 
-    def _scan(self, eqn: core.JaxprEqn, args: list[Any]) -> list[Any]:
-        (first, count), body = editing.carries(eqn), eqn.params["jaxpr"]
-        inner, sums = body.jaxpr, _Sums(body.jaxpr)
+    def _loop(self, eqn: core.JaxprEqn, args: list[Any]) -> list[Any]:
+        (first, count), (param, own) = editing.carries(eqn), rewriting.body_param(eqn)
         for at in range(count):
-            last = sums.around(inner.invars[first + at])[1]
-            only_adds = last is inner.outvars[at] and sums.uses[last] == 1
-            if only_adds and self._known(eqn.invars[first + at]) == []:
+            is_wanted = is_large(eqn.outvars[at]) and self._known(eqn.invars[first + at]) == []
+            if is_wanted and _only_adds(eqn, at):
                 if (total := self._total_for(eqn.outvars[at])) is not None:
                     args[first + at] = total
-        zeros = [self._is_zero(atom) for atom in eqn.invars[:first]]
-        return jaxprs.bind(editing.with_params(eqn, jaxpr=accumulated(body, zeros)), args)
+        body = accumulated(eqn.params[param], [*map(self._is_zero, eqn.invars[own:first])])
+        return jaxprs.bind(editing.with_params(eqn, **{param: body}), args)
 
     def _is_zero(self, atom: Atom) -> bool:
         return is_large(atom) and self._known(atom) == []

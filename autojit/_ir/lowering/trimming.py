@@ -15,7 +15,6 @@ from jax import lax
 from jax.extend import core
 
 from autojit._ir import casts, editing, jaxprs, scopes, slicing, traits
-from autojit._ir.editing import Atom
 from autojit._ir.jaxprs import Env
 from autojit._ir.lowering import rewriting
 
@@ -84,21 +83,19 @@ def _assuming(body: core.ClosedJaxpr, flag: core.Var, value: bool) -> Any:
     return rewriting.retraced(body, functools.partial(_Assuming(flag, value).run, body.eqns))
 
 
-def _unlabelled(makers: dict[Any, core.JaxprEqn], atom: Atom) -> Atom:
-    while not jaxprs.is_literal(atom) and atom in makers and traits.is_relabelling(makers[atom]):
-        atom = makers[atom].invars[0]
-    return atom
-
-
 def _counters(jaxpr: core.Jaxpr, first: int, count: int) -> dict[Any, int]:
     """The place of each carry that goes up by one in every iteration."""
     makers, found = editing.makers(jaxpr.eqns), {}
     for at, old in enumerate(jaxpr.invars[first : first + count]):
-        new: Any = _unlabelled(makers, jaxpr.outvars[at])
+        new: Any = rewriting.unlabelled(makers, jaxpr.outvars[at])
         eqn: Any = None if jaxprs.is_literal(new) else makers.get(new)
         if eqn and eqn.primitive.name == "add" and traits.is_whole(old):
             left, step = eqn.invars
-            if _unlabelled(makers, left) is old and jaxprs.is_literal(step) and step.val == 1:
+            if (
+                rewriting.unlabelled(makers, left) is old
+                and jaxprs.is_literal(step)
+                and step.val == 1
+            ):
                 found[old] = at
     return found
 
@@ -108,7 +105,7 @@ def _tests(jaxpr: core.Jaxpr, first: int, counters: dict[Any, int]) -> Iterator[
     makers = editing.makers(jaxpr.eqns)
     changing = editing.descendants(jaxpr.eqns, jaxpr.invars[first:])
     for eqn in (eqn for eqn in jaxpr.eqns if eqn.primitive.name == "lt"):
-        counter, bound = _unlabelled(makers, eqn.invars[0]), eqn.invars[1]
+        counter, bound = rewriting.unlabelled(makers, eqn.invars[0]), eqn.invars[1]
         if not any(map(jaxprs.is_literal, (counter, bound))) and traits.is_whole(bound):
             if counter in counters and bound not in changing:
                 yield eqn, counter
@@ -119,7 +116,8 @@ def _is_idle(body: core.ClosedJaxpr, first: int, counters: dict[Any, int]) -> bo
     makers = editing.makers(jaxpr.eqns)
     pairs = enumerate(zip(jaxpr.invars[first:], jaxpr.outvars, strict=False))
     return all(
-        at in counters.values() or _unlabelled(makers, new) is old for at, (old, new) in pairs
+        at in counters.values() or rewriting.unlabelled(makers, new) is old
+        for at, (old, new) in pairs
     )
 
 
@@ -130,6 +128,8 @@ def _counts_to(length: int, start: Any) -> bool:
 
 def as_while(eqn: core.JaxprEqn, args: Sequence[Any]) -> list[Any] | None:
     """The results of a `scan` whose iterations do nothing from some index on, or else None."""
+    if eqn.primitive.name != "scan":
+        return None
     body, (first, count), length = eqn.params["jaxpr"], editing.carries(eqn), eqn.params["length"]
     if len(eqn.outvars) > count or eqn.params["reverse"] or eqn.effects or not length:
         return None
@@ -156,17 +156,3 @@ def as_while(eqn: core.JaxprEqn, args: Sequence[Any]) -> list[Any] | None:
     with jax.named_scope(scopes.CONTROL):
         results = lax.while_loop(lambda carry: lax.lt(carry[at], end), step, start)
     return [lasts.get(i, result) for i, result in enumerate(results)]
-
-
-def trimmed(closed: core.ClosedJaxpr) -> Any:
-    """The jaxpr, with a `while` for each `scan` that goes idle from some index on."""
-
-    def run(env: Env) -> None:
-        for eqn in closed.eqns:
-            name, args = eqn.primitive.name, rewriting.operands(eqn, env)
-            eqn = editing.with_inner(eqn, trimmed) if name in rewriting.CONTROL else eqn
-            found = as_while(eqn, args) if name == "scan" else None
-            env.update(zip(eqn.outvars, found or jaxprs.bind(eqn, args), strict=True))
-
-    has_scan = any(eqn.primitive.name == "scan" for eqn in jaxprs.every_eqn(closed.eqns))
-    return rewriting.retraced(closed, run) if has_scan else closed

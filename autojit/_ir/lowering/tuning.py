@@ -8,7 +8,17 @@ from jax.extend import core
 
 from autojit._ir import editing, jaxprs
 from autojit._ir.jaxprs import Env
-from autojit._ir.lowering import accumulation, branches, fences, inlining, rewriting, trimming
+from autojit._ir.lowering import (
+    accumulation,
+    branches,
+    checks,
+    fences,
+    forwarding,
+    inlining,
+    rewriting,
+    sums,
+    trimming,
+)
 
 
 def _touches_little(eqn: core.JaxprEqn) -> bool:
@@ -18,16 +28,20 @@ def _touches_little(eqn: core.JaxprEqn) -> bool:
 
 
 def is_useful(closed: core.ClosedJaxpr) -> bool:
-    """Whether a loop of a program reads or writes a few elements of a large array."""
+    """Whether a loop reads or writes a few elements of a large array, or a sum can be improved."""
     loops = (eqn for eqn in jaxprs.every_eqn(closed.eqns) if eqn.primitive.name in rewriting.LOOPS)
-    return any(map(_touches_little, jaxprs.every_eqn(loops)))
+    return any(map(_touches_little, jaxprs.every_eqn(loops))) or sums.is_useful(closed)
 
 
 def tuned(closed: core.ClosedJaxpr) -> Any:
     """A program with the same results, in which those reads and writes copy no large array."""
     if not is_useful(closed):
         return closed
-    return _in_place(trimming.trimmed(accumulation.accumulated(inlining.inlined(closed))), None)
+    closed = sums.improved(accumulation.accumulated(inlining.inlined(closed)))
+    closed = checks.without_repeats(closed)
+    for emit in trimming.as_while, forwarding.as_carried:
+        closed = rewriting.with_loops(closed, emit)
+    return _in_place(closed, None)
 
 
 def _in_place(closed: Any, carries: Sequence[core.Var] | None) -> Any:
@@ -43,11 +57,8 @@ def _run(jaxpr: core.Jaxpr, carries: Sequence[core.Var] | None, env: Env) -> Non
         fences.apply(fenced, env, jaxpr.invars)
         name, args = eqn.primitive.name, rewriting.operands(eqn, env)
         if name in rewriting.LOOPS:
-            param = "jaxpr" if name == "scan" else "body_jaxpr"
-            body, (first, count) = eqn.params[param], editing.carries(eqn)
-            first -= eqn.params.get("cond_nconsts", 0)
-            own = body.jaxpr.invars[first : first + count]
-            eqn = editing.with_params(eqn, **{param: _in_place(body, own)})
+            (param, _), loop = rewriting.body_param(eqn), rewriting.Loop(eqn, args)
+            eqn = editing.with_params(eqn, **{param: _in_place(loop.body, loop.carries)})
         elif name == "cond":
             eqn = editing.with_inner(eqn, side)
         run = branches.run if name == "cond" and carries is not None else jaxprs.bind

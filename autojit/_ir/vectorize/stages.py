@@ -108,7 +108,8 @@ def _at_once(plan: Schedule, chunk: Chunk, rows: Env) -> Env:
         jaxprs.run((precision.kept(e) if flat.needs(*e.invars) else e for e in eqns), env)
         return [env[var] for var in plan.batched]
 
-    found = dict(zip(plan.batched, jax.vmap(one)(*given.values()), strict=True))
+    with jax.named_scope(scopes.VECTORIZED):
+        found = dict(zip(plan.batched, jax.vmap(one)(*given.values()), strict=True))
     droppable = plan.droppable
     marked = scopes.droppable(found[var] for var in droppable)
     return found | dict(zip(droppable, marked, strict=True))

@@ -45,14 +45,14 @@ def _complex(_: object, real: object = 0, imag: object = None) -> object:
     first = conversions.number(real)
     x, y = floats.parts(first)
     if imag is None:
-        return floats.joined(x, y)
+        return floats.from_parts(x, y)
     second = imag if numbers.is_number(imag) else conversions.real(imag)
     u, v = floats.parts(second)
     if numbers.kind_of_number(second) is complex:
         x = floats.staged(protocol.operate("Sub", Number(x, float), Number(v, float)))
     if numbers.kind_of_number(first) is complex:
         u = floats.staged(protocol.operate("Add", Number(u, float), Number(y, float)))
-    return floats.joined(x, u)
+    return floats.from_parts(x, u)
 
 
 @when_traced(int, operator.index, math.trunc, math.floor, math.ceil)

@@ -125,7 +125,7 @@ def number(value: object) -> Any:
     if jnp.iscomplexobj(array := protocol.exactly(value)):
         numbers.require_wide_floats()
         return Number(array, complex)
-    return floats.joined(*floats.parts(real(value)))
+    return floats.from_parts(*floats.parts(real(value)))
 
 
 def index(value: object) -> Any:

@@ -144,9 +144,23 @@ def complex_arithmetic(name: str, operands: Sequence[Any]) -> numbers.Number:
     args = [*map(parts, operands)]
     if name == "Abs":
         return _modulus(*args[0])
-    traced = next(z for z, x in zip(args, operands, strict=True) if type(x) is numbers.Number)
+    pairs = [*zip(args, operands, strict=True)]
+    traced = next(z for z, x in pairs if type(x) is numbers.Number)
     with wide.enabled():
-        return joined(*_ON_PARTS[name](*(wide_complex.disguised(z, traced) for z in args)))
+        args = [z if _is_opaque(x) else wide_complex.disguised(z, traced) for z, x in pairs]
+        return joined(*_ON_PARTS[name](*args))
+
+
+def _is_opaque(value: object) -> bool:
+    """Whether XLA can see a constant in neither part of a number."""
+    return type(value) is numbers.Number and numbers.kind_of_number(value) is complex
+
+
+def from_parts(real: Array, imag: Array) -> numbers.Number:
+    """As `joined`, for parts of which one may be a constant."""
+    with wide.enabled():
+        real, _ = wide_complex.disguised((real, real), (imag, imag))
+        return joined(real, wide_complex.disguised((imag, imag), (real, real))[0])
 
 
 def _modulus(real: Array, imag: Array) -> numbers.Number:

@@ -1,0 +1,68 @@
+"""Derivatives of loops with no bound, on both sides of each chunk and checkpoint."""
+
+import jax
+import jax.numpy as jnp
+import pytest
+from oracle import assert_same, check
+
+from autojit import autojit
+from autojit._ir import costs
+from autojit._ir.autodiff import whiles
+
+
+def step(x, w):
+    return x + 0.01 * jnp.sin(w * x[::-1])
+
+
+def unbounded(x, w, count):
+    state = whiles.loop(lambda s: s[0] < count, lambda s: (s[0] + 1, step(s[1], w)), (0, x))
+    return state[1].prod()
+
+
+def bounded(x, w, count):
+    return jax.lax.fori_loop(0, count, lambda _, x: step(x, w), x).prod()
+
+
+X, W = jnp.array([0.3, 0.7]), jnp.float32(1.5)
+
+
+@pytest.mark.parametrize("tape", [1, 32])
+def test_the_gradient_is_that_of_a_scan_at_every_count(tape, monkeypatch):
+    monkeypatch.setattr(costs, "TAPE_STEPS", tape)
+    gradient = jax.jit(jax.grad(unbounded, (0, 1)))
+    for count in 0, 1, 31, 32, 33, 64, 65, 200, 1100:
+        assert_same(gradient(X, W, count), jax.grad(bounded, (0, 1))(X, W, count), tol=2e-4)
+
+
+def test_each_row_of_a_map_has_its_own_count():
+    counts = [0, 70, 5]
+    found = jax.vmap(jax.grad(unbounded, 1), (None, None, 0))(X, W, jnp.array(counts))
+    assert_same(found, jnp.stack([jax.grad(bounded, 1)(X, W, count) for count in counts]))
+
+
+def root(a):
+    x = a
+    while abs(x * x - a) > 1e-3:
+        x = (x + a / x) / 2
+    return x * x * x
+
+
+@pytest.mark.parametrize("outer", [jax.grad, jax.jacfwd])
+@pytest.mark.parametrize("inner", [jax.grad, jax.jacfwd])
+def test_second_derivatives_cross_a_while(outer, inner):
+    a = jnp.float32(7)
+    assert_same(outer(inner(autojit(root)))(a), outer(inner(root))(a), tol=1e-4)
+    check(lambda a: outer(inner(root))(a), (a,), tol=1e-4)
+
+
+def test_a_loop_with_no_bound_inside_another():
+    def halved(x):
+        total = 0.0
+        while total < 20:
+            y = x
+            while y > 0.1:
+                y = y / 2
+            total, x = total + x * y + 1, x * 1.3
+        return total
+
+    assert_same(jax.grad(autojit(halved))(W), jax.grad(halved)(W), tol=1e-4)
