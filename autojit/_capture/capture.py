@@ -95,6 +95,7 @@ def _export(captured: Capture) -> list[Any]:
         captured.fault = leaving(failures.pending())
         captured.failures = dict(endings.failures(trace.faults.call, leaving))
     leaving.require_serials()
+    leaving.require_views()
     captured.sources = leaving.sources
     captured.outputs = [
         *{id(s.value): s.value for s in captured.sources if is_tracer(s.value)}.values()

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 
 from autojit import _private
-from autojit._context import ownership, tickets
+from autojit._context import ownership
 from autojit._host import convert, watching
 from autojit._host.calls import reachability
 from autojit._objects import adapter_lookup, adapters, export, shadows, snapshots
@@ -68,9 +68,7 @@ def lasting(rule: object) -> object:
     if not any(map(_is_state, map(value_of, _closed_over(rule)))):
         rule = export.real(rule)
         return _held(Expr("{0}", (rule,), rule))
-    if current().outer.eager:  # With no transformation outside, it runs during this trace or never.
-        current().guard("{0}", Expr("{0}()", (tickets.is_eager,), True, "the transformation"))
-    else:
+    if not current().is_eager():  # With no transformation outside, it runs in this trace or never.
         _watch(_closed_over(rule), [rule])
     return rule
 

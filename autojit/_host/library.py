@@ -33,7 +33,7 @@ from autojit._private import flax
 from autojit._trace.arrays import is_array
 from autojit._trace.context import current
 from autojit._trace.sentinels import UNBOUND
-from autojit._values import covers, host, leaf_types, overloads, protocol, questions
+from autojit._values import covers, host, overloads, protocol, questions
 from autojit._values.host import Host
 from autojit._values.ndarrays import NDArray, Staged
 from autojit._values.numbers import Number
@@ -55,11 +55,6 @@ _FLOATS = Mode("keep", "device", "device")
 _ARRAYS = Mode("pin", "pin", "device")
 _TRANSPARENT = Mode("keep", "keep", "device")
 _AS_NUMPY = Mode("pin", "keep", "keep", pure=True)
-
-
-def has_index(value: object) -> bool:
-    """Whether anything in `value` depends on the index of a rolled loop."""
-    return any(map(host.is_indexed, graphdefs.outline(value, leaf_types.is_traced)[1]))
 
 
 def _modes(fn: object, module: str, package: str) -> Sequence[Mode]:

@@ -70,10 +70,10 @@ THINNED_ELEMENTS = 2**16
 # If its carries would add up to more elements than this, it stops early and keeps checkpoints
 # instead. Where few of 1,000 iterations ran, that took 0.4 ms for 3.3, and 1.4 s more to compile.
 MASKED_ELEMENTS = 2**24
-# A gradient goes back through such a loop in chunks of this many steps, if their residuals have no
+# A gradient goes back through a `while` in chunks of this many steps, if their residuals have no
 # more elements than this. Each run of the loop clears a tape of that size.
 TAPE_STEPS, TAPE_ELEMENTS = 32, 2**12
-# Nor does it store more elements than this of the rows that an inner loop reads. For a Cholesky
+# A gradient stores up to this many elements of the rows that an inner loop reads. For a Cholesky
 # factorization of 200² floats, which has twice as many, that halves the time.
 RETAKEN_ELEMENTS = 2**22
 # A callback that is not reached still takes a call off JAX's quick path, and a `cond` copies the
@@ -112,6 +112,8 @@ BULK_ITEMS = 512
 # Where this many sums are taken at once, those of up to this many terms are written out. A 5 by 5
 # convolution of 256² floats then takes 0.9 ms for 4.7, and 0.2 s more to compile.
 SUMS_AT_ONCE, WRITTEN_TERMS = 1024, 32
+# That is only done if this many operations make one term, and this many make them all.
+WRITTEN_DEPTH, WRITTEN_OPERATIONS = 64, 1000
 # A smaller program is traced once more under `jax.jit`, which leaves it a plainer jaxpr.
 RETRACED_OPERATIONS = 200
 

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autojit._ir.arithmetic import scalars
 from autojit._numpy import casting, contents, functions, linalg, operands, rows, ufuncs
 from autojit._numpy.contents import Place
 from autojit._numpy.rows import Cast, Outcome, Row, Unsupported
@@ -79,6 +80,12 @@ def of_ufunc(row: Row, fn: np.ufunc, args: Sequence[Any], kwargs: dict[str, Any]
     if not fn.signature and len({x.shape for x in data} - {()}) > 1:
         with casting.numpys_rules():
             data = [*jnp.broadcast_arrays(*data)]
+    for at, arg in enumerate(
+        args if fn in (np.add, np.subtract) and dtypes[0].kind in "fc" else ()
+    ):
+        if operands.place_of(arg) is contents.Place.CONSTANT and not np.any(samples[at]):
+            with casting.numpys_rules():  # XLA would drop the zero, and keep the sign of `-0.0`.
+                data[at] = scalars.disguised(*jnp.broadcast_arrays(data[at], data[1 - at]))
     return _result(row, data, {}, like, args)
 
 

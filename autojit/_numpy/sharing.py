@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,7 +14,8 @@ from autojit._host import changes
 from autojit._ir import strided
 from autojit._numpy import casting, contents, operands
 from autojit._values import host, varying
-from autojit._values.ndarrays import UNFOLLOWED, NDArray
+from autojit._values.deferred import Later
+from autojit._values.ndarrays import UNFOLLOWED, NDArray, Viewing
 
 
 class Trial:
@@ -112,19 +114,32 @@ class Trial:
                 return None
         return jax.tree.unflatten(jax.tree.structure(self.result), found)
 
+    def _remade(self, at: int, source: NDArray) -> Later | None:
+        """A part of the result as the host makes it from the real `source`, if that is enough."""
+        others = [value for value, _ in self._samples.values() if value is not source]
+        if any(type(x) is NDArray or contents.place_of(x) > contents.Place.HOST for x in others):
+            return None
+        return Later(functools.partial(_part_of, self._fn, at), self._given, is_text=False)
+
     def linked(self, result: Any) -> Any:
         """`result`, in which each copy of what NumPy would have shared knows its source."""
         parts = jax.tree.leaves(self.result)
-        for part, made in zip(parts, jax.tree.leaves(result), strict=False):
+        for at, (part, made) in enumerate(zip(parts, jax.tree.leaves(result), strict=False)):
             source, made = self._source(part), made.padded if varying.is_varying(made) else made
             if source is not None and type(made) is NDArray:
                 made.buffer.join(source.buffer)
+                sources = source.buffer.viewing.sources | {source.buffer}
+                made.buffer.viewing = Viewing(sources, self._remade(at, source))
                 made.writeable = contents.is_writeable(source)
             elif source is not None:
                 source.buffer.locked = UNFOLLOWED
             elif type(made) is NDArray and not part.flags.writeable and part.base is None:
                 made.writeable = False
         return result
+
+
+def _part_of(fn: Callable[..., Any], at: int, args: Any, kwargs: dict[str, Any]) -> object:
+    return jax.tree.leaves(fn(*args, **kwargs))[at]
 
 
 def _harmless(sample: np.ndarray) -> np.ndarray:

@@ -33,7 +33,7 @@ from autojit._trace import index_tables
 from autojit._trace.arrays import is_array, is_ref, is_tracer
 from autojit._trace.context import current, unshadowed
 from autojit._trace.exprs import Expr, value_of
-from autojit._trace.notes import SERIALS
+from autojit._trace.notes import SERIALS, VIEWS
 from autojit._trace.sentinels import UNBOUND, VOID
 from autojit._values import host, protocol, rooms, stacked, varying
 from autojit._values.deferred import Conflict, Later, Unread
@@ -143,6 +143,8 @@ class Export(Flattener):
             value.needs_value()
         if type(value) is Buffer and value.locked == padded.INPUT:
             trace.refuse("varying-size", "A view of a padded argument is kept after the call.")
+        if type(value) is Buffer and VIEWS in trace.notes.needs and not self.by_value:
+            value = value if value.viewing.remade is None else value.viewing.remade
         if is_ref(value) and self.by_value:
             trace.refuse("hidden-state", "The host is given a `jax.Ref`. Give it `ref[...]`.")
         if is_ref(value) and id(value) not in trace.objects.constants:
@@ -175,6 +177,19 @@ class Export(Flattener):
         trace, counts = current(), collections.Counter(map(type, self.nodes))
         if any(counts[cls] + bool(counts[stacked.Run]) > 1 for cls in trace.objects.doubled):
             trace.learn(trace.notes.needs, SERIALS)
+
+    def require_views(self) -> None:
+        """Start again, or else refuse, if a copy leaves for a view of memory that others have."""
+        trace, buffers = current(), {node for node in self.nodes if type(node) is Buffer}
+        whole = {buffer for buffer in buffers if not buffer.viewing.sources}
+        views = ((x.viewing.sources, x.aliases) for x in buffers - whole)
+        if not any(any(map(shadows.record_of, of)) or aliases & whole for of, aliases in views):
+            return
+        if not trace.is_eager():  # A transformation's arrays cannot be written.
+            return
+        trace.learn(trace.notes.needs, VIEWS)
+        what = "A view that an array chose, such as `z.real`, is kept after the call."
+        trace.refuse("numpy-in-place", f"{what} Keep a `.copy()` of it.")
 
     def _copies(self, shadow: object) -> bool:
         if type(shadow) in (Buffer, NDArray):

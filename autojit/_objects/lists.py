@@ -60,7 +60,7 @@ def _rebuilt(walk: Flattener, form: Graphdef, values: Sequence[Any]) -> tuple[An
     memo, copies = dict[Any, Any](), current().objects.copies
     item = build(form, values, memo)
     for node in walk.nodes:
-        if (copy := copies.get(id(node))) and copy.twins is None:
+        if (copy := copies.get(id(node))) and copy.has_hidden:
             new = memo[walk(node)]
             copies[id(new)] = copy._replace(node=new)
     made = [node for form, node in memo.items() if form.kind.mutable]
@@ -104,20 +104,20 @@ def _apart(run: Run) -> list[Any]:
 def _note_twins(made: Sequence[object]) -> None:
     """Mark a run's new objects as copies while a variable holds one that a loop has appended."""
     copies = current().objects.copies
-    appended = [copy for copy in copies.values() if copy.twins is None]
+    appended = [copy for copy in copies.values() if copy.has_hidden]
     if made and appended:
         reachable = snapshots.in_reach()
         if held := [copy for copy in appended if copy.node in reachable]:
             twins = [copy.node for copy in held]
             for node in made:
-                copies.setdefault(id(node), snapshots.Copy(node, twins, held[-1].site))
+                copies.setdefault(id(node), snapshots.Copy(node, held[-1].site, twins))
 
 
 def at(run: Run, index: object, site: object = None) -> tuple[Any, Any]:
     """A copy of one item of a run, and whether it is there. The index must be in range."""
     form = (walk := _columns(run.item))(run.item)
     item, made = _rebuilt(walk, form, [_row(leaf, index) for leaf in walk.leaves])
-    current().objects.copies.update({id(node): snapshots.Copy(node, None, site) for node in made})
+    current().objects.copies.update({id(x): snapshots.Copy(x, site, has_hidden=True) for x in made})
     current().objects.doubled.update(map(type, made))
     return item, True if run.mask is None else _row(run.mask, index)
 
@@ -263,8 +263,8 @@ def aligned(
             objects.doubled.add(type(node))
             merged.shared.add(id(node))
         if site is not None or not merge.is_stacked(node):
-            cause, known = site or earlier and earlier.site, earlier.known_twins if earlier else ()
-            objects.copies[id(node)] = snapshots.Copy(node, None, cause, known)
+            cause, known = site or earlier and earlier.site, earlier.twins if earlier else ()
+            objects.copies[id(node)] = snapshots.Copy(node, cause, known, has_hidden=True)
     return form, entries, merged.slots
 
 

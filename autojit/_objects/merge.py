@@ -33,7 +33,7 @@ from autojit._values import device, host, leaf_types, numbers, protocol, varying
 from autojit._values.deferred import Conflict, Unread
 from autojit._values.host import NUMBERS, Host
 from autojit._values.leaf_types import Type
-from autojit._values.ndarrays import Buffer, NDArray
+from autojit._values.ndarrays import Buffer, NDArray, Viewing
 from autojit._values.numbers import Number
 from autojit._values.stacked import Column, Maybe, Run
 from autojit._values.unions import DATA, Union
@@ -417,7 +417,7 @@ class Merge:
                 forms.append(Node(MAYBE, Maybe, [(Const("entry"), only), (Const("flag"), flag)]))
         return dict(enumerate(forms))
 
-    def _made(self, new: object, values: list[Any]) -> None:
+    def _made(self, new: Any, values: list[Any]) -> None:
         """Mark a merged object that is not simply the new object of whichever side ran."""
         trace = current()
         # Some twins are hidden if it has copies besides this one.
@@ -427,9 +427,10 @@ class Merge:
         ):
             earlier = trace.objects.copies.get(id(value))
             if type(value) is Buffer and len(value.aliases) > 1:
-                value.join(new)  # type: ignore[arg-type]
-            hidden |= self._uses[id(value)] > 1 or bool(earlier and earlier.twins is None)
-            others = earlier.known_twins if earlier else []
+                value.join(new)
+                new.viewing = Viewing(new.viewing.sources | value.viewing.sources)
+            hidden |= self._uses[id(value)] > 1 or bool(earlier and earlier.has_hidden)
+            others = [*earlier.twins] if earlier else []
             twins += [value] * side.keeps(value) + others
             if hidden or any(id(twin) in self._uses and not side.keeps(twin) for twin in others):
                 trace.objects.doubled.add(type(new))
@@ -438,14 +439,11 @@ class Merge:
             trace.lists.kept[id(new)] = new  # The items of a run still share it.
         twins = [*{id(twin): twin for twin in twins}.values()]
         if twins or hidden:
-            trace.objects.copies[id(new)] = snapshots.Copy(
-                new, None if hidden else twins, self.site, twins
-            )
+            trace.objects.copies[id(new)] = snapshots.Copy(new, self.site, twins, hidden)
         for twin in twins:
-            known = trace.objects.copies.get(id(twin), snapshots.Copy(twin, [], self.site))
-            others = [*known.known_twins, new]
-            trace.objects.copies[id(twin)] = snapshots.Copy(
-                twin, None if known.twins is None else others, self.site, others
+            known = trace.objects.copies.get(id(twin), snapshots.Copy(twin, self.site))
+            trace.objects.copies[id(twin)] = known._replace(
+                site=self.site, twins=[*known.twins, new]
             )
 
     @property

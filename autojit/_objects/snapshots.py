@@ -317,14 +317,9 @@ class Copy(NamedTuple):
     """A merged copy, or an original of one. On some paths it and a twin should be one object."""
 
     node: Any
-    twins: list[Any] | None  # None if they are out of sight, in a stacked list
     site: object  # the rolled loop or the host call that is the cause, if one is
-    in_sight: Sequence[Any] = ()  # those that are known all the same, if some are out of sight
-
-    @property
-    def known_twins(self) -> list[Any]:
-        """The twins that are not out of sight."""
-        return [*(self.twins or self.in_sight)]
+    twins: Sequence[Any] = ()  # those that are in sight
+    has_hidden: bool = False  # whether it has others, as in a stacked list
 
 
 def will_change(node: object, does: str = "changes") -> None:
@@ -336,7 +331,7 @@ def will_change(node: object, does: str = "changes") -> None:
     copy = trace.objects.copies.get(id(node))
     if copy is None:
         return
-    if copy.twins is not None:
+    if not copy.has_hidden:
         reachable = in_reach()
         if not any(twin in reachable for twin in copy.twins):
             return

@@ -43,6 +43,7 @@ from autojit._python.numeric import conversions, sums
 from autojit._report.errors import refusal
 from autojit._trace.arrays import is_array, is_tracer
 from autojit._trace.context import current
+from autojit._trace.exprs import Expr
 from autojit._trace.operator_names import TEMPLATES
 from autojit._trace.sentinels import UNBOUND, Marker
 from autojit._values import covers, failures, host, leaf_types, overloads, protocol
@@ -387,3 +388,13 @@ def _load(_: object, *args: object, **kwargs: object) -> object:
         if protocol.python_type(loaded) is np.ndarray
         else loaded
     )
+
+
+@overload(object)
+def _sentinel(_: object, /, *args: object, **kwargs: object) -> object:
+    """`object()`, of which each call that lets one leave makes its own."""
+    made, trace = object(*args, **kwargs), current()
+    for loop in trace.scope.axes:
+        trace.decline(loop, "its body makes an `object()`, which is another in each iteration")
+    trace.objects.opaque[id(made)] = Expr("{0}()", (object,), made, "object()")
+    return made

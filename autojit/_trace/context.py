@@ -130,6 +130,12 @@ class Trace:
         """Abandon the attempt to compile `loop` on its present rung."""
         self.abandon(Decline(loop, reason))
 
+    def is_eager(self) -> bool:
+        """Whether no JAX transformation is around the call. The program is then for such calls."""
+        found = Expr("{0}()", (tickets.is_eager,), self.outer.eager, "the transformation")
+        self.guard("{0} is {1}", found, self.outer.eager)
+        return self.outer.eager
+
     def restart(self) -> NoReturn:
         """Abandon the trace, so that another starts with the notes as they are now."""
         self.abandon(Restart())

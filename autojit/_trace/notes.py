@@ -11,6 +11,8 @@ BY_IDENTITY = "a merged copy would not do for a container that an array chose"
 
 SERIALS = "copies that may be one object leave the call, so each says which one it is"
 
+VIEWS = "a view such as `z.real` leaves the call with its source, so the host makes it again"
+
 BY_ORDER = "a traced test chooses between dicts whose keys are in different orders"
 
 HANDLES = "a `try` or a `with` sees an exception that depends on an array"

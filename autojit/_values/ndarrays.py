@@ -19,6 +19,7 @@ from autojit._ir.strided import View
 from autojit._trace.context import active, current
 from autojit._trace.notes import ON_HOST
 from autojit._values import host, protocol
+from autojit._values.deferred import Later
 from autojit._values.protocol import StandIn
 
 UNFOLLOWED = "of which there is a view that autojit cannot follow"  # why a write may be refused
@@ -131,19 +132,27 @@ class Staged(NumPyValue):
             current().learn(current().notes.needs, ON_HOST)
 
 
+class Viewing(NamedTuple):
+    """For a buffer that in NumPy is a view which no `View` describes, what it is a view of."""
+
+    sources: frozenset[Buffer] = frozenset()  # more than one if an array chose
+    remade: Later | None = None  # the call by which the host makes the real view
+
+
 class Buffer:
     """The memory of NumPy arrays. `value` is a real array, a `Host` or a `Staged`.
 
     A real one is writeable only while nothing else has it.
     """
 
-    __slots__ = ("aliases", "dtype", "locked", "owner", "regions", "shape", "value")
+    __slots__ = ("aliases", "dtype", "locked", "owner", "regions", "shape", "value", "viewing")
 
     def __init__(self, shape: Sequence[int], dtype: np.dtype[Any], locked: str = "") -> None:
         self.shape, self.dtype, self.value = tuple(shape), dtype, None  # type: Any, Any, Any
         self.locked = locked  # why a write is refused, as a clause
         self.owner: Any = None  # the array that it was made as, or outside a trace its memory
         self.aliases = {self}  # the buffers that are one memory in NumPy, as `z` and `z.real` are
+        self.viewing = Viewing()
         self.regions = trace.scope.snapshots if (trace := active()) else ()  # that it was made in
 
     def join(self, other: Buffer) -> None:

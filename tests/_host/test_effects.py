@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from behaviour import f32, noise, same_as_python
-from oracle import refused
+from oracle import refused, scenario
 
 from autojit import autojit
 
@@ -218,3 +218,26 @@ def test_a_shape_that_depends_on_the_data_is_refused():
     with refused("needs-a-value") as refusal:
         autojit(lambda x: jnp.eye(int(x.sum())))(noise(3))
     assert "jnp.eye" in str(refusal.value)
+
+
+def test_jaxs_own_callbacks_run_in_their_turn():
+    def show(x):
+        slow = jnp.linalg.inv(x @ x + jnp.eye(len(x))).sum()
+        jax.debug.print("slow {}", slow > 0)
+        jax.experimental.io_callback(lambda _: print("slow"), None, slow)
+        jax.experimental.io_callback(lambda _: print("quick"), None, x[0, 0])
+        jax.debug.callback(lambda _: print("quick"), x[0, 0])
+
+    scenario(lambda jit: (jit(show)(jnp.ones((200, 200))), jax.effects_barrier()))
+
+
+def test_each_call_makes_its_own_bare_objects():
+    def marks(x):
+        mark = object()
+        return [object() for _ in range(20)], mark, {mark: x}
+
+    def run(jit):
+        first, second = (jit(marks)(jnp.ones(())) for _ in range(2))
+        return len({*first[0], *second[0]}), first[1] is second[1], first[1] in first[2]
+
+    scenario(run)

@@ -260,8 +260,8 @@ def test_an_index_that_is_checked_twice_raises_where_python_does(bad):
     ],
 )
 def test_the_sums_of_a_nest_are_products_or_written_out(kernel, shapes, operation, dtype):
-    args = [np.random.default_rng(0).integers(-9, 9, shape).astype(dtype) for shape in shapes]
-    text = check(kernel, args).lower(*args).as_text()
+    args = [np.random.default_rng(0).uniform(1, 9, shape).astype(dtype) for shape in shapes]
+    text = check(kernel, args, tol=1e-6 if dtype is np.float32 else None).lower(*args).as_text()
     assert f"stablehlo.{operation}" in text or dtype is not np.float64
     assert "stablehlo.reduce" not in text
 
@@ -281,3 +281,25 @@ def test_a_gradient_takes_the_rows_of_a_triangular_nest_again(monkeypatch):
     assert_same(retaken, stored)
     rows = r"f32\[20,\d\d,\d\d\]"
     assert re.search(rows, before) and not re.search(rows, after)
+
+
+def test_a_map_of_one_row_crosses_a_loop_that_rewrites_an_element():
+    def grow(x):
+        while x[3] < 50:
+            x = x.at[3].set(x[3] * 1.5)
+        return x
+
+    assert_same(jax.vmap(autojit(grow))(jnp.ones((1, 100))), grow(jnp.ones(100))[None])
+
+
+def test_a_sum_of_long_terms_is_not_written_out():
+    def totals(rows):
+        found = []
+        for row in rows:
+            for _ in autojit.unroll(range(200)):
+                row = jnp.sin(row) * 1.01
+            found.append(row.sum())
+        return jnp.stack(found)
+
+    rows = growth.argument(3 * 1024).reshape(-1, 3)
+    assert "stablehlo.reduce" in autojit(totals).lower(rows).as_text()

@@ -422,3 +422,43 @@ def _stale_mask(a):
 def test_a_write_that_cannot_be_followed_is_refused(fn):
     with refused("numpy-in-place"):
         autojit(fn)(grid(4))
+
+
+def test_a_part_of_the_callers_complex_array_stays_a_view_of_it():
+    def run(jit):
+        z, parts = np.ones(3, complex), jit(lambda z: (z.real, z.imag[1:], z.view(float)))
+        for _ in range(2):
+            real, imag, both = parts(z)
+            real[0], imag[0], both[4] = real[0] + 7, imag[0] + 3, both[4] + 1
+        return z, jax.jit(lambda x: x + parts(z)[0])(jnp.ones(3))
+
+    scenario(run)
+
+
+def test_a_part_of_a_new_complex_array_leaves_as_a_view_of_it():
+    def doubled(z):
+        z = z * 2
+        return z, z.real
+
+    def run(jit):
+        z, real = jit(doubled)(np.ones(3, complex))
+        real[0] = 9
+        return z
+
+    scenario(run)
+
+
+def test_a_part_that_an_array_chose_leaves_only_as_a_copy():
+    z, flag = np.arange(3) + 1j, jnp.ones(())
+    check(lambda z, flag: (z.real if flag > 0 else z.imag).copy(), (z, flag), (z, -flag))
+    with refused("numpy-in-place"):
+        autojit(lambda z, flag: z.real if flag > 0 else z.imag)(z, flag)
+
+
+def test_adding_a_constant_zero_drops_the_sign_of_a_zero():
+    def signs(x):
+        total = np.zeros(len(x))
+        total += x
+        return [np.signbit(y) for y in (x + 0.0, 0 + x, total, 0.0 - x, x - -0.0, x - 0, x[0] + 0)]
+
+    check(signs, (np.array([-0.0, 0.0, -1.0]),))

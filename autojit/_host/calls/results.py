@@ -258,6 +258,6 @@ def received(of: Type, outputs: Iterator[jax.Array], site: Hashable, is_new: boo
             of.meta, {k: received(part, outputs, site, is_new) for k, part in of.parts}
         )
         if of.adapter.mutable:  # A change to it starts the trace again, with the site noted.
-            current().objects.copies[id(node)] = snapshots.Copy(node, None, site)
+            current().objects.copies[id(node)] = snapshots.Copy(node, site, has_hidden=True)
         return node
     return of.value if isinstance(of, Fixed) else copy.copy(of.error)

@@ -69,7 +69,9 @@ def _transposed(closed: Any, residuals: Sequence[Any], given: Sequence[Any]) -> 
     return [*map(dict(zip(reached, found, strict=True)).get, tangents)]
 
 
-def transposed(closed: core.ClosedJaxpr, residuals: Sequence[Any], given: Sequence[Any]) -> Any:
+def repaired_transpose(
+    closed: core.ClosedJaxpr, residuals: Sequence[Any], given: Sequence[Any]
+) -> Any:
     """The pullback of a linear jaxpr, any of whose results Python might drop."""
     return _pullback(closed, [True] * len(given), None)(residuals, given)
 

@@ -183,7 +183,9 @@ class _Steps:
                 env | dict(zip(self._taped, rows, strict=True)), self._residuals
             )
             after = dict(zip(carries, state[1], strict=True))
-            found = linear.transposed(self._second, residuals, [after[at] for at in self._kept])
+            found = linear.repaired_transpose(
+                self._second, residuals, [after[at] for at in self._kept]
+            )
             totals = [
                 total if term is None else casts.conform(_add(total, term), aval)
                 for total, term, aval in zip(state[0], found, constants, strict=False)
@@ -207,9 +209,8 @@ class _Steps:
         ends = self._carried(dict(zip(carries, given, strict=True)))
         chunks = lax.div(count + np.int32(length - 1), np.int32(length))
         state = [*map(casts.zeros, constants)], ends
-        totals, firsts = _last_to_first(
-            chunks, 33 - length.bit_length(), skip, through, start, state
-        )
+        slots = 33 - length.bit_length()  # enough to halve the chunks of 2**31 steps down to one
+        totals, firsts = _last_to_first(chunks, slots, skip, through, start, state)
         return scopes.droppable([*totals, *firsts])
 
 

@@ -50,8 +50,8 @@ def _is_one(atom: Atom) -> bool:
 
 def as_carried(eqn: core.JaxprEqn, args: Sequence[Any]) -> list[Any] | None:
     """The results of a loop, with such elements among its carries. None if it has none."""
-    loop = rewriting.Loop(eqn, args)
-    if not (held := _forwarded(loop)):
+    loop, test = rewriting.Loop(eqn, args), eqn.params.get("cond_jaxpr")
+    if test and test.out_avals[0].shape or not (held := _forwarded(loop)):  # as under `vmap`
         return None
     eqns, outputs, count = loop.body.eqns, loop.body.jaxpr.outvars, len(loop.carries)
     avals = [var.aval for var in (*loop.carries, *held)]

@@ -48,7 +48,7 @@ class Values:
         return [(self.of(start), start.aval.dtype) for start in starts]
 
 
-def _linear(eqn: core.JaxprEqn, operands: Sequence[Sum]) -> Sum | None:
+def _linear(eqn: Any, operands: Sequence[Sum]) -> Sum | None:
     """An equation's result as a sum of its operands, which holds even where integers wrap."""
     name = eqn.primitive.name
     if traits.is_relabelling(eqn):
@@ -56,6 +56,8 @@ def _linear(eqn: core.JaxprEqn, operands: Sequence[Sum]) -> Sum | None:
     if name == "select_n" and len({*operands[1:]}) == 1:
         return operands[1]
     if name not in ("add", "sub", "mul") or not traits.is_whole(eqn.outvars[0]):
+        return None
+    if any(atom.aval.dtype != eqn.outvars[0].aval.dtype for atom in eqn.invars):
         return None
     if name != "mul":
         sign = 1 if name == "add" else -1

@@ -72,7 +72,14 @@ def _terms(eqn: core.JaxprEqn) -> int:
     return costs.size(eqn.invars[0].aval) // costs.size(eqn.outvars[0].aval)
 
 
-class _Sums:
+def _can_be_cut(eqn: core.JaxprEqn) -> bool:
+    """Whether a part of an equation's result can be made of parts of its operands."""
+    if eqn.primitive.name == "reduce_sum":
+        return _is_sum(eqn) and _terms(eqn) <= costs.WRITTEN_TERMS
+    return eqn.primitive.name in (*_ELEMENTWISE, "concatenate", "gather") or _moved(eqn) is not None
+
+
+class _Terms:
     """Stages the sums of one jaxpr anew, from the values that their terms are made of."""
 
     def __init__(self, eqns: Sequence[core.JaxprEqn], env: Env) -> None:
@@ -99,7 +106,8 @@ class _Sums:
         found = [self._source(x, _within(_long_axes(x.aval.shape), axes)) for x in maker.invars]
         left, right, long = ({*axes} - {None} for axes in (found[0][1], found[1][1], every))
         is_whole = left | right == long and long & {*eqn.params["axes"]} <= left & right
-        return found if is_whole and left - right and right - left else None
+        is_one_type = all(atom.aval.dtype == terms.aval.dtype for atom, _ in found)
+        return found if is_whole and is_one_type and left - right and right - left else None
 
     def _product(self, eqn: Any, matrices: Sequence[Factor]) -> jax.Array:
         operands: list[Any] = []
@@ -108,13 +116,6 @@ class _Sums:
             operands += [lax.squeeze(self._env[atom], ones), [x for x in axes if x is not None]]
         kept = sorted({*operands[1], *operands[3]} - {*eqn.params["axes"]})
         return jnp.einsum(*operands, kept, precision="highest").reshape(eqn.outvars[0].aval.shape)
-
-    def _length(self, atom: Any) -> int:
-        """How many terms each element of an atom is a sum of, with the sums within it."""
-        eqn = self._maker(atom)
-        if eqn and eqn.primitive.name == "reduce_sum":
-            return _terms(eqn) * self._length(eqn.invars[0])
-        return self._length(eqn.invars[0]) if eqn and _moved(eqn) is not None else 1
 
     def _part(self, atom: Any, fixed: Fixed) -> Any:
         """An atom at these positions, with each such axis kept as one of length 1."""
@@ -125,7 +126,10 @@ class _Sums:
         if (atom, fixed) not in self._parts:
             sizes = [size if at is None else 1 for size, at in zip(shape, fixed, strict=True)]
             eqn = self._maker(atom)
-            if (found := eqn and self._part_of(eqn, fixed, sizes)) is None:
+            if (
+                not (eqn and _can_be_cut(eqn))
+                or (found := self._part_of(eqn, fixed, sizes)) is None
+            ):
                 starts = [at or 0 for at in fixed]
                 found = lax.slice(self._env[atom], starts, np.add(starts, sizes).tolist())
             self._parts[atom, fixed] = found
@@ -142,12 +146,22 @@ class _Sums:
             if name == "broadcast_in_dim":
                 return lax.broadcast_in_dim(part, sizes, eqn.params["broadcast_dimensions"])
             return lax.reshape(part, sizes)
-        if name == "reduce_sum" and self._is_short(eqn):
+        if _is_sum(eqn):
             return self._written_out(eqn, fixed)
         return self._gathered(eqn, fixed) if name == "gather" else None
 
     def _is_short(self, eqn: core.JaxprEqn) -> bool:
-        return _is_sum(eqn) and self._length(eqn.outvars[0]) <= costs.WRITTEN_TERMS
+        """Whether a sum has few terms, those within it included, and few operations make each."""
+        todo, seen, total = [(eqn, 1)], {id(eqn)}, 0
+        while todo and len(seen) <= costs.WRITTEN_DEPTH:
+            eqn, copies = todo.pop()
+            copies *= _terms(eqn) if _is_sum(eqn) else 1
+            if copies > costs.WRITTEN_TERMS or (total := total + copies) > costs.WRITTEN_OPERATIONS:
+                return False
+            makers = {id(x): x for x in map(self._maker, eqn.invars) if x and _can_be_cut(x)}
+            todo += [(maker, copies) for key, maker in makers.items() if key not in seen]
+            seen |= {*makers}
+        return not todo
 
     def _written_out(self, eqn: Any, fixed: Fixed) -> Any:
         """A sum at these positions, term by term."""
@@ -185,22 +199,19 @@ class _Sums:
 
 def is_useful(closed: core.ClosedJaxpr) -> bool:
     """Whether a program has such a sum, at any depth."""
-    return any(map(_has_one, [closed.jaxpr, *_inner(closed.eqns)]))
-
-
-def _inner(eqns: Sequence[core.JaxprEqn]) -> list[core.Jaxpr]:
-    return [jaxpr for eqn in jaxprs.every_eqn(eqns) for jaxpr in jaxprs.inner_jaxprs(eqn)]
+    inner = (each for eqn in jaxprs.every_eqn(closed.eqns) for each in jaxprs.inner_jaxprs(eqn))
+    return any(map(_has_one, [closed.jaxpr, *inner]))
 
 
 def _has_one(jaxpr: core.Jaxpr) -> bool:
-    return any(map(_is_sum, jaxpr.eqns)) and any(map(_Sums(jaxpr.eqns, {}).improves, jaxpr.eqns))
+    return any(map(_is_sum, jaxpr.eqns)) and any(map(_Terms(jaxpr.eqns, {}).improves, jaxpr.eqns))
 
 
 def improved(closed: core.ClosedJaxpr) -> Any:
     """The jaxpr with each such sum in its better form. What is then unused is dropped."""
 
     def run(env: Env) -> None:
-        sums = _Sums(closed.eqns, env)
+        sums = _Terms(closed.eqns, env)
         for eqn in closed.eqns:
             if eqn.primitive.name in rewriting.CONTROL:
                 eqn = editing.with_inner(eqn, improved)

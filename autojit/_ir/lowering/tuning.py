@@ -34,7 +34,7 @@ def is_useful(closed: core.ClosedJaxpr) -> bool:
 
 
 def tuned(closed: core.ClosedJaxpr) -> Any:
-    """A program with the same results, in which those reads and writes copy no large array."""
+    """A program with the same results, with those sums improved and no large array copied."""
     if not is_useful(closed):
         return closed
     closed = sums.improved(accumulation.accumulated(inlining.inlined(closed)))

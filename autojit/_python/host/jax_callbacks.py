@@ -32,7 +32,9 @@ def _callback(
     fn: Callable[..., object], callback: Callable[..., object], /, *args: object, **kwargs: object
 ) -> Any:
     """Give JAX the real function for a callback, which runs after the trace has ended."""
-    changes = edits.missed([callback])
+    trace, changes = current(), edits.missed([callback])
+    if fn is jax.experimental.io_callback and _can_keep_order() and trace.is_eager():
+        trace.learn(trace.notes.needs, RESULTS)  # An outer `vmap` could not map such callbacks.
     is_ours = fn is not jax.pure_callback and _is_taken_over()
     if fn is jax.debug.callback and (changes or is_ours):
         return calls.on_host(callback, None, *args, **_less_jaxs_options(kwargs))
@@ -40,15 +42,25 @@ def _callback(
         shapes = jax.tree.map(_shape_of, guesses.example_of(args[0]))
         return calls.on_host(callback, shapes, *args[1:], **_less_jaxs_options(kwargs))
     edits.refuse_stale(changes)
+    kwargs = _in_order(kwargs) if fn is jax.debug.callback else kwargs
     return library.call(callables.Method(fn, export.real(callback)), args, kwargs, package="jax")
 
 
 @overload(jax.debug.print)
 def _debug_print(fn: Callable[..., object], /, *args: object, **kwargs: object) -> object:
     if not (args and _is_taken_over()):
-        return library.call(fn, args, kwargs)
+        return library.call(fn, args, _in_order(kwargs))
     schedule.show(_print_formatted, args, _less_jaxs_options(kwargs), "print")
     return None
+
+
+def _can_keep_order() -> bool:
+    """Whether a callback here can be made to run in its turn, as it does in eager JAX."""
+    return core.get_opaque_trace_state() == current().scope.stamps[-1] and jax.device_count() == 1
+
+
+def _in_order(kwargs: dict[str, object]) -> dict[str, object]:
+    return {"ordered": True} | kwargs if _can_keep_order() else kwargs
 
 
 def _print_formatted(text: str, /, *args: object, **kwargs: object) -> None:

@@ -147,12 +147,15 @@ def complex_arithmetic(name: str, operands: Sequence[Any]) -> numbers.Number:
     pairs = [*zip(args, operands, strict=True)]
     traced = next(z for z, x in pairs if type(x) is numbers.Number)
     with wide.enabled():
-        args = [z if _is_opaque(x) else wide_complex.disguised(z, traced) for z, x in pairs]
+        args = [
+            z if _is_opaque(x) and name != "Div" else wide_complex.disguised(z, traced)
+            for z, x in pairs
+        ]
         return joined(*_ON_PARTS[name](*args))
 
 
 def _is_opaque(value: object) -> bool:
-    """Whether XLA can see a constant in neither part of a number."""
+    """Whether a number has no part that is one of Python's constants."""
     return type(value) is numbers.Number and numbers.kind_of_number(value) is complex
 
 
