@@ -82,6 +82,14 @@ def _power(outcome: Outcome, base: Any, exponent: Any) -> jax.Array:
     return lax.fori_loop(0, 8 * base.dtype.itemsize, step, start)[0]  # type: ignore[no-any-return]
 
 
+def _sqrt(_: Outcome, x: Any) -> jax.Array:
+    """On the negative real axis, the sign of the imaginary zero picks the root. XLA ignores it."""
+    root = lax.sqrt(x)
+    if x.dtype.kind != "c":
+        return root
+    return lax.select(jnp.signbit(root.imag) == jnp.signbit(x.imag), root, lax.conj(root))
+
+
 def _absolute(_: Outcome, x: Any) -> jax.Array:
     return jnp.asarray(x) if x.dtype.kind in "bu" else lax.abs(x)
 
@@ -134,7 +142,7 @@ _TABLE = {
         power=_power,
         matmul=_matmul,
     ),
-    **_rows("fc", divide=_divide, reciprocal=plainly(lambda x: 1 / x)),
+    **_rows("fc", divide=_divide, sqrt=_sqrt, reciprocal=plainly(lambda x: 1 / x)),
     **_rows(
         "biuf",
         less=plainly(lax.lt),
@@ -160,7 +168,7 @@ _TABLE = {
     **_namesakes("iuf", "sign fmax fmin"),
     **_namesakes("biuf", "logical_and logical_or logical_xor logical_not"),
     **_namesakes("biufc", "conjugate isnan isinf isfinite"),
-    **_namesakes("fc", "exp log sqrt sin cos", lax),
+    **_namesakes("fc", "exp log sin cos", lax),
     **_namesakes(
         "f",
         """tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh expm1 log1p

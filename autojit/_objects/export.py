@@ -175,7 +175,8 @@ class Export(Flattener):
     def require_serials(self) -> None:
         """Start again if two of the objects that leave may be copies of one."""
         trace, counts = current(), collections.Counter(map(type, self.nodes))
-        if any(counts[cls] + bool(counts[stacked.Run]) > 1 for cls in trace.objects.doubled):
+        in_runs = (counts[cls] + bool(counts[stacked.Run]) > 1 for cls in trace.objects.doubled)
+        if any(in_runs) or trace.objects.families.may_repeat(self.nodes):
             trace.learn(trace.notes.needs, SERIALS)
 
     def require_views(self) -> None:

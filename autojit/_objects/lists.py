@@ -55,11 +55,15 @@ def _columns(item: object) -> Flattener:
     return Flattener(lambda value: type(value) is Column or id(value) in kept)
 
 
-def _rebuilt(walk: Flattener, form: Graphdef, values: Sequence[Any]) -> tuple[Any, list[Any]]:
+def _rebuilt(
+    walk: Flattener, form: Graphdef, values: Sequence[Any], batch: object = None
+) -> tuple[Any, list[Any]]:
     """An item around other leaves, and its new mutable objects. A copy of a copy is one too."""
     memo, copies = dict[Any, Any](), current().objects.copies
     item = build(form, values, memo)
     for node in walk.nodes:
+        if (adapter := adapter_of(node)) and adapter.mutable:
+            current().objects.families.add(memo[walk(node)], [node], batch)
         if (copy := copies.get(id(node))) and copy.has_hidden:
             new = memo[walk(node)]
             copies[id(new)] = copy._replace(node=new)
@@ -96,7 +100,7 @@ def _apart(run: Run) -> list[Any]:
         else [_row(leaf, index) for index in range(run.length)]
         for leaf in walk.leaves
     ]
-    items = [_rebuilt(walk, form, [row[i] for row in rows]) for i in range(run.length)]
+    items = [_rebuilt(walk, form, [row[i] for row in rows], run) for i in range(run.length)]
     _note_twins([node for _, made in items for node in made])
     return [item for item, _ in items]
 
@@ -118,7 +122,6 @@ def at(run: Run, index: object, site: object = None) -> tuple[Any, Any]:
     form = (walk := _columns(run.item))(run.item)
     item, made = _rebuilt(walk, form, [_row(leaf, index) for leaf in walk.leaves])
     current().objects.copies.update({id(x): snapshots.Copy(x, site, has_hidden=True) for x in made})
-    current().objects.doubled.update(map(type, made))
     return item, True if run.mask is None else _row(run.mask, index)
 
 
@@ -259,7 +262,7 @@ def aligned(
     shares = any(id(node) in current().lists.kept for node in merged.taken_apart)
     for node in (node for node in merged.taken_apart if adapter_of(node).mutable):  # type: ignore[union-attr]
         earlier = objects.copies.get(id(node))
-        if earlier or shares or merged.is_repeated(node):
+        if earlier or shares or node in old or merged.is_repeated(node):
             objects.doubled.add(type(node))
             merged.shared.add(id(node))
         if site is not None or not merge.is_stacked(node):

@@ -420,6 +420,7 @@ class Merge:
     def _made(self, new: Any, values: list[Any]) -> None:
         """Mark a merged object that is not simply the new object of whichever side ran."""
         trace = current()
+        trace.objects.families.add(new, [value for value in values if value is not VOID])
         # Some twins are hidden if it has copies besides this one.
         twins, hidden = list[Any](), not self.shared.isdisjoint(map(id, values))
         for side, value in (
@@ -432,8 +433,6 @@ class Merge:
             hidden |= self._uses[id(value)] > 1 or bool(earlier and earlier.has_hidden)
             others = [*earlier.twins] if earlier else []
             twins += [value] * side.keeps(value) + others
-            if hidden or any(id(twin) in self._uses and not side.keeps(twin) for twin in others):
-                trace.objects.doubled.add(type(new))
         alive = [values[i] for i in self.alive if values[i] is not VOID]
         if alive and all(id(value) in trace.lists.kept for value in alive):
             trace.lists.kept[id(new)] = new  # The items of a run still share it.

@@ -211,7 +211,8 @@ class _Copier(Flattener):
         trace.lists.looked = self._looked
         for key, new in self.copies.items():
             if key in trace.objects.copies:  # A change to it would still miss what it stands for.
-                site = trace.objects.copies[key].site
+                original, site, *_ = trace.objects.copies[key]
+                trace.objects.families.add(new, [original])
                 trace.objects.copies[id(new)] = snapshots.Copy(new, site, has_hidden=True)
         return copy
 

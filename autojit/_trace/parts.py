@@ -20,6 +20,7 @@ from autojit._ir import wide
 from autojit._report.decisions import Decision
 from autojit._report.errors import Place
 from autojit._trace.exprs import Expr, Guard, Linear
+from autojit._trace.families import Families
 
 
 class Lists:
@@ -115,7 +116,8 @@ class Objects:
     unshadowed: dict[int, Expr] = field(default_factory=dict)  # the caller's, inside opaque ones
     copies: dict[int, Any] = field(default_factory=dict)  # a `Copy` for each merged object
     origins: dict[int, Any] = field(default_factory=dict)  # an `Origin` for each merged object
-    doubled: set[type] = field(default_factory=set)  # of objects that may have several copies
+    families: Families = field(default_factory=Families)
+    doubled: set[type] = field(default_factory=set)  # of objects that a run may hold more than once
     tags: dict[object, tuple[int, object]] = field(default_factory=dict)  # of unions' options
     converted: set[tuple[int, object]] = field(default_factory=set)  # slots, for a library
     classes: dict[type, bool] = field(default_factory=dict)  # whether each is hooked

@@ -462,3 +462,11 @@ def test_adding_a_constant_zero_drops_the_sign_of_a_zero():
         return [np.signbit(y) for y in (x + 0.0, 0 + x, total, 0.0 - x, x - -0.0, x - 0, x[0] + 0)]
 
     check(signs, (np.array([-0.0, 0.0, -1.0]),))
+
+
+def test_the_sign_of_an_imaginary_zero_picks_the_root():
+    def roots(a, b):
+        z = np.array([complex(a[i], -b[i]) for i in range(len(a))])
+        return np.sqrt(z), np.log(z), np.sqrt(np.conj(z))
+
+    check(roots, (np.full(8, -4.0), np.zeros(8)))

@@ -21,7 +21,7 @@ from autojit._ir.arithmetic import wide_floats
 from autojit._numpy import contents
 from autojit._python import formatting
 from autojit._python.numeric import floats
-from autojit._trace.arrays import is_tracer
+from autojit._trace.arrays import is_array, is_tracer
 from autojit._values import failures, host, numbers, protocol
 from autojit._values.deferred import Later
 from autojit._values.ndarrays import NDArray, Staged
@@ -125,6 +125,8 @@ def number(value: object) -> Any:
     if jnp.iscomplexobj(array := protocol.exactly(value)):
         numbers.require_wide_floats()
         return Number(array, complex)
+    if not is_array(value):  # Of real values, only JAX's have a `__complex__`.
+        return real(value)
     return floats.from_parts(*floats.parts(real(value)))
 
 
