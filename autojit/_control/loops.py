@@ -12,7 +12,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax.extend import core, source_info_util
 
-from autojit._context import ownership, tickets
+from autojit._context import ownership
 from autojit._context.markers import Marked
 from autojit._context.signals import Decline, Refuse, Unreachable
 from autojit._control import (
@@ -35,7 +35,6 @@ from autojit._objects import graphdefs, merge, shadows, snapshots
 from autojit._report.decisions import Decision
 from autojit._trace.arrays import is_array
 from autojit._trace.context import current
-from autojit._trace.exprs import Expr
 from autojit._trace.notes import KNOWN_RESULTS
 from autojit._trace.sentinels import UNBOUND
 from autojit._values import failures, host, numbers, protocol, rooms, stacked
@@ -68,6 +67,7 @@ class Loop:
         self.folds, self.began = False, current().flow.iterations
         self.has_arrays = False  # whether an item that the host gave it did
         self.period = 1  # the iterations after which its arrays have their first names again
+        self.may_raise = False  # whether an array decided that, in the last iteration run as Python
         self.is_counted = False  # whether the host is working out when it ends
         self.length: int | None = None  # set once the whole loop is known to run as Python
 
@@ -117,6 +117,7 @@ class Loop:
             what = f"More iterations run as Python than the limit of {costs.ITERATIONS:,}."
             why = f" This loop did not roll because {self.reason}." if self.reason else ""
             trace.refuse("limit", what + why, self.place)
+        raises = failures.pending()
         with self.scope():
             self.done += 1
             if going is True and there is True:
@@ -128,6 +129,7 @@ class Loop:
                     None,
                     self.dead,
                 )
+        self.may_raise = not snapshots.same(raises, failures.pending())
 
     def roll(self, source: Indexed | None, first: int) -> bool:
         """Try to run the rest as one compiled loop. A failed try leaves no trace."""
@@ -181,6 +183,13 @@ class Loop:
         if counter.trips is None or _why_not(self, counter.trips):
             return False
         is_endless = counter.trips == costs.COUNTED_TRIPS
+        if is_endless and self.may_raise and self.goes_on:  # An array has to end it.
+            self.is_counted = False
+            self.must_roll(None, 0, self.body)
+            if self.going() is True:
+                raise Unreachable
+            snapshots.hold(flag, False)
+            return True
         trips, raises = costs.ITERATIONS if is_endless else counter.trips, failures.pending()
         self.flag = None  # The count has taken its place.
         rolled, self.flag = self.roll(Indexed(first + trips, at), first), flag
@@ -421,10 +430,7 @@ def _may_be_a_while() -> bool:
     """Whether no transformation is around the loop, for which the program is then guarded."""
     trace = current()
     is_ours = core.get_opaque_trace_state() == trace.scope.stamps[-1]
-    if not (trace.scope.options.loops and trace.outer.eager and is_ours):
-        return False
-    trace.guard("{0}", Expr("{0}()", (tickets.is_eager,), True, "the transformation"))
-    return True
+    return bool(trace.scope.options.loops and is_ours and trace.is_eager())
 
 
 def _holds_arrays(item: object) -> bool:

@@ -4,6 +4,7 @@ XLA copies cheap arithmetic into each kernel that uses it, and may fuse a produc
 one rounding in some copies and not in others. `r * r - g * g` is then 0 for `if room < 0` and
 negative for `sqrt(room)`. So a product on its way into a sum is *pinned*, that is rounded by itself
 as in eager JAX, if a test depends on it, or if it is made only of values that a test depends on.
+It is also pinned where it may cancel exactly, as in `a * b - b * a` and `sqrt(r2 - x * x)`.
 """
 
 import collections
@@ -21,6 +22,12 @@ from autojit._ir.editing import Atom, Eqns
 _COMPARISONS = "lt", "le", "gt", "ge", "eq", "ne"
 _SUMS = "add", "add_any", "sub"
 _PRODUCTS = "mul", "div", "square", "integer_pow"  # XLA turns some divisions into products.
+# They may turn a rounding error near zero into another sign, another whole number or a NaN.
+_SHARP = {*_COMPARISONS, "sqrt", "rsqrt", "log", "pow", "sign", "floor", "ceil", "asin", "acos"}
+_PASSING = {
+    "broadcast_in_dim", "convert_element_type", "copy", "reshape", "squeeze", "transpose", "neg",
+    "abs", "select_n", "stop_gradient", "slice",
+}  # fmt: skip
 _CHEAP = traits.EXACT | traits.ELEMENTWISE
 
 
@@ -30,13 +37,70 @@ def pinned(eqns: Eqns, outputs: Sequence[Atom], carries: Sequence[core.Var] = ()
     The first outputs are the new values of the `carries`. A flag among those is a test, and what
     it tests is tested in the next iteration too.
     """
-    eqns = _kept_apart(eqns)
+    eqns = _kept_apart(_cancelling_exactly(eqns))
     if not ((carries or scopes.has_control(eqns)) and _could_matter(eqns, outputs)):
         return eqns
     every = zip(carries, outputs, strict=False)
     pairs = [(old, new) for old, new in every if isinstance(new, core.Var)]
     tested = _tested(eqns, [new for _, new in pairs if not traits.is_inexact_atom(new)])
     return _with_pins(eqns, tested | {old for old, new in pairs if new in tested}, set())
+
+
+def _is_self_test(eqn: core.JaxprEqn) -> bool:
+    return eqn.primitive.name in _COMPARISONS and eqn.invars[0] is eqn.invars[1]
+
+
+def _hidden(eqns: Eqns) -> set[core.Var]:
+    """The results of each `x if x == x else y`, in which XLA cannot see what made `x`."""
+    tests = {id(eqn.outvars[0]): eqn.invars[0] for eqn in eqns if _is_self_test(eqn)}
+    choices = (eqn for eqn in eqns if eqn.primitive.name == "select_n") if tests else ()
+    return {eqn.outvars[0] for eqn in choices if tests.get(id(eqn.invars[0])) is eqn.invars[-1]}
+
+
+def _products(eqns: Eqns) -> set[core.Var]:
+    """The variables that XLA can see to be products of floats."""
+    found, hidden = set[core.Var](), _hidden(eqns)
+    for eqn in eqns:
+        name = eqn.primitive.name
+        is_passed = name in _PASSING and not found.isdisjoint(jaxprs.variables(eqn.invars))
+        if is_passed or name in _PRODUCTS:
+            found.update(filter(_is_real, {*eqn.outvars} - hidden))
+    return found
+
+
+def _cancelling_exactly(eqns: Eqns) -> Eqns:
+    """The equations with pins in each difference that is of two products, or that is `_SHARP`'s."""
+    products, found = _products(eqns), list[core.JaxprEqn]()
+    sharp, equated = set[core.Var](), set[core.Var]()
+    for eqn in reversed(eqns):
+        name, operands = eqn.primitive.name, jaxprs.variables(eqn.invars)
+        is_sharp, is_equated = (not each.isdisjoint(eqn.outvars) for each in (sharp, equated))
+        if name in _SHARP and not _is_self_test(eqn):
+            sharp.update(operands)
+            equated.update(operands if name in ("eq", "ne") else ())
+        elif name in _PASSING or name in _SUMS:
+            sharp.update(operands if is_sharp else ())
+            equated.update(operands if is_equated else ())
+        fused = [var for var in operands if var in products] if name in _SUMS else []
+        if fused and (is_equated or name == "sub" and (is_sharp or fused[1:])):
+            found += reversed(_with_pinned(eqn, fused))
+        else:
+            found.append(editing.with_inner(eqn, _side) if name == "cond" else eqn)
+    return found[::-1]
+
+
+def _side(closed: core.ClosedJaxpr) -> Any:
+    return editing.with_eqns(closed, _cancelling_exactly(closed.eqns))
+
+
+def _with_pinned(eqn: core.JaxprEqn, operands: Sequence[core.Var]) -> Eqns:
+    """A pin for each of these operands, and then the equation on the pinned values."""
+    names = {var: core.Var(var.aval) for var in operands}
+    pins = (
+        _pin(old.aval).replace(invars=[old], outvars=[new], source_info=eqn.source_info)
+        for old, new in names.items()
+    )
+    return [*pins, eqn.replace(invars=[editing.renamed(names, atom) for atom in eqn.invars])]
 
 
 def _second_shifts(eqns: Eqns) -> Iterator[tuple[core.JaxprEqn, bool]]:
@@ -64,12 +128,7 @@ def _kept_apart(eqns: Eqns) -> Eqns:
     in_loops = any(cancels and is_in_loop(eqn) for eqn, cancels in shifts)
     wanted = {id(eqn) for eqn, cancels in shifts if cancels or in_loops and is_in_loop(eqn)}
     for eqn in eqns if wanted else ():
-        if id(eqn) in wanted:
-            (var,) = jaxprs.variables(eqn.invars)
-            pin = _pin(var.aval).replace(invars=[var], outvars=[core.Var(var.aval)])
-            found.append(pin.replace(source_info=eqn.source_info))
-            eqn = eqn.replace(invars=[pin.outvars[0] if x is var else x for x in eqn.invars])
-        found.append(eqn)
+        found += _with_pinned(eqn, jaxprs.variables(eqn.invars)) if id(eqn) in wanted else [eqn]
     return found or eqns
 
 
@@ -137,7 +196,7 @@ def _compares(eqn: core.JaxprEqn) -> bool:
 
 def _with_pins(eqns: Eqns, tested: set[core.Var], products: set[core.Var]) -> Eqns:
     """The equations with pins. Their results join `tested` and `products` where they belong."""
-    found, pins = list[core.JaxprEqn](), dict[core.Var, core.Var]()
+    found, pins, hidden = list[core.JaxprEqn](), dict[core.Var, core.Var](), _hidden(eqns)
     for eqn in eqns:
         name, operands = eqn.primitive.name, jaxprs.variables(eqn.invars)
         data = [var for var in operands if traits.is_inexact_atom(var)] or operands
@@ -157,7 +216,7 @@ def _with_pins(eqns: Eqns, tested: set[core.Var], products: set[core.Var]) -> Eq
         elif name == "cond" or (name == "jit" and eqn.params["name"] != _rounded.__name__):
             eqn = _entered(eqn, tested, products)
         elif name in traits.EXACT and not products.isdisjoint(operands):
-            products.update(filter(_is_real, eqn.outvars))
+            products.update(filter(_is_real, {*eqn.outvars} - hidden))
         found.append(eqn)
     return found
 

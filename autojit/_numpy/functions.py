@@ -148,6 +148,11 @@ def _einsum(_: Outcome, *operands: Array, subscripts: object, **__: object) -> A
     return jnp.einsum(subscripts, *operands)
 
 
+def _cross(_: Outcome, a: Array, b: Array, **options: Any) -> Array:
+    with jax.disable_jit():  # Its products are then in the open, to be rounded as NumPy's are.
+        return jnp.cross(a, b, **options)
+
+
 def _linspace(_: Outcome, start: Array, stop: Array, num: int = 50, endpoint: bool = True) -> Array:
     steps = jnp.arange(num, dtype=start.dtype).reshape(-1, *[1] * max(start.ndim, stop.ndim))
     points = steps * ((stop - start) / max(num - endpoint, 1)) + start
@@ -208,7 +213,7 @@ add("array_equal", "a1! a2!", plainly(distinct.are_equal), **_COMMON)
 add("isin", "element! test_elements! * invert", **_COMMON)
 add("isposinf isneginf", "x!", **_INEXACT, **_REAL)
 add("angle", "z!", **_INEXACT)
-add("sinc", "x!", kinds="f")
+add("sinc", "x!", lambda _, x: jnp.where(jnp.isinf(x), np.nan, jnp.sinc(x)), kinds="f")
 add("polyval", "p! x!", kinds="fc")
 add("unravel_index", "indices! shape", _unravel)
 # Reductions and scans
@@ -234,7 +239,7 @@ add("searchsorted", "a! v! side", **_COMMON, **_REAL)
 # Products
 add("dot inner outer vdot kron", "a! b!", **_NUMBERS)
 add("tensordot", "a! b! axes", **_NUMBERS)
-add("cross", "a! b! * axis", kinds="ifc")
+add("cross", "a! b! * axis", _cross, kinds="ifc")
 add("einsum", "subscripts *operands * -optimize", _einsum, **_NUMBERS)
 add("convolve correlate", "a! v! mode", kinds="f")
 

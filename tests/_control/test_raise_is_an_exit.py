@@ -636,3 +636,20 @@ def test_a_handler_sees_an_item_of_a_stacked_list_as_it_was_at_the_raise(jit):
         return parts[1]["total"]
 
     return doubling(jnp.array([1.0, 0, 0, 3, 0, 0]))
+
+
+@pytest.mark.parametrize("start", [0.1, 200.0, 1e9])
+def test_a_loop_that_only_a_traced_raise_ends(start):
+    def decay(x):
+        steps = 0
+        try:
+            while True:
+                x, steps = x * 0.9, steps + 1
+                if x < 0.5:
+                    raise ValueError("small")
+        except ValueError:
+            return x, steps
+
+    check(decay, (jnp.float32(start),))
+    start = jnp.float32(start)
+    assert_same(*(jax.grad(lambda x, f=f: f(x)[0])(start) for f in (autojit(decay), decay)))

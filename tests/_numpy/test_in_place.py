@@ -470,3 +470,16 @@ def test_the_sign_of_an_imaginary_zero_picks_the_root():
         return np.sqrt(z), np.log(z), np.sqrt(np.conj(z))
 
     check(roots, (np.full(8, -4.0), np.zeros(8)))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_products_that_are_equal_cancel_exactly(dtype):
+    def cancel(a, c, square):
+        hits = 0
+        for i in range(1, len(a)):
+            hits += a[i] * c[i - 1] - c[i] * a[i - 1] == 0
+        rows = a.reshape(-1, 3), c.reshape(-1, 3)
+        return hits, a * a - c * c != 0, np.sqrt(square - a * a) == 0, np.cross(*rows).any()
+
+    a = np.random.default_rng(0).random(300).astype(dtype)
+    check(cancel, (a, a.copy(), a * a))
