@@ -309,7 +309,8 @@ class Merge:
         for parts in itertools.zip_longest(*(each.serial for each in origins), fillvalue=0):
             parts = [v if v is VOID else part for v, part in zip(values, parts, strict=True)]
             leaf = self._leaf(parts, f"{label} (origin)", may_stay=not self.sides[0].chooses)
-            assert leaf
+            if leaf is None:  # Only one of two runs has a serial in each row.
+                raise Mismatch(label, values)
             serial.append(leaf)
         return picked(node, serial, options)
 
@@ -415,6 +416,9 @@ class Merge:
                 only = self.form([entry if i == side else VOID for i in range(2)], f"{label}[-1]")
                 flag = self.form([i == side for i in range(2)], f"len({label})")
                 forms.append(Node(MAYBE, Maybe, [(Const("entry"), only), (Const("flag"), flag)]))
+        limits = (node.maxlen for node in nodes if type(node) is collections.deque)
+        if any(limit is not None and len(forms) > limit for limit in limits):
+            raise Mismatch(label, present)  # The deque would drop some of these entries.
         return dict(enumerate(forms))
 
     def _made(self, new: Any, values: list[Any]) -> None:
@@ -538,7 +542,7 @@ def _widest(value: Any, options: dict[int, Any]) -> Any:
 
 
 def _may_be_ragged(node: object) -> bool:
-    return type(node) is list or type(node) is collections.deque and node.maxlen is None
+    return type(node) in (list, collections.deque)
 
 
 def _outline(items: Items) -> tuple[Any, ...]:

@@ -79,7 +79,8 @@ def joined(left: Any, right: Any) -> Any:
 def append(items: list[object] | collections.deque[object], item: object) -> None:
     """`list.append`, which reads none of the earlier items."""
     snapshots.will_change(items)
-    if (run := piles.of(items)) and (run.key is not None or type(items) is not list):
+    is_bounded = getattr(items, "maxlen", None) is not None and piles.is_ragged(items)
+    if is_bounded or (run := piles.of(items)) and (run.key is not None or type(items) is not list):
         return ragged.append(items, item)
     return items.append(item)
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 from behaviour import f32, i32, noise, outcome, same_as_python
-from oracle import check, refused
+from oracle import check, refused, scenario
 
 from autojit import autojit
 
@@ -352,3 +352,18 @@ def test_a_refusal_says_when_the_order_of_keys_may_be_the_cause():
     with refused("sides-differ") as caught:
         autojit(spread)({"w": f32(1), "b": f32(3)}, f32(0))
     assert "Sort them first" in str(caught.value)
+
+
+@pytest.mark.parametrize("count", [1, 3, 12])
+def test_a_bounded_deque_takes_an_item_under_a_traced_test(count):
+    def note(recent, x):
+        for value in x:
+            if value > 2:
+                recent.append(float(value))
+        return sum(recent), len(recent)
+
+    def run(jit):
+        recent, rows = collections.deque([1.0], 4), jnp.arange(4.0 * count).reshape(4, -1) % 7
+        return [jit(note)(recent, row) for row in rows], [*recent], recent.maxlen
+
+    scenario(run)
