@@ -12,6 +12,7 @@ from autojit import _private
 from autojit._context import ownership
 from autojit._host import convert, watching
 from autojit._host.calls import reachability
+from autojit._ir.autodiff import injections
 from autojit._objects import adapter_lookup, adapters, export, shadows, snapshots
 from autojit._private import flax
 from autojit._report.errors import Place, refusal
@@ -42,6 +43,7 @@ def with_rewritten_rules(path: Expr) -> Any:
         for name in _private.RULES
         if (rule := vars(real).get(name))
     }
+    rules |= {"bwd": injections.guarded(rules["bwd"])} if "bwd" in rules else {}
     if flax.is_nnx_custom_vjp(type(real)):
         if "fwd" in rules and not all(type(n) is int for n in real.nondiff_argnums):
             rules["fwd"] = functools.partial(_with_diff_state, ownership.here(), rules["fwd"])

@@ -12,6 +12,7 @@ import numpy as np
 
 from autojit._host import callables, custom_derivatives
 from autojit._ir import casts
+from autojit._ir.autodiff import injections
 from autojit._objects import lists
 from autojit._objects.lists import ListView
 from autojit._private import flax
@@ -34,7 +35,9 @@ def adapted(fn: object, package: str, args: Sequence[Any], kwargs: dict[str, Any
     if flax.takes_seeds(package, name):
         return [*map(_as_key, args)], {stream: _as_key(seed) for stream, seed in kwargs.items()}
     if custom_derivatives.takes_rules(type(callables.owner_of(fn)) if name[:3] == "def" else fn):
-        return [*map(custom_derivatives.lasting, args)], kwargs
+        rules: list[Any] = [*map(custom_derivatives.lasting, args)]
+        rules[1:2] = map(injections.guarded, rules[1:2]) if name == "defvjp" else rules[1:2]
+        return rules, kwargs
     if custom_derivatives.takes_rules(type(fn)):
         return [custom_derivatives.argument(fn, arg) for arg in args], kwargs
     if package == "jax" and name in _SLICERS:

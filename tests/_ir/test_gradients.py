@@ -184,3 +184,23 @@ def test_a_checkpointed_loop_stores_less_for_the_same_gradient():
         return sum(leaf.size for leaf in jax.tree.leaves(pull_back))
 
     assert stored(True) < stored(False) / 2
+
+
+@jax.custom_vjp
+def decayed(x):
+    return x
+
+
+decayed.defvjp(lambda x: (x, x), lambda x, cotangent: (cotangent + 0.1 * x,))
+
+
+@pytest.mark.parametrize("inside", [False, True])
+def test_a_rule_with_a_term_of_its_own_is_right_or_raises(inside):
+    def choose(x):
+        y = decayed(x)
+        return y if x > 5 else x * 2
+
+    gradient = autojit(jax.grad(choose)) if inside else jax.grad(autojit(choose))
+    assert_same(gradient(jnp.float32(8)), jax.grad(choose)(jnp.float32(8)))
+    with pytest.raises(Exception, match="gives a gradient for a zero cotangent"):
+        jax.block_until_ready(gradient(jnp.float32(3)))
