@@ -30,6 +30,7 @@ from autojit._trace.sentinels import VOID
 from autojit._values import device, host, leaf_types, protocol, sizes, stacked
 from autojit._values.host import Host
 from autojit._values.leaf_types import is_traced
+from autojit._values.ndarrays import Buffer
 from autojit._values.numbers import Number
 from autojit._values.stacked import Column, Maybe, Run
 from autojit._values.unions import Union, is_maybe_unset
@@ -250,6 +251,15 @@ def column_of(
     return Column(slicing.concatenate(arrays), leaf_type.python, leaf_type.depth + 1)
 
 
+def _views_older_memory(node: object) -> bool:
+    """Whether `node` is a buffer such as `z.real`, whose stacked copy would miss writes to `z`."""
+    sources, regions = (
+        node.viewing.sources if type(node) is Buffer else (),
+        current().scope.snapshots,
+    )
+    return any(shadows.record_of(x) or any(x in region for region in regions) for x in sources)
+
+
 def aligned(
     items: Sequence[Any], old: Container[object] = (), site: object = None
 ) -> tuple[Graphdef, list[Entry], list[merge.Slot]]:
@@ -259,6 +269,8 @@ def aligned(
     merged.alive = ()
     form = merged.form([entry.item for entry in entries], "the list's items")
     objects = current().objects
+    if any(map(_views_older_memory, merged.taken_apart)):
+        raise merge.Mismatch("the list's items", [entry.item for entry in entries] * 2)
     shares = any(id(node) in current().lists.kept for node in merged.taken_apart)
     for node in (node for node in merged.taken_apart if adapter_of(node).mutable):  # type: ignore[union-attr]
         earlier = objects.copies.get(id(node))

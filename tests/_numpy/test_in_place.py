@@ -483,3 +483,15 @@ def test_products_that_are_equal_cancel_exactly(dtype):
 
     a = np.random.default_rng(0).random(300).astype(dtype)
     check(cancel, (a, a.copy(), a * a))
+
+
+def test_parts_that_a_loop_collects_do_not_miss_its_writes():
+    def turn(z):
+        parts = []
+        for _ in range(9):
+            z *= 1j
+            parts.append(z.real)
+        return parts
+
+    with refused("numpy-in-place"):
+        autojit(turn)(np.arange(3) + 1j)
