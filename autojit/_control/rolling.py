@@ -348,7 +348,7 @@ class LoopRoller:
         plan.join.alive = (1,) if self.sure else (0, 1)
         plan.join.apply([final[index] for index in range(len(plan.slots))])
         stacks = dict(zip(columns, results[len(plan.on_device) :], strict=False))
-        self.lists.extend(plan, stacks, kept, results[-1] if plan.exits else None)
+        self.lists.extend(plan, stacks, kept, results[-1] if plan.exits and kept else None)
         if plan.code is not None:
             failures.set_code(failures.pending())
         self.rooms.check(plan.join.lengths.cuts, [final[i] for i in range(len(plan.slots))])

@@ -29,7 +29,7 @@ def will_change(obj: object) -> None:
     trace = current()
     is_fixed = type(obj) is np.ndarray and not obj.flags.writeable
     if type(obj) is Host or ndarrays.is_stand_in(obj) or is_fixed:
-        if isinstance(obj, np.ndarray):
+        if isinstance(obj, np.ndarray | np.void):
             label = getattr(getattr(obj, "expr", None), "label", "")
             trace.refuse(
                 "numpy-in-place", f"The NumPy array {label and f'`{label}` '}is changed in place."

@@ -125,7 +125,9 @@ def call(fn: Any, args: Sequence[object], kwargs: dict[str, Any], package: str =
         result = _try_each(modes, module, fn, *given)
     if package == "jax" and isinstance(device := kwargs.get("device"), jax.Device):
         result = jax.device_put(result, device) if is_array(result) else result  # JAX may drop it.
-    return protocol.adopted(result) if package in ("numpy", "scipy") else result
+    if package in ("numpy", "scipy"):
+        return protocol.adopted(result, [callables.owner_of(fn), *args, *kwargs.values()])
+    return result
 
 
 def _try_each(

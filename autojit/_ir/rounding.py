@@ -16,12 +16,13 @@ import jax
 from jax import lax
 from jax.extend import core
 
-from autojit._ir import editing, jaxprs, scopes, traits, wide
+from autojit._ir import costs, editing, jaxprs, scopes, traits, wide
 from autojit._ir.editing import Atom, Eqns
 
 _COMPARISONS = "lt", "le", "gt", "ge", "eq", "ne"
 _SUMS = "add", "add_any", "sub"
 _PRODUCTS = "mul", "div", "square", "integer_pow"  # XLA turns some divisions into products.
+_REGROUPED = "div", "sqrt", "exp", "pow"  # XLA rewrites a quotient of their results.
 # They may turn a rounding error near zero into another sign, another whole number or a NaN.
 _SHARP = {*_COMPARISONS, "sqrt", "rsqrt", "log", "pow", "sign", "floor", "ceil", "asin", "acos"}
 _PASSING = {
@@ -57,20 +58,24 @@ def _hidden(eqns: Eqns) -> set[core.Var]:
     return {eqn.outvars[0] for eqn in choices if tests.get(id(eqn.invars[0])) is eqn.invars[-1]}
 
 
-def _products(eqns: Eqns) -> set[core.Var]:
-    """The variables that XLA can see to be products of floats."""
+def _made_by(names: Sequence[str], eqns: Eqns) -> set[core.Var]:
+    """The floats that XLA can see to be made by one of these primitives."""
     found, hidden = set[core.Var](), _hidden(eqns)
     for eqn in eqns:
         name = eqn.primitive.name
-        is_passed = name in _PASSING and not found.isdisjoint(jaxprs.variables(eqn.invars))
-        if is_passed or name in _PRODUCTS:
+        is_passed = name in traits.EXACT and not found.isdisjoint(jaxprs.variables(eqn.invars))
+        if is_passed or name in names:
             found.update(filter(_is_real, {*eqn.outvars} - hidden))
     return found
 
 
 def _cancelling_exactly(eqns: Eqns) -> Eqns:
-    """The equations with pins in each difference that is of two products, or that is `_SHARP`'s."""
-    products, found = _products(eqns), list[core.JaxprEqn]()
+    """The equations with pins in each difference that is of two products, or that is `_SHARP`'s.
+
+    NumPy's float64 gets them in every sum of arrays, where they cost little, and in quotients.
+    """
+    products, found = _made_by(_PRODUCTS, eqns), list[core.JaxprEqn]()
+    regrouped = {var for var in _made_by(_REGROUPED, eqns) if _is_numpys(var)}
     sharp, equated = set[core.Var](), set[core.Var]()
     for eqn in reversed(eqns):
         name, operands = eqn.primitive.name, jaxprs.variables(eqn.invars)
@@ -82,11 +87,18 @@ def _cancelling_exactly(eqns: Eqns) -> Eqns:
             sharp.update(operands if is_sharp else ())
             equated.update(operands if is_equated else ())
         fused = [var for var in operands if var in products] if name in _SUMS else []
-        if fused and (is_equated or name == "sub" and (is_sharp or fused[1:])):
+        is_free = bool(fused) and _is_numpys(fused[0]) and costs.size(eqn.outvars[0].aval) > 1
+        if fused and (is_free or is_equated or name == "sub" and (is_sharp or fused[1:])):
             found += reversed(_with_pinned(eqn, fused))
+        elif name == "div" and not regrouped.isdisjoint(operands):
+            found += reversed(_with_pinned(eqn, [var for var in operands if var in regrouped]))
         else:
             found.append(editing.with_inner(eqn, _side) if name == "cond" else eqn)
     return found[::-1]
+
+
+def _is_numpys(var: Any) -> bool:
+    return wide.is_wide(var.aval.dtype)
 
 
 def _side(closed: core.ClosedJaxpr) -> Any:
@@ -213,7 +225,7 @@ def _with_pins(eqns: Eqns, tested: set[core.Var], products: set[core.Var]) -> Eq
             eqn = eqn.replace(invars=[editing.renamed(pins, atom) for atom in eqn.invars])
         elif name in _PRODUCTS:
             products.update(filter(_is_real, tested.intersection(eqn.outvars)))
-        elif name == "cond" or (name == "jit" and eqn.params["name"] != _rounded.__name__):
+        elif name == "cond" or (name == "jit" and not is_pin(eqn)):
             eqn = _entered(eqn, tested, products)
         elif name in traits.EXACT and not products.isdisjoint(operands):
             products.update(filter(_is_real, {*eqn.outvars} - hidden))
@@ -246,7 +258,12 @@ def _entered(eqn: core.JaxprEqn, tested: set[core.Var], products: set[core.Var])
     return editing.with_inner(eqn, edit)
 
 
-def _rounded(x: jax.Array) -> jax.Array:
+def is_pin(eqn: core.JaxprEqn) -> bool:
+    """Whether an equation is a pin."""
+    return eqn.primitive.name == "jit" and eqn.params["name"] == _autojit_pin.__name__
+
+
+def _autojit_pin(x: jax.Array) -> jax.Array:
     """`x`, in a way that no compiler sees through, as JAX 0.10's does an `optimization_barrier`."""
     return lax.select(lax.eq(x, x), x, lax.add(x, lax.full_like(x, 1, shape=())))
 
@@ -254,4 +271,9 @@ def _rounded(x: jax.Array) -> jax.Array:
 @functools.lru_cache(maxsize=256)
 def _pin(aval: jax.core.ShapedArray) -> core.JaxprEqn:
     with wide.enabled_for(aval.dtype):
-        return editing.call(jax.jit(_rounded), [core.Var(aval)], [core.Var(aval)])
+        return editing.call(jax.jit(_autojit_pin), [core.Var(aval)], [core.Var(aval)])
+
+
+def pin(x: jax.Array) -> Any:
+    """`x`, rounded by itself."""
+    return jaxprs.bind(_pin(jax.typeof(x)), [x])[0]

@@ -192,7 +192,7 @@ def _placed(fn: Any, args: Any, kwargs: dict[str, Any], ufunc: Any, values: list
     if place is Place.CONSTANT:
         (trial := Trial(fn, args, kwargs)).run()
         views = trial.views(by_data=row is None) if has_arrays else None
-        return trial.linked(contents.adopted(trial.result)) if views is None else views
+        return trial.linked(protocol.adopted(trial.result, values)) if views is None else views
     if fn in _OF_TYPES and args and operands.place_of((args[1:], kwargs)) is Place.CONSTANT:
         (trial := Trial(fn, args, kwargs)).run()
         return contents.adopted(trial.result)
@@ -240,7 +240,7 @@ def _on_host(fn: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             operands.leave_to_host(value)
     if places.isdisjoint((Place.KNOWN, Place.DEVICE)):
         args, kwargs = operands.mapped(contents.on_host, (args, kwargs))
-        return trial.linked(contents.adopted(replay.call(fn, args, kwargs)))
+        return trial.linked(protocol.adopted(replay.call(fn, args, kwargs), values))
     if not trial.shares_memory:  # The host is then sent no more than the views.
         args, kwargs = operands.mapped(contents.compact, (args, kwargs))
     request = Request(fn, args, kwargs, Kind.PURE, callables.name_of(fn))

@@ -329,7 +329,17 @@ def _has_arrays(value: Any) -> bool:
     return type(host.sample(value)) is np.ndarray
 
 
-protocol.adopted.plain(adopted)
+@protocol.adopted.plain
+def _unless_borrowed(result: object, given: Sequence[object]) -> Any:
+    """As `adopted`, unless the result has the memory of an array that has no stand-in.
+
+    A field of a structured array has, or an item of an array of objects. It then takes no write.
+    """
+    sources = [x for x in map(host.sample, given) if issubclass(type(x), np.ndarray)]
+    parts = (x for x in map(host.sample, jax.tree.leaves(result)) if type(x) is np.ndarray)
+    pairs = ((part, source) for part in parts for source in sources) if sources else ()
+    is_borrowed = any(b.dtype == object or np.may_share_memory(a, b) for a, b in pairs)
+    return result if is_borrowed else adopted(result)
 
 
 def copied(array: NDArray, like: np.ndarray) -> Any:

@@ -196,9 +196,8 @@ def _on_objects(name: str, operands: tuple[Any, ...]) -> Any:
     if any(map(ndarrays.is_stand_in, operands)) and not any(
         map(trace.is_users, map(type, operands))
     ):
-        return protocol.adopted(
-            library.enter(ArgumentConverter(PIN), _function(name), operands, {})
-        )
+        result = library.enter(ArgumentConverter(PIN), _function(name), operands, {})
+        return protocol.adopted(result, operands)
     return library.call(_function(name), operands, {})
 
 

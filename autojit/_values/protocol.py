@@ -10,7 +10,7 @@ To be merged by a branch, carried by a loop or returned, a stand-in also needs a
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, Generic, NoReturn, ParamSpec, TypeVar
 
 from autojit._trace.context import current
@@ -202,8 +202,8 @@ def constant(path: Expr) -> Any:
 
 
 @Hook
-def adopted(result: object) -> Any:
-    """What traced code sees for a new result of NumPy's, which may hold real arrays."""
+def adopted(result: object, given: Sequence[object]) -> Any:
+    """What traced code sees for what NumPy has made of these arguments."""
     _unregistered()
 
 

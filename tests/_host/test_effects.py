@@ -241,3 +241,11 @@ def test_each_call_makes_its_own_bare_objects():
         return len({*first[0], *second[0]}), first[1] is second[1], first[1] in first[2]
 
     scenario(run)
+
+
+def test_a_loop_of_traced_length_that_only_prints():
+    def show(x):
+        for value in x[x > 0]:
+            jax.debug.print("{}", value)
+
+    scenario(lambda jit: (jit(show)(jnp.arange(-5.0, 3)), jax.effects_barrier()))

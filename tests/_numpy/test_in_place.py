@@ -495,3 +495,12 @@ def test_parts_that_a_loop_collects_do_not_miss_its_writes():
 
     with refused("numpy-in-place"):
         autojit(turn)(np.arange(3) + 1j)
+
+
+def test_float64_arithmetic_on_arrays_agrees_to_the_last_bit():
+    def formulas(a, b, c):
+        return a / b / c, 1 / np.sqrt(a), a**2 + b**2, c - a * b, a / (b / c), c + np.outer(a, b)
+
+    args = np.random.default_rng(0).random((3, 200))
+    for got, want in zip(autojit(formulas)(*args), formulas(*args), strict=True):
+        np.testing.assert_array_equal(got, want, strict=True)

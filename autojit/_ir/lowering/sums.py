@@ -16,7 +16,7 @@ import numpy as np
 from jax import lax
 from jax.extend import core
 
-from autojit._ir import casts, costs, editing, jaxprs, scopes, traits
+from autojit._ir import casts, costs, editing, jaxprs, rounding, scopes, traits
 from autojit._ir.jaxprs import Env
 from autojit._ir.lowering import rewriting
 
@@ -76,7 +76,8 @@ def _can_be_cut(eqn: core.JaxprEqn) -> bool:
     """Whether a part of an equation's result can be made of parts of its operands."""
     if eqn.primitive.name == "reduce_sum":
         return _is_sum(eqn) and _terms(eqn) <= costs.WRITTEN_TERMS
-    return eqn.primitive.name in (*_ELEMENTWISE, "concatenate", "gather") or _moved(eqn) is not None
+    is_known = eqn.primitive.name in (*_ELEMENTWISE, "concatenate", "gather")
+    return is_known or rounding.is_pin(eqn) or _moved(eqn) is not None
 
 
 class _Terms:
@@ -92,6 +93,8 @@ class _Terms:
     def _source(self, atom: Any, axes: Axes) -> Factor:
         """The array that an atom only rearranges or repeats, and where its axes are."""
         eqn = self._maker(atom)
+        if eqn and rounding.is_pin(eqn):
+            return self._source(eqn.invars[0], axes)
         if not eqn or (places := _moved(eqn)) is None:
             return atom, axes
         return self._source(eqn.invars[0], _within(places, axes))
@@ -139,6 +142,8 @@ class _Terms:
         name, first = eqn.primitive.name, eqn.invars[0]
         if name in _ELEMENTWISE or name == "concatenate" and fixed[eqn.params["dimension"]] is None:
             return jaxprs.bind(eqn, [self._part(atom, fixed) for atom in eqn.invars])[0]
+        if rounding.is_pin(eqn):
+            return rounding.pin(self._part(first, fixed))
         if (places := _moved(eqn)) is not None:
             part = self._part(first, _within(places, fixed))
             if name == "transpose":

@@ -1,0 +1,75 @@
+"""A view of an array that has no stand-in is read live, and a write to it is never lost."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from oracle import refused, scenario
+
+from autojit import autojit
+
+
+def records():
+    return np.zeros(4, [("x", float), ("y", float)])
+
+
+def ragged():
+    return np.array([np.zeros(3), np.zeros(2)], object)
+
+
+def to_a_field(table):
+    table["x"][0] = 1
+
+
+def to_a_record(table):
+    table[0]["x"] = 1
+
+
+def to_a_row(rows):
+    rows[0][1] = 1
+
+
+def to_the_bits(dates):
+    dates.view(np.int64)[0] = 1
+
+
+@pytest.mark.parametrize(
+    ("write", "make"),
+    [
+        (to_a_field, records),
+        (to_a_record, records),
+        (to_a_row, ragged),
+        (to_the_bits, lambda: np.zeros(3, "datetime64[s]")),
+    ],
+)
+def test_a_write_is_refused(write, make):
+    with refused("numpy-in-place"):
+        autojit(write)(make())
+
+
+def test_a_write_through_a_plain_view_of_a_subclass_arrives():
+    def write(array):
+        np.asarray(array)[0] = 3
+
+    def run(jit):
+        jit(write)(array := np.ma.array([1.0, 2.0]))
+        return array.tolist()
+
+    scenario(run)
+
+
+def test_a_field_sees_later_writes_to_its_array():
+    def total(scale):
+        table = records()
+        field = table["y"]
+        table["y"] = 3
+        return field.sum() * scale
+
+    scenario(lambda jit: jit(total)(jnp.ones(())))
+
+
+def test_a_returned_field_is_the_callers():
+    def run(jit):
+        jit(lambda table: table["x"])(table := records())[2] = 5
+        return table.tolist()
+
+    scenario(run)
