@@ -72,9 +72,12 @@ def _made_by(names: Sequence[str], eqns: Eqns) -> set[core.Var]:
 def _cancelling_exactly(eqns: Eqns) -> Eqns:
     """The equations with pins in each difference that is of two products, or that is `_SHARP`'s.
 
-    NumPy's float64 gets them in every sum of arrays, where they cost little, and in quotients.
+    NumPy's float64 gets them in quotients, and in sums of whole arrays, where they cost little.
     """
     products, found = _made_by(_PRODUCTS, eqns), list[core.JaxprEqn]()
+    has_wide = any(map(_is_numpys, products))
+    as_written = [e for e in eqns if has_wide and scopes.VECTORIZED not in scopes.names(e)]
+    whole = _made_by(_PRODUCTS, as_written)
     regrouped = {var for var in _made_by(_REGROUPED, eqns) if _is_numpys(var)}
     sharp, equated = set[core.Var](), set[core.Var]()
     for eqn in reversed(eqns):
@@ -87,7 +90,9 @@ def _cancelling_exactly(eqns: Eqns) -> Eqns:
             sharp.update(operands if is_sharp else ())
             equated.update(operands if is_equated else ())
         fused = [var for var in operands if var in products] if name in _SUMS else []
-        is_free = bool(fused) and _is_numpys(fused[0]) and costs.size(eqn.outvars[0].aval) > 1
+        is_free = any(
+            var in whole and _is_numpys(var) and costs.size(var.aval) > 1 for var in fused
+        )
         if fused and (is_free or is_equated or name == "sub" and (is_sharp or fused[1:])):
             found += reversed(_with_pinned(eqn, fused))
         elif name == "div" and not regrouped.isdisjoint(operands):
