@@ -36,7 +36,9 @@ def adapted(fn: object, package: str, args: Sequence[Any], kwargs: dict[str, Any
         return [*map(_as_key, args)], {stream: _as_key(seed) for stream, seed in kwargs.items()}
     if custom_derivatives.takes_rules(type(callables.owner_of(fn)) if name[:3] == "def" else fn):
         rules: list[Any] = [*map(custom_derivatives.lasting, args)]
-        rules[1:2] = map(injections.guarded, rules[1:2]) if name == "defvjp" else rules[1:2]
+        if name == "defvjp":
+            rules[1:2] = map(injections.guarded, rules[1:2])
+            kwargs = {k: injections.guarded(v) if k == "bwd" else v for k, v in kwargs.items()}
         return rules, kwargs
     if custom_derivatives.takes_rules(type(fn)):
         return [custom_derivatives.argument(fn, arg) for arg in args], kwargs

@@ -204,3 +204,18 @@ def test_a_rule_with_a_term_of_its_own_is_right_or_raises(inside):
     assert_same(gradient(jnp.float32(8)), jax.grad(choose)(jnp.float32(8)))
     with pytest.raises(Exception, match="gives a gradient for a zero cotangent"):
         jax.block_until_ready(gradient(jnp.float32(3)))
+
+
+@pytest.mark.parametrize("by_keyword", [False, True])
+def test_a_scaled_term_of_a_rule_that_the_call_defines_raises_too(by_keyword):
+    def choose(x):
+        penalized = jax.custom_vjp(lambda x: x)
+        fwd, bwd = lambda x: (x, x), lambda x, cotangent: (3 * (cotangent + x) / 2,)
+        penalized.defvjp(fwd=fwd, bwd=bwd) if by_keyword else penalized.defvjp(fwd, bwd)
+        y = penalized(x)
+        return y if x > 5 else x * 2
+
+    gradient = autojit(jax.grad(choose))
+    assert_same(gradient(jnp.float32(8)), jax.grad(choose)(jnp.float32(8)))
+    with pytest.raises(Exception, match="gives a gradient for a zero cotangent"):
+        jax.block_until_ready(gradient(jnp.float32(3)))

@@ -41,6 +41,9 @@ def _has_own_term(closed: core.ClosedJaxpr) -> bool:
             reached.add(atom)
         elif atom not in reached:
             return True
+        elif eqn and eqn.primitive.name in ("mul", "div"):  # A factor scales each term.
+            scaled = eqn.invars[:1] if eqn.primitive.name == "div" else eqn.invars
+            todo += reached.intersection(jaxprs.variables(scaled))
     return False
 
 
