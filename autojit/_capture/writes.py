@@ -142,7 +142,7 @@ def _of(record: Record) -> list[Write]:
     kept = [key for key in before if key in after]
     in_order = all(a is b or a == b for a, b in zip(kept, after, strict=False))
     plain_keys = all(key in before or constants.is_constant(key) for key in after)
-    if exact and plain_keys and (in_order or isinstance(adapter, adapters.Object)):
+    if exact and plain_keys and in_order:
         if len(changed) > 1 and adapter is not adapters.LIST and not record.counted:
             _guard_presence(record, changed)
         gone = {key: UNBOUND for key in keys if key not in after}

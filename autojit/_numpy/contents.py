@@ -21,6 +21,7 @@ from autojit._trace.arrays import is_array, is_tracer
 from autojit._trace.context import current
 from autojit._trace.exprs import Expr, fields
 from autojit._trace.notes import IN_PYTHON, ON_HOST
+from autojit._trace.parts import outputs
 from autojit._values import device, failures, host, ndarrays, numbers, protocol, sizes, varying
 from autojit._values.deferred import Conflict
 from autojit._values.host import Host
@@ -271,6 +272,9 @@ def computes(*operands: object) -> bool:
         trace.refuse("needs-a-value", what)
     if _warnings_would_be_caught():
         what = "NumPy's warnings are errors here, and the device does not report them."
+        trace.refuse("needs-a-value", what)
+    if outputs().warnings != trace.host.streams.warnings and "warn" in np.geterr().values():
+        what = "Warnings are recorded here, and the device does not report NumPy's."
         trace.refuse("needs-a-value", what)
     return is_known
 

@@ -8,6 +8,8 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import jax
+
 from autojit._objects import adapters, constants, graph, memory, shadows, snapshots
 from autojit._objects.adapter_lookup import adapter_of
 from autojit._objects.adapters import CELL, Adapter, Items
@@ -65,6 +67,8 @@ def describe(value: Any) -> str:
         return str(leaf_types.type_of(value))
     if type(value) is dict:
         return f"a dict with the keys {list(value)!r:.80}"
+    if isinstance(adapter := adapter_of(value), adapters.Object):
+        return f"a {type(value).__name__} with the attributes {list(adapter.items(value))!r:.80}"
     size = f" of {len(value)}" if type(value) in (tuple, list, set, collections.deque) else ""
     return f"a {type(host.sample(value)).__name__}{size}"
 
@@ -340,17 +344,20 @@ class Merge:
             }
         odd = [key for items in present for key in items if any(key not in i for i in present)]
         missing = VOID
-        if isinstance(
-            adapter, adapters.Object
-        ):  # The order in which attributes were set is not kept.
-            alike = not odd or all(shadows.is_hooked(type(n)) for n in nodes if n is not VOID)
-            missing = UNBOUND
+        if isinstance(adapter, adapters.Object):
+            cls = next(type(node) for node in nodes if node is not VOID)
+            alike, missing = not odd or shadows.is_hooked(cls), UNBOUND
+            if _is_rebuilt_by_libraries(cls):
+                keys = [*present[-1]]
+            else:
+                keys = _in_one_order(present)
+                alike = alike and _keep_order(present, keys)
             for record in filter(None, map(shadows.record_of, nodes)):
                 for key in odd:
                     record.lacks(key)
         elif odd and self._may_lack_keys(nodes):
             keys, missing = _in_one_order(present), UNBOUND
-            alike = all([key for key in keys if key in i] == [*i] for i in present)
+            alike = _keep_order(present, keys)
             for record in filter(None, map(shadows.record_of, nodes)):
                 record.count()
         else:
@@ -505,6 +512,16 @@ def _in_one_order(sides: Sequence[Items]) -> list[Any]:
     return keys
 
 
+def _keep_order(sides: Sequence[Items], keys: list[Any]) -> bool:
+    """Whether each side has its own keys in the order of `keys`."""
+    return all([key for key in keys if key in items] == [*items] for items in sides)
+
+
+def _is_rebuilt_by_libraries(cls: type) -> bool:
+    """Whether the order of an instance's attributes is a library's own, as it is for a pytree."""
+    return jax.tree_util.is_tree_node(cls) or flax.is_nnx_class(cls)
+
+
 def tag_of(key: object, value: object) -> int:
     """A number for `key` that is the same throughout the trace, which keeps `value` alive."""
     tags = current().objects.tags
@@ -583,7 +600,8 @@ def _key_orders(side: snapshots.Side, value: object) -> tuple[Any, ...]:
         if adapter is None or adapter is adapters.FUNCTION or is_individual(node):
             return []
         items = side.items(node, adapter)
-        orders.extend([tuple(items)] if isinstance(adapter, adapters.Mapping) else [])
+        has_order = isinstance(adapter, adapters.Mapping | adapters.Object)
+        orders.extend([tuple(items)] if has_order else [])
         return [*map(shadows.read, items.values())]
 
     collections.deque(graph.walk([shadows.read(value)], parts), maxlen=0)

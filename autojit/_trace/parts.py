@@ -138,9 +138,17 @@ class Objects:
     drained: dict[int, tuple[object, object]] = field(default_factory=dict)
 
 
-def outputs() -> tuple[object, ...]:
+class Outputs(NamedTuple):
+    """Where text and warnings go."""
+
+    stdout: object
+    stderr: object
+    warnings: tuple[object, object]
+
+
+def outputs() -> Outputs:
     """Where text and warnings go now."""
-    return sys.stdout, sys.stderr, warnings.showwarning, _private.warning_sink()
+    return Outputs(sys.stdout, sys.stderr, (warnings.showwarning, _private.warning_sink()))
 
 
 @dataclasses.dataclass
@@ -162,7 +170,7 @@ class HostCalls:
     locks: dict[int, Expr] = field(default_factory=dict)  # each call must take these locks
     warnings: dict[Place, str] = field(default_factory=dict)
     # Where output went as the trace began, and the filters of warnings then.
-    streams: tuple[object, ...] = field(default_factory=outputs)
+    streams: Outputs = field(default_factory=outputs)
     filters: Sequence[object] = field(default_factory=lambda: warnings.filters)
 
 

@@ -9,6 +9,7 @@ import pytest
 from oracle import assert_same, check, operations, refused
 
 from autojit import autojit
+from autojit._ir import costs
 
 X = jnp.ones(2)
 
@@ -183,6 +184,22 @@ def test_an_endless_one_is_refused():
 
     with refused("limit") as error:
         autojit(forever)(X)
+    assert "has not ended" in str(error.value)
+
+
+@pytest.mark.filterwarnings("ignore::autojit.AutojitWarning")
+def test_one_that_cannot_roll_has_a_lower_limit_if_it_works_on_arrays(monkeypatch):
+    def fill(x, step):
+        seen = set()
+        while len(seen) < 300:
+            seen.add(len(seen))
+            x = step(x)
+        return x
+
+    monkeypatch.setattr(costs, "WHILE_TRIPS", 200)
+    check(fill, (X, lambda x: x))
+    with refused("limit") as error:
+        autojit(fill)(X, jnp.cos)
     assert "has not ended" in str(error.value)
 
 

@@ -1,5 +1,7 @@
 """The host may keep what it is given. It then sees later changes, or the call is refused."""
 
+import logging
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -157,3 +159,29 @@ def test_a_returned_keeper_has_the_callers_own_array():
         return matrix.toarray(), curve([0.1])
 
     scenario(body)
+
+
+@pytest.mark.parametrize("is_traced", [False, True])
+def test_a_change_that_a_kept_log_record_would_miss_is_refused(caplog, is_traced):
+    def note(x):
+        seen = [x if is_traced else 1]
+        logging.getLogger("kept").warning("%s", seen)
+        seen.append(2)
+
+    with refused("kept-argument"):
+        autojit(note)(jnp.ones(()))
+    assert len(caplog.records) == 1
+
+
+def test_a_list_that_is_logged_and_not_kept_may_change(capsys):
+    logger = logging.Logger("plain")
+    logger.addHandler(logging.StreamHandler())
+
+    def note(x):
+        seen = []
+        for i in range(3):
+            seen.append(x + i)
+            logger.warning("%s", seen)
+        return seen
+
+    scenario(lambda jit: (jit(note)(jnp.ones(())), capsys.readouterr().err))

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import pytest
 import scipy.special
+from oracle import refused
 
 from autojit import autojit
 from autojit._ir import jaxprs
@@ -293,3 +294,13 @@ def test_each_function_agrees_on_doubles(first):
 @pytest.mark.parametrize("code", ["?", "u1", "i8", "f4", "c16"])
 def test_each_function_agrees_on_the_other_dtypes(code):
     compare(uses(code, USES))
+
+
+def test_recording_warnings_that_the_device_does_not_give_is_refused():
+    def count(x):
+        with warnings.catch_warnings(record=True, action="always") as given:
+            np.log(x)
+        return len(given)
+
+    with refused("needs-a-value"):
+        autojit(count)(jax.numpy.zeros(2))

@@ -20,7 +20,7 @@ from autojit._control.looping.loop_state import Loop
 from autojit._host import changes
 from autojit._ir import costs
 from autojit._objects import graphdefs, piles, shadows, snapshots
-from autojit._trace.arrays import is_array
+from autojit._trace.arrays import is_array, is_tracer
 from autojit._trace.context import current
 from autojit._trace.notes import IN_PYTHON, KNOWN_RESULTS
 from autojit._trace.sentinels import UNBOUND
@@ -235,12 +235,24 @@ def while_loop(
     with current().inside(loop=loop):
         loop.reason = "its test is Python's to decide"
         while (going := loop.going()) is True:
-            if not trip_counts.roll_counted(loop, lambda _: None):
+            if loop.done == costs.WHILE_TRIPS:
+                _step_without_arrays(loop)
+            elif not trip_counts.roll_counted(loop, lambda _: None):
                 loop.step(body)
         if going is not False:
             if type(going) is Host:  # It depends on an outer loop's index, and on no array.
                 _move_to_device(loop, going)
             roll_attempts.must_roll(loop, None, 0, body)
+
+
+def _step_without_arrays(loop: Loop) -> None:
+    """Run an iteration of a `while` that may be endless, and refuse if it is costly to trace."""
+    before = snapshots.in_reach()
+    loop.step(loop.body)
+    values = (value for items in before.changes().values() for value in items.values())
+    if any(is_tracer(snapshots.array_of(value)) for value in values):
+        what = f"This loop has not ended after {costs.WHILE_TRIPS:,} iterations as Python."
+        current().refuse("limit", f"{what} It did not roll because {loop.reason}.", loop.place)
 
 
 def _move_to_device(loop: Loop, going: Host) -> None:

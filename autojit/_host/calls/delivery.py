@@ -187,8 +187,8 @@ class Delivery:
         leaving.by_value, leaving.lent = True, lent
         forms = graphdef, leaving((tuple(request.args), request.kwargs)), leaving(_held(request))
         self._builders, self._request = [*map(leaving.builder, forms)], request
-        in_use = [] if request.kind is Kind.OUTPUT else _still_in_use(leaving)
-        own, inherited = [loans.of(request, x, leaving) for x in in_use], loans.inherited(leaving)
+        own = [loans.of(request, x, leaving) for x in _still_in_use(leaving)]
+        inherited = loans.inherited(leaving)
         self._lent = [(leaving(loan.saved.node), loan.terms) for loan in own]
         self._inherited, self.loans = [loan.terms for loan in inherited], [*own, *inherited]
         self._sources = leaving.sources
