@@ -116,6 +116,8 @@ def _attempt(captured: Capture) -> None:
     with jax.check_tracer_leaks(False):  # The trace holds its tracers until it has been read.
         trace, closed = captured.trace, jaxprs.trace(lambda: _run(captured))
         with running(trace):
+            for constant in filter(is_tracer, closed.consts):
+                jax.lax.stop_gradient(constant)  # This raises if its trace has ended.
             closed = exits.guarded(padded.jaxpr(closed))
             callbacks.require_one_device(closed, captured.arguments.options)
             if trace.sizes.may_grow and not _can_run_again(trace, closed):
@@ -157,6 +159,7 @@ def capture(
             contextvars.copy_context().run(_attempt, captured)
         except jax.errors.UnexpectedTracerError as error:
             what = "A traced value was kept where autojit cannot see it, such as inside a library."
+            what += " JAX reuses its trace of a function, so define one in the loop that uses it."
             raise refusal("cannot-leave", what, home) from error
         except Restart:
             continue

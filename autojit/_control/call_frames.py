@@ -13,7 +13,7 @@ from autojit import _private
 from autojit._context import ownership
 from autojit._context.decorated import tracing
 from autojit._context.signals import Refuse, Signal, Unreachable
-from autojit._host import convert
+from autojit._host import convert, trace_cache
 from autojit._host.calls import during
 from autojit._ir import wide
 from autojit._objects import graphdefs, snapshots
@@ -43,6 +43,7 @@ class Frame:
             exits.enter_context(trace.inside(caller=None, cached=False))
             if self.caller:
                 self.caller.widened.close()
+                exits.enter_context(trace_cache.called_back())
             if self.is_nested:
                 exits.callback(_widen, self.caller)
                 before = trace.faults.first["code"], dict(trace.faults.payloads)

@@ -24,6 +24,7 @@ from autojit._host import (
     jax_arguments,
     policy,
     replay,
+    trace_cache,
 )
 from autojit._host.calls import cached, schedule, uses
 from autojit._host.convert import DEVICE, KEEP, PIN, ArgumentConverter, Mode
@@ -339,8 +340,13 @@ def enter(
     )
     streams = policy.global_streams() if unseen else None
     sealed = len(trace.scope.axes) if seals else trace.scope.sealed
+    scope = trace.inside(caller=converter, sealed=sealed, cached=caches)
+    hands_on = converter.has_code or (
+        caches and callables.is_rewritten(adapter_lookup.innermost_function(fn))
+    )
+    keyed = trace_cache.handing_on_code() if hands_on else contextlib.nullcontext()
     try:
-        with trace.inside(caller=converter, sealed=sealed, cached=caches), converter.widened:
+        with scope, keyed, converter.widened:
             if (
                 trace.numpy.is_wide
                 and jax.tree_util.is_tree_node(type(fn))

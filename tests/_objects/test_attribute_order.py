@@ -40,7 +40,8 @@ def a_new_one_in_each_iteration(box, x):
 
 
 @pytest.mark.parametrize(
-    "fn", [set_again, one_each_and_a_common_one, a_new_one_on_each_side, a_new_one_in_each_iteration]
+    "fn",
+    [set_again, one_each_and_a_common_one, a_new_one_on_each_side, a_new_one_in_each_iteration],
 )
 def test_it_is_pythons(fn):
     scenario(lambda jit: [vars(jit(fn)(Box(a=0.5, b=1.5), jnp.float32(x))) for x in (1, -1)])

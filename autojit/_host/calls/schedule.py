@@ -6,11 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax.extend import core
 
 from autojit import _private
 from autojit._context.ownership import here
-from autojit._host import padded_inputs
+from autojit._host import padded_inputs, trace_cache
 from autojit._host.calls import before, callbacks, during, loans, reachability
 from autojit._host.calls.delivery import Delivery
 from autojit._host.calls.request import Request
@@ -57,7 +56,7 @@ def call(request: Request) -> Any:
 def _in_the_program(request: Request, delivery: Delivery, why: str) -> Any:
     trace = current()
     code = trace.faults.first["code"]
-    result = during.call(request, delivery, _is_in_a_librarys_trace())
+    result = during.call(request, delivery, trace_cache.is_recording())
     if not why:  # The calls that follow are to be reported as a real call would make them.
         trace.faults.first["code"] = code
     trace.host.has_callbacks |= bool(why) and request.kind is not Kind.PURE
@@ -98,7 +97,7 @@ def _why_in_the_program(request: Request, delivery: Delivery) -> str:
     is_output = kind is Kind.OUTPUT or (request.is_marked and not request.types)
     if is_output and (delivery.runs_users_code or request.is_marked):
         return "may change what earlier lines read"
-    if is_output and _is_in_a_librarys_trace():
+    if is_output and trace_cache.is_recording():
         return "is in a function that JAX traces"
     if trace.host.locks:
         return "needs a lock"
@@ -118,10 +117,3 @@ def _is_disturbed(request: Request) -> bool:
     if trace.scope.indices:
         trace.exposure.hoisted[request.site] = key
     return False
-
-
-def _is_in_a_librarys_trace() -> bool:
-    """Whether a function such as `lax.scan` is recording these operations, and not we."""
-    trace = current()
-    with core.set_current_trace(_private.staging_trace()):
-        return not trace.is_innermost()
