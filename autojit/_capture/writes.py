@@ -141,6 +141,7 @@ def _of(record: Record) -> list[Write]:
             return [Write("{0}[:] = {1}", (path,), _entries(record, after.values()), path.label)]
     kept = [key for key in before if key in after]
     in_order = all(a is b or a == b for a, b in zip(kept, after, strict=False))
+    in_order |= isinstance(adapter, adapters.Object) and adapter.is_reordered
     plain_keys = all(key in before or constants.is_constant(key) for key in after)
     if exact and plain_keys and in_order:
         if len(changed) > 1 and adapter is not adapters.LIST and not record.counted:

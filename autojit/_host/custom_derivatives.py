@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -20,7 +20,7 @@ from autojit._report.errors import Place, refusal
 from autojit._trace.arrays import is_array
 from autojit._trace.context import active, current, detached
 from autojit._trace.exprs import Expr, Guard, value_of
-from autojit._values import host, protocol
+from autojit._values import host, leaf_types, protocol
 
 
 def takes_rules(maker: object) -> bool:
@@ -69,11 +69,27 @@ def lasting(rule: object, is_reverse: bool = False) -> object:
     if adapter_lookup.adapter_of(rule) is not adapters.FUNCTION:
         return rule
     if not any(map(_is_state, map(value_of, _closed_over(rule)))):
-        rule = export.real(rule)
-        return _held(Expr("{0}", (rule,), rule), is_reverse)
+        copy = export.real(rule)
+        held = _held(Expr("{0}", (copy,), copy), is_reverse)
+        return functools.wraps(copy)(_Copied(held, rule, is_reverse))
     if not current().is_eager():  # With no transformation outside, it runs in this trace or never.
         _watch(_closed_over(rule), [rule], is_reverse)
     return rule
+
+
+def tie(fn: object, rules: Sequence[object]) -> None:
+    """Have each use of `fn` check its copied forward rules, which JAX may run only later."""
+    copies = [rule for rule in rules if type(rule) is _Copied and not rule.is_reverse]
+    if copies:
+        primal = vars(fn)[_private.RULES[0]]
+
+        @functools.wraps(primal)
+        def checked(*args: object, **kwargs: object) -> object:
+            for rule in copies:
+                rule.check()
+            return primal(*args, **kwargs)
+
+        vars(fn)[_private.RULES[0]] = checked
 
 
 def argument(fn: object, value: object) -> object:
@@ -125,6 +141,34 @@ def _held(path: Expr, is_reverse: bool) -> Any:
     with _for_a_rule(path, is_reverse):
         watching.watch(path)
     return functools.wraps(path.value)(_Detached(path.value))
+
+
+class _Copied:
+    """The copy of a rule that traced code defines. It is refused once its closure has changed."""
+
+    def __init__(self, copy: Callable[..., object], rule: object, is_reverse: bool) -> None:
+        self.copy, self.is_reverse, self.place = copy, is_reverse, ownership.here()
+        self.region = current().scope.stamps[-1]
+        (leaving := export.Export())(rule)
+        kinds = ((node, adapter_lookup.adapter_of(node)) for node in leaving.nodes)
+        self.saved = [(x, kind, kind.items(x)) for x, kind in kinds if kind and kind.mutable]
+
+    def check(self) -> None:
+        """Refuse if Python's rule would now read something else."""
+        trace = active()
+        is_timely = trace is not None and self.region in trace.scope.stamps
+        if not (is_timely or self.is_reverse):  # Python has run it by now, where `tie` checked it.
+            return
+        for node, adapter, before in self.saved:
+            now = adapter.items(node)
+            merged = not is_timely and any(map(leaf_types.is_traced, now.values()))
+            if not (merged or snapshots.same_items(before, now)):
+                what = "What this derivative rule closes over is changed after it is defined."
+                raise refusal("hidden-state", f"{what} Pass that as an argument.", self.place)
+
+    def __call__(self, /, *args: object, **kwargs: object) -> object:
+        self.check()
+        return self.copy(*args, **kwargs)
 
 
 class _Detached:

@@ -37,6 +37,9 @@ def adapted(fn: object, package: str, args: Sequence[Any], kwargs: dict[str, Any
     if custom_derivatives.takes_rules(type(callables.owner_of(fn)) if name[:3] == "def" else fn):
         is_reverse = [False, name == "defvjp", *[False] * len(args)]
         rules: list[Any] = [*map(custom_derivatives.lasting, args, is_reverse)]
+        kwargs = {k: custom_derivatives.lasting(v, k == "bwd") for k, v in kwargs.items()}
+        if isinstance(owner := callables.owner_of(fn), jax.custom_jvp | jax.custom_vjp):
+            custom_derivatives.tie(owner, [*rules, *kwargs.values()])
         if name == "defvjp":
             rules[1:2] = map(injections.guarded, rules[1:2])
             kwargs = {k: injections.guarded(v) if k == "bwd" else v for k, v in kwargs.items()}

@@ -29,7 +29,7 @@ from autojit._host import (
 from autojit._host.calls import cached, schedule, uses
 from autojit._host.convert import DEVICE, KEEP, PIN, ArgumentConverter, Mode
 from autojit._ir import wide
-from autojit._objects import adapter_lookup, adapters, constants, graphdefs, snapshots
+from autojit._objects import adapter_lookup, adapters, constants, graphdefs, referents, snapshots
 from autojit._private import flax
 from autojit._trace.arrays import is_array
 from autojit._trace.context import current
@@ -263,7 +263,9 @@ def _invoked(
 ) -> Any:
     if type(fn) is constants.CACHED:  # Its entries outlive the trace, so must be concrete.
         with jax.ensure_compile_time_eval():
-            return error_origins.call(fn, args, kwargs)
+            run = functools.partial(error_origins.call, fn, args, kwargs)
+            is_own = referents.holds_shadows(vars(fn)["__wrapped__"])
+            return trace_cache.memoized(fn, run) if is_own else run()
     is_repeatable = _is_repeatable(fn, converter) and not converter.dims
     call_ = error_origins.pure_call if is_repeatable else error_origins.call
     return call_(fn, args, kwargs)

@@ -1,21 +1,25 @@
-"""Keep JAX from reusing a trace of the user's function that holds only where it was made.
+"""Keep a cache from giving what a region left in it, once that region has been undone.
 
 `lax.scan`, `jax.checkpoint` and `jax.jit` cache their trace of a function, with all that it closes
-over. Python runs one side of a branch, so no other line may find what that side left there. And a
-callback closes over the tests and the loop indices around it.
+over, and `functools.cache` keeps results. Python runs one side of a branch, and may run no
+iteration of a loop, so no other line may find what those put there.
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextlib import AbstractContextManager
+from typing import Any, TypeVar
 
 import jax
 from jax.extend import core
 
 from autojit import _private
+from autojit._objects import snapshots
 from autojit._trace.context import current
+from autojit._values import failures
 
-_KEY = jax.make_user_context()  # a part of the key of each of JAX's caches
+T = TypeVar("T")
+_KEY: Any = jax.make_user_context(0)  # a part of the key of each of JAX's caches
 
 
 def is_recording() -> bool:
@@ -25,19 +29,67 @@ def is_recording() -> bool:
         return not trace.is_innermost()
 
 
+def _count_ended(cache: object) -> int:
+    """How many of the regions that have filled `cache` are over."""
+    trace = current()
+    running = *trace.scope.snapshots, *trace.scope.stamps
+    return sum(
+        region is None or region not in running for region in trace.flow.filled.get(cache, ())
+    )
+
+
+def _note_filled(cache: object, region: object) -> None:
+    regions = current().flow.filled.setdefault(cache, [])
+    regions += [] if region and region in regions[-1:] else [region]
+
+
 def handing_on_code() -> AbstractContextManager[object]:
     """The context for a library call that can reach rewritten code."""
-    return _KEY(object() if current().flow.has_stale_traces else None)
+    context: AbstractContextManager[object] = _KEY(_count_ended(_KEY))
+    return context
 
 
-@contextlib.contextmanager
-def called_back() -> Iterator[None]:
-    """The context for that code. What it calls may use JAX's caches as usual."""
+def called_back() -> AbstractContextManager[object]:
+    """The context for rewritten code that a library calls, and of which JAX may keep a trace."""
+    trace, exits = current(), contextlib.ExitStack()
+    exits.enter_context(_KEY(0))  # What it calls may use JAX's caches as usual.
+    if is_recording():
+        regions = trace.scope.snapshots
+        before = snapshots.Snapshot(regions[-1].roots) if regions else None
+        exits.callback(_note_traced, before, len(trace.host.jobs))
+    return exits
+
+
+def _note_traced(before: snapshots.Snapshot | None, jobs: int) -> None:
+    """Note for how long the trace that JAX has just made will hold."""
     trace = current()
-    is_cached, jobs = is_recording(), len(trace.host.jobs)
-    in_branch = any(snapshot.index is None for snapshot in trace.scope.snapshots)
+    has_callback = len(trace.host.jobs) > jobs  # which closes over the tests around it
+    may_be_undone = trace.faults.outstanding() and failures.catchable()  # by a handler
+    if has_callback or may_be_undone or (before and before.has_changes()):
+        _note_filled(_KEY, None)
+    elif trace.scope.snapshots:  # The iterations of a loop share a trace, in Python too.
+        region = trace.scope.snapshots[-1]
+        _note_filled(_KEY, trace.scope.stamps[-1] if region.index is None else region)
+
+
+def memoized(cache: Any, call: Callable[[], T]) -> T:
+    """Make the `call` of a function under a `functools.lru_cache` that the trace has filled."""
+    trace = current()
+    if _count_ended(cache):
+        cache.cache_clear()
+        del trace.flow.filled[cache]
+    if not trace.scope.snapshots:
+        return call()
+    before, misses = snapshots.Snapshot([cache.__wrapped__]), cache.cache_info().misses
+    jobs = len(trace.host.jobs)
     try:
-        with _KEY(None):
-            yield
+        result = call()
     finally:
-        trace.flow.has_stale_traces |= is_cached and (in_branch or len(trace.host.jobs) > jobs)
+        if cache.cache_info().misses != misses:
+            _note_filled(cache, trace.scope.stamps[-1])
+    if len(trace.host.jobs) > jobs or before.has_changes():
+        reason = f"it fills the cache of `{cache.__name__}`, which has effects"
+        for axis in trace.scope.axes:
+            trace.unroll(axis.site, reason)
+        trace.refuse("conditional-host-state", f"This line is under a traced test, and {reason}.")
+    return result

@@ -13,6 +13,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+import jax
 from jax.extend import core
 
 from autojit import _private, _rewrite
@@ -451,6 +452,8 @@ class Object(Mutable):
         if issubclass(cls, OSError):
             own = "errno", "strerror", "filename", "filename2"
             self.members |= {name: _Optional(vars(OSError)[name]) for name in own}
+        # Libraries take such an object apart, and put its attributes back in an order of their own.
+        self.is_reordered = jax.tree_util.is_tree_node(cls) or flax.is_nnx_class(cls)
         self.stamp = None
         if flax.is_nnx_class(cls):
             self.stamp = self.members.pop(flax.NNX_STAMP, None)

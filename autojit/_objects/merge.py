@@ -8,8 +8,6 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import jax
-
 from autojit._objects import adapters, constants, graph, memory, shadows, snapshots
 from autojit._objects.adapter_lookup import adapter_of
 from autojit._objects.adapters import CELL, Adapter, Items
@@ -347,7 +345,7 @@ class Merge:
         if isinstance(adapter, adapters.Object):
             cls = next(type(node) for node in nodes if node is not VOID)
             alike, missing = not odd or shadows.is_hooked(cls), UNBOUND
-            if _is_rebuilt_by_libraries(cls):
+            if adapter.is_reordered:
                 keys = [*present[-1]]
             else:
                 keys = _in_one_order(present)
@@ -515,11 +513,6 @@ def _in_one_order(sides: Sequence[Items]) -> list[Any]:
 def _keep_order(sides: Sequence[Items], keys: list[Any]) -> bool:
     """Whether each side has its own keys in the order of `keys`."""
     return all([key for key in keys if key in items] == [*items] for items in sides)
-
-
-def _is_rebuilt_by_libraries(cls: type) -> bool:
-    """Whether the order of an instance's attributes is a library's own, as it is for a pytree."""
-    return jax.tree_util.is_tree_node(cls) or flax.is_nnx_class(cls)
 
 
 def tag_of(key: object, value: object) -> int:

@@ -207,6 +207,11 @@ class Snapshot:
                     found[key] = now
         return found
 
+    def has_changes(self) -> bool:
+        """Whether anything has changed, other than the record of what may have been raised."""
+        faults = current().faults
+        return bool(self.changes().keys() - {id(faults.first), id(faults.payloads)})
+
     def rewind(self) -> dict[int, Items]:
         """Undo every change, and return what the changed nodes held."""
         changes = self.changes()

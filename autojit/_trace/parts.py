@@ -243,7 +243,8 @@ class Flow:
     iterations: int = 0  # of those loops
     nested_splits: int = 0  # uses of a union that were made for one option of another
     host_trips: int = 0  # of the longest rolled loop that left the device nothing to do
-    has_stale_traces: bool = False  # whether JAX has cached one that holds only where it was made
+    # For each cache, the regions that have put something in it. None stands for one that is over.
+    filled: dict[object, list[object]] = field(default_factory=dict)
     compared: list[Any] = field(default_factory=list)  # the counts that a loop's body tests for
     # Expressions of an index that must not fail in any iteration in which their masks hold.
     checks: list[tuple[Expr, tuple[Expr, ...]]] = field(default_factory=list)

@@ -1,4 +1,6 @@
-"""JAX's cached trace of a function is not used where Python would not have made it."""
+"""What JAX or `functools` has cached is not used where Python would not have cached it."""
+
+import functools
 
 import equinox as eqx
 import jax
@@ -75,3 +77,109 @@ def test_one_that_closes_over_an_earlier_iteration_is_refused():
 
     with refused("cannot-leave"):
         autojit(total)(X)
+
+
+def test_a_handler_does_not_find_the_trace_of_a_line_that_python_skips():
+    def guarded(x):
+        scaled = jax.checkpoint(lambda v: v * weight)
+        try:
+            if x[0] > 5:
+                raise ValueError
+            weight = 2
+            return scaled(x[1])
+        except ValueError:
+            weight = 3
+            return scaled(x[1])
+
+    check(guarded, (X,), (10 * X,))
+
+
+def test_a_loop_that_runs_no_iteration_leaves_no_trace():
+    def after(x):
+        scaled, y = jax.checkpoint(lambda v: v * weight), x[0]
+        while y > 5:
+            weight = 2
+            y -= scaled(x[1])
+        weight = 3
+        return scaled(x[1])
+
+    check(after, (X,))
+
+
+def test_each_side_of_a_branch_fills_a_memo_for_itself():
+    def either(x):
+        @functools.cache
+        def term(k):
+            return weight * x[k] if k < 2 else term(k - 1) + term(k - 2)
+
+        if x[0] > 5:
+            weight = 2
+            return term(25)
+        weight = 3
+        return term(24)
+
+    check(either, (X,), (10 * X,))
+
+
+def test_a_memo_with_effects_misses_once_in_a_loop_and_is_refused_under_a_test():
+    def total(x, is_tested):
+        misses = []
+        gain = functools.cache(lambda k: misses.append(k) or 2.0)
+        first = gain(0)
+        return [v * gain(1) * gain(0) if not is_tested or v > 5 else first for v in x], misses
+
+    check(total, (X, False))
+    with refused("conditional-host-state"):
+        autojit(total)(X, True)
+
+
+def reverse_rule(scale):
+    fn = jax.custom_vjp(lambda v: v)
+    fn.defvjp(lambda v: (v, None), lambda _, g: (g * scale[0],))
+    return fn
+
+
+def forward_rule(scale):
+    fn = jax.custom_jvp(lambda v: v)
+    fn.defjvp(lambda primals, tangents: (primals[0], tangents[0] * scale[0]))
+    return fn
+
+
+def changed_before_its_use(x, make):
+    fn = make(scale := [1.0])
+    scale[0] = 2.0
+    return fn(x).sum()
+
+
+def changed_on_one_side(x, make):
+    fn = make(scale := [1.0])
+    if x[0] > 0:
+        scale[0] = 2.0
+        x = fn(x)
+    return x.sum()
+
+
+def changed_after_its_use(x, make):
+    x = make(scale := [1.0])(x)
+    scale[0] = 2.0
+    return x.sum()
+
+
+@pytest.mark.parametrize("is_inside", [False, True])
+@pytest.mark.parametrize(
+    ("loss", "make"),
+    [
+        (changed_before_its_use, reverse_rule),
+        (changed_before_its_use, forward_rule),
+        (changed_on_one_side, forward_rule),
+        (changed_after_its_use, reverse_rule),
+    ],
+)
+def test_a_rule_that_would_miss_a_change_to_its_closure_is_refused(loss, make, is_inside):
+    with refused("hidden-state"):
+        (autojit(jax.grad(loss)) if is_inside else jax.grad(autojit(loss)))(X, make)
+
+
+def test_a_forward_rule_has_been_run_by_the_time_that_its_closure_changes():
+    got = jax.grad(autojit(changed_after_its_use))(X, forward_rule)
+    assert_same(got, jax.grad(changed_after_its_use)(X, forward_rule))

@@ -219,9 +219,7 @@ def _next_if(going: Host | Number, iterator: Iterator[object], loop: Loop) -> ob
             raise failure
 
         branches.branch(going, fail, None)
-    if any(
-        key not in (id(trace.faults.first), id(trace.faults.payloads)) for key in snapshot.changes()
-    ):
+    if snapshot.has_changes():
         what = "This loop has a traced exit, and its iterator changes state."
         trace.refuse("conditional-host-state", what, loop.place)
     return item
