@@ -9,6 +9,7 @@ from autojit._trace.exprs import Expr
 from autojit._trace.notes import (
     EXACT_SIZES,
     FIXED_TEXT,
+    IF_NONE,
     IN_PYTHON,
     KNOWN_RESULTS,
     ON_HOST,
@@ -64,6 +65,7 @@ class Fallbacks:
             (ON_HOST, trace.flow.forgone & {ON_HOST}),
             (IN_PYTHON, trace.flow.forgone & {IN_PYTHON}),
             (KNOWN_RESULTS, trace.host.tape),
+            (IF_NONE, trace.flow.forgone & {IF_NONE}),
         ):
             if may_help and need not in needs and need not in self._tried:
                 self._tried.append(need)

@@ -193,6 +193,7 @@ def _left(merged: merge.Merge, result: Graphdef, leaves: list[Any]) -> Any:
 def _differs(mismatch: merge.Mismatch) -> str:
     yes, *no = mismatch.descriptions
     detail = f"is {yes} when the test is true and {no[0]} when it is false" if no else f"is {yes}"
+    detail = f"is {yes} on both, but with unlike contents" if no[:1] == [yes] else detail
     return f"{mismatch.name} differs between the sides of this branch: it {detail}."
 
 

@@ -11,10 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autojit._context.signals import Refuse
 from autojit._control import branches, exceptions
 from autojit._ir import costs
 from autojit._objects import merge
 from autojit._trace.context import current
+from autojit._trace.notes import IF_NONE
 from autojit._values import protocol
 from autojit._values.numbers import Number
 from autojit._values.unions import Union, is_mixed
@@ -54,7 +56,8 @@ def _each_option(operation: Callable[..., object], *operands: Any) -> object:
     union = narrowed(operands[at])
 
     def on(option: object) -> object:
-        return operation(*operands[:at], option, *operands[at + 1 :])
+        run = functools.partial(operation, *operands[:at], option, *operands[at + 1 :])
+        return _on_none(run) if option is None and type(union) is Union else run()
 
     def rest(tag: int, *others: int) -> object:
         if not others:
@@ -76,6 +79,19 @@ def _each_option(operation: Callable[..., object], *operands: Any) -> object:
         )
     with trace.inside(in_split=True):
         return rest(*sorted(union.options, reverse=True))
+
+
+def _on_none(run: Callable[[], object]) -> object:
+    """Use the None of a union, which is often a first value that no call gets to use."""
+    trace = current()
+    try:
+        return run()
+    except Refuse as signal:
+        if IF_NONE not in trace.notes.needs:
+            trace.flow.forgone.add(IF_NONE)
+            raise
+        trace.signal = None
+        raise exceptions.raising(signal.error) from None
 
 
 def call_each(call: Callable[[object], object], union: Union) -> object:

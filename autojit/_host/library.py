@@ -145,7 +145,8 @@ def _try_each(
     )
     if first.arrays == "device":  # An int that sets a shape may be a size that varies.
         modes = [*modes[: (at := modes.index(first))], first._replace(ints="size"), *modes[at:]]
-    level = trace.notes.calls.get(ownership.site(), 0) if trace.notes.calls else 0
+    given = tuple(arg is not None for arg in args)  # One line is tried on each option of a union.
+    level = trace.notes.calls.get((ownership.site(), given), 0) if trace.notes.calls else 0
     failure: BaseException | None = None  # the first on a size that varies
     while True:
         converter = ArgumentConverter(modes[min(level, len(modes) - 1)])
@@ -175,7 +176,7 @@ def _try_each(
                 raise
         trace.signal = None
         if not is_undone:  # The failed try may have changed things.
-            trace.notes.calls[ownership.site()] = level
+            trace.notes.calls[ownership.site(), given] = level
             trace.restart()
 
 

@@ -23,6 +23,7 @@ from autojit._values import protocol, sizes, varying
 from autojit._values.ndarrays import NDArray, Staged
 
 _LAYOUT = {"shape", "ndim", "size", "dtype", "itemsize", "nbytes", "strides", "device"}
+_OF_FILES = {"flush", "filename", "offset", "mode"}
 _AS_FUNCTIONS: dict[str, Any] = {
     "T": np.transpose,
     "mT": np.matrix_transpose,
@@ -35,7 +36,10 @@ _AS_FUNCTIONS: dict[str, Any] = {
 def _attribute(value: Any, name: str, _: object = UNBOUND) -> Any:
     cls = value.__class__
     if name == "__class__":
-        return cls
+        return protocol.python_type(value)
+    if protocol.python_type(value) is np.memmap and name in _OF_FILES:
+        what = f"This line uses `{name}` of a memory map, which is written only as the call ends."
+        current().refuse("numpy-in-place", what)
     if varying.is_varying(value) and name in ("shape", "size", "nbytes", "strides"):
         return _size_of(value, name)
     if name in _LAYOUT:

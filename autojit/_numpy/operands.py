@@ -82,7 +82,7 @@ def of_host(value: object) -> Any:
     """The device's copy of an array that a host call has given. Any other value is as it is."""
     if type(value) is not Held or value.array is None:
         return value
-    if value.python_type() is not np.ndarray:
+    if value.python_type() is not np.ndarray or type(value.array) is Column:
         return value.array
     array = ndarrays.dense(value.array.tracer)
     array.buffer.locked = "that the host gave"

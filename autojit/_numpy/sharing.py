@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Sequence
@@ -60,18 +61,32 @@ class Trial:
 
     def argument(self) -> Any:
         """The argument that the call gives back as it is, if it does."""
+        found = self._given_back()
+        if found is not None and _has_unknown_layout(found):
+            return found if self._laid_out(_with_gaps)._given_back() is found else None
+        return found
+
+    def _given_back(self) -> Any:
         pairs = (pair for pair in self._samples.values() if pair[0].__class__ is np.ndarray)
         return next((value for value, sample in pairs if sample is self.result), None)
+
+    def _laid_out(self, layout: Callable[[np.ndarray], np.ndarray]) -> Trial:
+        """The same call, with another layout for each array whose own is not known."""
+
+        def sample(value: object) -> Any:
+            own = self._samples[id(value)][1]
+            return layout(own) if _has_unknown_layout(value) else own
+
+        other = Trial(self._fn, *self._given, sample)
+        with contextlib.suppress(ValueError), casting.quietly():  # It may need a certain layout.
+            other.run()
+        return other
 
     def _source(self, part: object) -> NDArray | None:
         """The argument whose memory a part of the result has, or that argument's padded array."""
         every = ((x.padded if varying.is_varying(x) else x, s) for x, s in self._samples.values())
         pairs = [pair for pair in every if type(pair[0]) is NDArray]
-        shared = (
-            x
-            for x, s in pairs
-            if issubclass(type(part), np.ndarray) and np.may_share_memory(part, s)
-        )
+        shared = (x for x, sample in pairs if _is_view(part, sample))
         return next(itertools.chain((x for x, sample in pairs if part is sample), shared), None)
 
     @property
@@ -123,6 +138,13 @@ class Trial:
 
     def linked(self, result: Any) -> Any:
         """`result`, in which each copy of what NumPy would have shared knows its source."""
+        arrays = (value for value, _ in self._samples.values() if _has_unknown_layout(value))
+        if any(array.spans[1:] for array in arrays) and type(self._fn) is not np.ufunc:
+            self._laid_out(np.asfortranarray)._link(result)
+        self._link(result)
+        return result
+
+    def _link(self, result: Any) -> None:
         parts = jax.tree.leaves(self.result)
         for at, (part, made) in enumerate(zip(parts, jax.tree.leaves(result), strict=False)):
             source, made = self._source(part), made.padded if varying.is_varying(made) else made
@@ -136,7 +158,27 @@ class Trial:
                 source.buffer.locked = UNFOLLOWED
             elif type(made) is NDArray and not part.flags.writeable and part.base is None:
                 made.writeable = False
-        return result
+
+
+def _is_view(part: Any, sample: np.ndarray) -> bool:
+    """Whether a result has the memory of a sample. It may be empty only for the sample's data."""
+    if not issubclass(type(part), np.ndarray):
+        return False
+    owner = sample if sample.base is None else sample.base
+    return bool(np.may_share_memory(part, sample)) if part.size else part.base is owner
+
+
+def _has_unknown_layout(value: object) -> bool:
+    """Whether NumPy's own array may be laid out otherwise than a sample of `value` is."""
+    if type(value) is not varying.VaryingNDArray:
+        return False
+    if value.spans[1:] or value.padded.buffer.viewing.sources:
+        return True
+    return not contents.sample(value.padded).flags.c_contiguous
+
+
+def _with_gaps(sample: np.ndarray) -> np.ndarray:
+    return contents.blank((*sample.shape, 2), sample.dtype)[..., 0]
 
 
 def _part_of(fn: Callable[..., Any], at: int, args: Any, kwargs: dict[str, Any]) -> object:

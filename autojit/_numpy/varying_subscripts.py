@@ -248,7 +248,10 @@ def item(array: Any, parts: tuple[Any, ...]) -> Any:
     view, rest = _viewed(array, parts)
     if _is_whole(rest):
         is_scalar = not rest and not any(part is ... for part in parts)
-        return contents.scalar(view) if is_scalar else view
+        if is_scalar:
+            return contents.scalar(view)
+        has_arrays = NDArray in map(type, parts)  # Even one with no axes copies.
+        return protocol.attribute(view, "copy")() if has_arrays else view
     if (found := _of_padded(view, rest)) is not None:
         return found
 

@@ -20,6 +20,7 @@ from autojit._objects import (
     adapters,
     constants,
     lengths,
+    memory,
     padded,
     rebuild,
     referents,
@@ -35,7 +36,7 @@ from autojit._trace.context import current, unshadowed
 from autojit._trace.exprs import Expr, value_of
 from autojit._trace.notes import SERIALS, VIEWS
 from autojit._trace.sentinels import UNBOUND, VOID
-from autojit._values import host, protocol, rooms, stacked, varying
+from autojit._values import host, leaf_types, protocol, rooms, stacked, varying
 from autojit._values.deferred import Conflict, Later, Unread
 from autojit._values.foreign import Known, Unused
 from autojit._values.host import Host
@@ -230,7 +231,7 @@ class Export(Flattener):
 
     def _source(self, leaf: object) -> Source:
         if record := shadows.record_of(leaf):
-            return Source(record.path)
+            return Source(memory.memory_map(leaf) or record.path)
         if varying.is_varying(leaf):
             return Source(current().reads.sources[id(leaf)])
         return Source(leaf) if self.by_value and is_tracer(leaf) else protocol.exported(leaf)
@@ -309,7 +310,12 @@ def _source_of_number(number: Number) -> Source:
 
 @protocol.exported.of(Column)
 def _source_of_column(column: Column) -> Source:
-    return Source(column.data, functools.partial(rebuild.Rows, column.python, column.depth))
+    data = column.data
+    if type(data) is Expr and data.axes:  # Only the device knows which iteration this is.
+        if column.python not in host.NUMBERS:
+            current().decline(index_tables.innermost(data), "the host is given a list of the index")
+        data = leaf_types.on_device(column)
+    return Source(data, functools.partial(rebuild.Rows, column.python, column.depth))
 
 
 @protocol.exported.of(Host)

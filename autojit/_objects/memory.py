@@ -208,6 +208,13 @@ def guard_overlaps(written: Sequence[Record]) -> None:
         trace.guard(template, *every, _are_apart)
 
 
+def memory_map(buffer: object) -> Expr | None:
+    """The path of the caller's `np.memmap` whose memory this is, if it is that of one."""
+    record = shadows.record_of(buffer)
+    given = record.path.args[:1] if record and record.kind is BUFFER else ()
+    return next((x for x in given if type(x) is Expr and type(x.value) is np.memmap), None)
+
+
 def _store(array: np.ndarray, patches: Sequence[tuple[Any, ...]]) -> None:
     if any(map(is_tracer, jax.tree.leaves(patches))):
         what = "The call writes to a NumPy array of its caller's, inside a JAX transformation."
@@ -247,4 +254,7 @@ def real_arrays(built: Sequence[object]) -> list[np.ndarray]:
     return [x.owner for x in built if type(x) is Buffer and x.owner is not None]
 
 
-protocol.python_type.of(*varying.NUMPY_KINDS)(lambda value: value.__class__)
+@protocol.python_type.of(*varying.NUMPY_KINDS)
+def _python_type(value: object) -> type:
+    is_mapped = type(value) is NDArray and memory_map(value.buffer) is not None
+    return np.memmap if is_mapped else value.__class__

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from behaviour import f32, noise, outcome, same_as_python
-from oracle import check, operations, refused
+from oracle import check, operations, refused, scenario
 
 from autojit import AutojitWarning, autojit, explain
 
@@ -590,3 +590,19 @@ def test_a_list_that_is_filled_with_an_argument_holds_that_array():
 
     x = jnp.ones(3)
     assert [item is x for item in autojit(filled)(x)] == [item is x for item in filled(x)]
+
+
+def test_the_best_weights_are_restored_though_they_start_as_none():
+    def fit(rng, x):
+        w, best, waited, kept = jnp.ones(3), float("inf"), 0, None
+        for _ in range(8):
+            rows = x[rng.permutation(len(x))[:4]]
+            w = w - 0.4 * jax.grad(lambda w, rows: ((rows @ w - 1) ** 2).mean())(w, rows)
+            if (loss := float(((x @ w - 1) ** 2).mean())) < best:
+                best, waited, kept = loss, 0, w
+            elif (waited := waited + 1) > 2:
+                w = kept
+                break
+        return w
+
+    scenario(lambda jit: jit(fit)(np.random.default_rng(0), np.ones((6, 3))))

@@ -563,3 +563,24 @@ def test_a_finally_block_makes_its_call_once_however_often_it_is_traced(jit):
         return x
 
     return outcome(take, -X), outcome(take, X), next(items)
+
+
+def test_batches_that_a_loop_keeps_are_stacked():
+    def first_few(batches):
+        kept = []
+        for batch in itertools.islice(batches, 6):
+            kept.append(batch)
+        return np.stack(kept)
+
+    scenario(lambda jit: jit(first_few)(iter([np.full(3, i) for i in range(20)])))
+
+
+def test_a_list_whose_length_follows_the_index_is_written():
+    def write(file, x):
+        for i in range(len(x)):
+            x[i] *= 2
+            json.dump(x[: i + 1].tolist(), file)
+            print([k * k for k in range(i)])
+        return file
+
+    scenario(lambda jit: jit(write)(io.StringIO(), np.ones(8)).getvalue())

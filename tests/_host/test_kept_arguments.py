@@ -80,7 +80,7 @@ def test_so_is_one_of_the_callers_array_which_is_left_as_it_was():
         values[0] = 5
         return matrix @ np.ones(3)
 
-    with refused("kept-argument"):
+    with refused("hidden-state"):
         run(values := np.ones(3))
     assert values.tolist() == [1, 1, 1]
 

@@ -163,6 +163,8 @@ class Delivery:
         else:
             lent = lending.choose(values)
             reach = reachability.Reach([*roots, *lent], given=values)
+        if request.kind is Kind.READ or request.kind.may_do_anything:
+            edits.refuse_stale_files()
         self.reached = reach.found
         self.roots = [*roots, *lent, *(value for value in values if type(value) is Known)]
         if any(map(is_ref, self.reached.values())):  # The program has its memory.

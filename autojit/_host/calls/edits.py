@@ -31,6 +31,13 @@ def refuse_stale(changes: Changes) -> None:
         current().refuse("hidden-state", f"{what} Pass it the value as an argument.")
 
 
+def refuse_stale_files() -> None:
+    """Refuse if the call has written to a memory map, whose file the host may be about to read."""
+    records = current().objects.records.values()
+    maps = (record for record in records if memory.memory_map(record.shadow))
+    refuse_stale([(record, None) for record in maps if snapshots.is_written(record)])
+
+
 def refuse_deadlock() -> None:
     """Refuse if a function on the host can reach a lock that the call holds from start to end."""
     trace = current()

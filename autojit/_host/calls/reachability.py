@@ -14,9 +14,11 @@ import types
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
+
 from autojit import _rewrite
 from autojit._context import ownership
-from autojit._objects import adapters, constants, graph, namespaces, shadows, snapshots
+from autojit._objects import adapters, constants, graph, memory, namespaces, shadows, snapshots
 from autojit._objects.adapter_lookup import adapter_of
 from autojit._rewrite.mentions import Chain, chains
 from autojit._trace.arrays import is_array
@@ -114,13 +116,31 @@ class Reach:
         if cls is types.CellType:
             return [(part, chain) for part in self._slots(value, adapters.CELL, None)]
         if adapter is None:
-            return self._of_opaque(value)
+            return [*self._of_opaque(value), *self._overlapping(value)]
         if adapter is adapters.FUNCTION and ownership.package(value.__module__) != "autojit":
             return [(cell, ()) for cell in value.__closure__ or ()]
         if chain and isinstance(adapter, adapters.Object):
             if (found := self._of_attribute(value, adapter, chain)) is not None:
                 return found
-        return [(part, ()) for part in (*self._slots(value, adapter, None), cls)]
+        parts = *self._slots(value, adapter, None), cls
+        return [*((part, ()) for part in parts), *self._overlapping(value)]
+
+    def _overlapping(self, value: object) -> list[Use]:
+        """The caller's other arrays, of whose memory an array may have a part."""
+        record = shadows.record_of(value)
+        array = record.real if record else value
+        if type(array) is not np.ndarray:
+            return []
+        records = self._views if array.base is None else self._buffers
+        return [(x.shadow, ()) for x in records if np.may_share_memory(x.real, array)]
+
+    @functools.cached_property
+    def _buffers(self) -> list[shadows.Record]:
+        return [x for x in current().objects.records.values() if x.kind is memory.BUFFER]
+
+    @functools.cached_property
+    def _views(self) -> list[shadows.Record]:
+        return [record for record in self._buffers if record.real.base is not None]
 
     def _of_code(self, code: types.CodeType, cells: dict[str, Any], scope: Any) -> Iterator[Use]:
         """What code reaches through its variables, whose values or cells are given, and globals."""
