@@ -46,6 +46,11 @@ class Window(NamedTuple):
         return [axis for axis, line in enumerate(self.starts) if line and line.slope]
 
     @property
+    def has_base(self) -> bool:
+        """Whether some start has a part that is not known until the program runs."""
+        return any(line and line.base is not None for line in self.starts)
+
+    @property
     def is_still(self) -> bool:
         """Whether the window is known to be the same in every iteration."""
         return None not in self.starts and not self.moving
@@ -152,10 +157,10 @@ class Lines:
             return line if low >= 0 and high <= room else None
 
         axes = zip(starts, eqn.invars[0].aval.shape, sizes, strict=True)
-        lines = [inside(start, whole - size) for start, whole, size in axes]
+        window = Window([inside(start, whole - size) for start, whole, size in axes], tuple(sizes))
         clamps = eqn.primitive.name.startswith("dynamic_")  # A scatter drops its window instead.
-        is_unsure = clamps and any(line and line.base is not None for line in lines)
-        return Window(lines, tuple(sizes), is_unsure and scopes.IN_RANGE not in scopes.names(eqn))
+        is_unsure = clamps and window.has_base and scopes.IN_RANGE not in scopes.names(eqn)
+        return window._replace(may_clamp=is_unsure)
 
     def read(self, eqn: Any) -> Window | None:
         """What the equation takes from its first operand, if it is a slice."""

@@ -64,8 +64,7 @@ def _as_block(chunk: Chunk, rows: Env, update: Update, array: jax.Array) -> Any:
     assert update.target and update.target.window
     window, operation, shape = update.target.window, update.operation, update.value.aval.shape
     corner = chunk.corner(window)
-    has_base = any(line and line.base is not None for line in window.starts)
-    may_clamp = window.may_clamp or (has_base and bool(update.guards))  # where the guard fails
+    may_clamp = window.may_clamp or (window.has_base and bool(update.guards))  # where one fails
 
     def old(shape: Sequence[int]) -> Any:
         return slicing.window(array, corner, shape, may_clamp)
@@ -80,7 +79,7 @@ def _as_block(chunk: Chunk, rows: Env, update: Update, array: jax.Array) -> Any:
     else:
         block = reducers.reduce(operation, terms(chunk, rows, update, shape)).reshape(window.sizes)
     clamps = update.target.eqn.primitive.name == "dynamic_update_slice"
-    if clamps or all(line and line.base is None for line in window.starts):
+    if clamps or not (None in window.starts or window.has_base):
         if operation != "set":
             block = reducers.COMBINE[operation](old(block.shape), block)
         return slicing.replace(array, corner, block, may_clamp)
