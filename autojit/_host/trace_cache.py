@@ -15,6 +15,7 @@ from jax.extend import core
 
 from autojit import _private
 from autojit._objects import snapshots
+from autojit._objects.adapter_lookup import adapter_of
 from autojit._trace.context import current
 from autojit._values import failures
 
@@ -73,23 +74,35 @@ def _note_traced(before: snapshots.Snapshot | None, jobs: int) -> None:
 
 
 def memoized(cache: Any, call: Callable[[], T]) -> T:
-    """Make the `call` of a function under a `functools.lru_cache` that the trace has filled."""
-    trace = current()
+    """Make the `call` of a function under a `functools.lru_cache` that the trace has made.
+
+    Once a region that filled it is over it is cleared, which only a pure function allows.
+    """
+    trace, outermost = current(), current().scope.stamps[0]
     if _count_ended(cache):
         cache.cache_clear()
         del trace.flow.filled[cache]
-    if not trace.scope.snapshots:
-        return call()
-    before, misses = snapshots.Snapshot([cache.__wrapped__]), cache.cache_info().misses
-    jobs = len(trace.host.jobs)
+    before = snapshots.Snapshot([cache]) if trace.scope.snapshots else None
+    misses, jobs = cache.cache_info().misses, len(trace.host.jobs)
     try:
         result = call()
     finally:
-        if cache.cache_info().misses != misses:
+        if has_filled := before and cache.cache_info().misses != misses:
             _note_filled(cache, trace.scope.stamps[-1])
-    if len(trace.host.jobs) > jobs or before.has_changes():
-        reason = f"it fills the cache of `{cache.__name__}`, which has effects"
+    is_mutable = getattr(adapter_of(result), "mutable", False)
+    if before is None:
+        if is_mutable:
+            _note_filled(cache, outermost)
+        return result
+    is_precious = (
+        has_filled and outermost in trace.flow.filled[cache]
+    )  # Its entries may be changed.
+    if is_precious or len(trace.host.jobs) > jobs or before.has_changes():
+        reason = f"it fills the cache of `{cache.__name__}`, which keeps state"
         for axis in trace.scope.axes:
             trace.unroll(axis.site, reason)
         trace.refuse("conditional-host-state", f"This line is under a traced test, and {reason}.")
+    if is_mutable:  # No region has saved it, so a change to it is refused.
+        site = trace.scope.axes[-1].site if trace.scope.axes else None
+        trace.objects.copies[id(result)] = snapshots.Copy(result, site, has_hidden=True)
     return result

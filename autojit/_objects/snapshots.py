@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import types
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -12,7 +13,16 @@ from jax.extend import core
 from autojit._context import ownership
 from autojit._ir import costs, jaxprs
 from autojit._ir.emit import exits
-from autojit._objects import adapter_lookup, adapters, constants, graph, namespaces, padded, shadows
+from autojit._objects import (
+    adapter_lookup,
+    adapters,
+    constants,
+    graph,
+    namespaces,
+    padded,
+    referents,
+    shadows,
+)
 from autojit._objects.adapter_lookup import adapter_of
 from autojit._objects.adapters import CELL, Adapter, Items
 from autojit._objects.graphdefs import Flattener
@@ -165,7 +175,7 @@ class Snapshot:
         if adapter is None:
             if type(node) is np.ndarray or not (is_array(node) or constants.is_value(node)):
                 self.keep(node, None, label, {})
-            return [node.base] if type(node) is np.ndarray else []
+            return [node.base] if type(node) is np.ndarray else _wrapped_by(node)
         record, items = shadows.record_of(node), adapter.items(node)
         label = record.path.label if record else label
         self.keep(node, adapter, label, items)
@@ -221,6 +231,14 @@ class Snapshot:
         return changes
 
 
+def _wrapped_by(node: object) -> list[object]:
+    """The rewritten functions in a wrapper that the call has made, as with `jax.jit`."""
+    if not callable(node) or isinstance(node, type) or id(node) in current().objects.constants:
+        return []
+    parts = () if protocol.is_stand_in(node) else getattr(node, "__dict__", {}).values()
+    return [x for x in parts if adapter_of(x) is adapters.FUNCTION and referents.is_of_trace(x)]
+
+
 def in_reach() -> Snapshot:
     """All that the user's running functions can reach."""
     variables = [pair for frame in ownership.user_frames() for pair in frame.f_locals.items()]
@@ -259,12 +277,18 @@ class Side:
             trace.refuse("traced-recursion", what)
         snapshots = *trace.scope.snapshots, self.snapshot
         stamps = *trace.scope.stamps, core.get_opaque_trace_state()
+        settings, modules = parts.settings(), len(sys.modules)
         try:
             with trace.inside(snapshots=snapshots, stamps=stamps, symbols=parts.Symbols()):
                 self.result = run(*args)
                 trace.check()
         finally:
             self.changes = self.snapshot.rewind()
+        if settings != parts.settings() and modules == len(sys.modules):  # An import may set some.
+            if self.snapshot.loop:
+                trace.decline(self.snapshot.loop, "its body changes a library's settings")
+            what = "A setting of JAX, NumPy or `warnings` is changed under this test."
+            trace.refuse("conditional-host-state", what)
         walk = Flattener(
             lambda v: type(v) in (Number, Staged, Column) or is_tracer(v) or v in self.snapshot
         )

@@ -138,6 +138,11 @@ class Objects:
     drained: dict[int, tuple[object, object]] = field(default_factory=dict)
 
 
+def settings() -> object:
+    """What is set for JAX, NumPy and `warnings`, none of which a region can undo."""
+    return _private.settings(), np.get_printoptions(), np.geterr(), [*warnings.filters]
+
+
 class Outputs(NamedTuple):
     """Where text and warnings go."""
 

@@ -5,6 +5,7 @@ import functools
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from flax import nnx
 from jax import lax
@@ -183,3 +184,46 @@ def test_a_rule_that_would_miss_a_change_to_its_closure_is_refused(loss, make, i
 def test_a_forward_rule_has_been_run_by_the_time_that_its_closure_changes():
     got = jax.grad(autojit(changed_after_its_use))(X, forward_rule)
     assert_same(got, jax.grad(changed_after_its_use)(X, forward_rule))
+
+
+def test_what_a_wrapped_function_changes_on_one_side_is_undone():
+    def count(x):
+        seen = []
+        noted = jax.jit(lambda v: seen.append(1) or v)
+        if x[0] > 5:
+            noted(x)
+        return len(seen)
+
+    check(count, (X,), (10 * X,))
+
+
+def changes_an_entry(memo, x):
+    if x[0] > 5:
+        memo(0).append(1)
+
+
+def fills_it_after_a_change(memo, x):
+    memo(0).append(1)
+    if x[0] > 5:
+        memo(1)
+
+
+@pytest.mark.parametrize("use", [changes_an_entry, fills_it_after_a_change])
+def test_a_memo_whose_entries_change_is_refused_under_a_test(use):
+    def program(x):
+        use(memo := functools.cache(lambda _: []), x)
+        return memo(0)
+
+    with refused("(ambiguous-object|conditional-host-state)"):
+        autojit(program)(X)
+
+
+def test_a_setting_that_one_side_changes_is_refused():
+    def shown(x):
+        with np.printoptions():
+            if x[0] > 5:
+                np.set_printoptions(precision=2)
+            return str(np.array([1 / 3]))
+
+    with refused("conditional-host-state"):
+        autojit(shown)(X)
