@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 
@@ -13,6 +13,7 @@ from autojit import _private
 from autojit._context import ownership
 from autojit._host import convert, watching
 from autojit._host.calls import reachability
+from autojit._host.closures import Closure
 from autojit._ir.autodiff import injections
 from autojit._objects import adapter_lookup, adapters, export, shadows, snapshots
 from autojit._private import flax
@@ -20,7 +21,7 @@ from autojit._report.errors import Place, refusal
 from autojit._trace.arrays import is_array
 from autojit._trace.context import active, current, detached
 from autojit._trace.exprs import Expr, Guard, value_of
-from autojit._values import host, leaf_types, protocol
+from autojit._values import host, protocol
 
 
 def takes_rules(maker: object) -> bool:
@@ -64,7 +65,7 @@ def _with_diff_state(place: Place | None, forward: Callable[..., object], *args:
     return forward(*args)
 
 
-def lasting(rule: object, is_reverse: bool = False) -> object:
+def lasting(rule: Any, is_reverse: bool = False) -> object:
     """A rule that traced code defines, made to outlast the trace unless it closes over state."""
     if adapter_lookup.adapter_of(rule) is not adapters.FUNCTION:
         return rule
@@ -74,19 +75,19 @@ def lasting(rule: object, is_reverse: bool = False) -> object:
         return functools.wraps(copy)(_Copied(held, rule, is_reverse))
     if not current().is_eager():  # With no transformation outside, it runs in this trace or never.
         _watch(_closed_over(rule), [rule], is_reverse)
-    return rule
+    return functools.wraps(rule)(_Live(rule, is_reverse))
 
 
 def tie(fn: object, rules: Sequence[object]) -> None:
-    """Have each use of `fn` check its copied forward rules, which JAX may run only later."""
-    copies = [rule for rule in rules if type(rule) is _Copied and not rule.is_reverse]
-    if copies:
+    """Have each use of `fn` tell its forward rules, which JAX may run only later."""
+    forward = [rule for rule in rules if isinstance(rule, _Defined) and not rule.is_reverse]
+    if forward:
         primal = vars(fn)[_private.RULES[0]]
 
         @functools.wraps(primal)
         def checked(*args: object, **kwargs: object) -> object:
-            for rule in copies:
-                rule.check()
+            for rule in forward:
+                rule.use()
             return primal(*args, **kwargs)
 
         vars(fn)[_private.RULES[0]] = checked
@@ -143,32 +144,57 @@ def _held(path: Expr, is_reverse: bool) -> Any:
     return functools.wraps(path.value)(_Detached(path.value))
 
 
-class _Copied:
-    """The copy of a rule that traced code defines. It is refused once its closure has changed."""
+class _Defined:
+    """A rule that traced code defines. It is refused if it would read what Python's would not."""
 
-    def __init__(self, copy: Callable[..., object], rule: object, is_reverse: bool) -> None:
-        self.copy, self.is_reverse, self.place = copy, is_reverse, ownership.here()
-        self.region = current().scope.stamps[-1]
-        (leaving := export.Export())(rule)
-        kinds = ((node, adapter_lookup.adapter_of(node)) for node in leaving.nodes)
-        self.saved = [(x, kind, kind.items(x)) for x, kind in kinds if kind and kind.mutable]
+    def __init__(self, run: Callable[..., object], rule: object, is_reverse: bool) -> None:
+        self.run, self.rule, self.is_reverse = run, rule, is_reverse
+        self.place, self.region = ownership.here(), current().scope.stamps[-1]
 
-    def check(self) -> None:
-        """Refuse if Python's rule would now read something else."""
+    def use(self) -> None:
+        """Note that Python would run a forward rule now, and JAX has left it for later."""
+
+    def refuse(self, what: str) -> NoReturn:
+        raise refusal("hidden-state", f"{what} Pass that as an argument.", self.place)
+
+
+class _Copied(_Defined):
+    """One that runs as a copy, with its closure as it was when it was defined."""
+
+    def __init__(self, run: Callable[..., object], rule: object, is_reverse: bool) -> None:
+        super().__init__(run, rule, is_reverse)
+        self.closure = Closure(rule)
+
+    def use(self) -> None:
         trace = active()
         is_timely = trace is not None and self.region in trace.scope.stamps
-        if not (is_timely or self.is_reverse):  # Python has run it by now, where `tie` checked it.
-            return
-        for node, adapter, before in self.saved:
-            now = adapter.items(node)
-            merged = not is_timely and any(map(leaf_types.is_traced, now.values()))
-            if not (merged or snapshots.same_items(before, now)):
-                what = "What this derivative rule closes over is changed after it is defined."
-                raise refusal("hidden-state", f"{what} Pass that as an argument.", self.place)
+        if (is_timely or self.is_reverse) and self.closure.has_changed(unless_merged=not is_timely):
+            self.refuse("What this derivative rule closes over is changed after it is defined.")
 
     def __call__(self, /, *args: object, **kwargs: object) -> object:
-        self.check()
-        return self.copy(*args, **kwargs)
+        self.use()
+        return self.run(*args, **kwargs)
+
+
+class _Live(_Defined):
+    """One that closes over state, and runs on the trace's objects as they then are."""
+
+    def __init__(self, rule: Callable[..., object], is_reverse: bool) -> None:
+        super().__init__(rule, rule, is_reverse)
+        self.closure, self.uses = Closure(rule), list[Closure]()
+
+    def use(self) -> None:
+        if active():
+            self.uses.append(Closure(self.rule))
+
+    def __call__(self, /, *args: object, **kwargs: object) -> object:
+        if any(closure.has_changed() for closure in self.uses):
+            self.refuse("What this derivative rule closes over is changed before JAX runs it.")
+        before = None if active() else self.closure.renewed()
+        result = self.run(*args, **kwargs)
+        if before and before.has_changed():
+            self.refuse("This derivative rule changes state after the call has ended.")
+        return result
 
 
 class _Detached:

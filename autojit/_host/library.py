@@ -29,7 +29,15 @@ from autojit._host import (
 from autojit._host.calls import cached, schedule, uses
 from autojit._host.convert import DEVICE, KEEP, PIN, ArgumentConverter, Mode
 from autojit._ir import wide
-from autojit._objects import adapter_lookup, adapters, constants, graphdefs, referents, snapshots
+from autojit._objects import (
+    adapter_lookup,
+    adapters,
+    constants,
+    graphdefs,
+    linen,
+    referents,
+    snapshots,
+)
 from autojit._private import flax
 from autojit._trace.arrays import is_array
 from autojit._trace.context import current
@@ -344,10 +352,7 @@ def enter(
     streams = policy.global_streams() if unseen else None
     sealed = len(trace.scope.axes) if seals else trace.scope.sealed
     scope = trace.inside(caller=converter, sealed=sealed, cached=caches)
-    hands_on = converter.has_code or (
-        caches and callables.is_rewritten(adapter_lookup.innermost_function(fn))
-    )
-    keyed = trace_cache.handing_on_code() if hands_on else contextlib.nullcontext()
+    keyed = trace_cache.for_call(fn, (owner, *args, *kwargs.values()), converter)
     try:
         with scope, keyed, converter.widened:
             if (
@@ -363,6 +368,7 @@ def enter(
     finally:
         converter.restore()
     trace.check()
+    linen.require_unmoved()
     _screen_result(result, direct)
     if issubclass(type(result), convert.GENERATORS):
         trace.objects.iterators[id(result)] = result, ownership.site()

@@ -6,15 +6,18 @@ iteration of a loop, so no other line may find what those put there.
 """
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import jax
 from jax.extend import core
 
 from autojit import _private
-from autojit._objects import snapshots
+from autojit._host import callables
+from autojit._host.closures import Closure
+from autojit._host.convert import ArgumentConverter
+from autojit._objects import adapter_lookup, adapters, snapshots
 from autojit._objects.adapter_lookup import adapter_of
 from autojit._trace.context import current
 from autojit._values import failures
@@ -44,10 +47,23 @@ def _note_filled(cache: object, region: object) -> None:
     regions += [] if region and region in regions[-1:] else [region]
 
 
-def handing_on_code() -> AbstractContextManager[object]:
-    """The context for a library call that can reach rewritten code."""
-    context: AbstractContextManager[object] = _KEY(_count_ended(_KEY))
-    return context
+def for_call(
+    fn: object, args: Sequence[object], converter: ArgumentConverter
+) -> AbstractContextManager[object]:
+    """The context for a library call, which may trace the user's code or a method of theirs."""
+    exits = contextlib.ExitStack()
+    has_static_self = converter.kept and any(map(_is_static_object, args))
+    wraps = converter.kept and callables.is_rewritten(adapter_lookup.innermost_function(fn))
+    if converter.has_code or has_static_self or wraps:
+        exits.enter_context(_KEY(_count_ended(_KEY)))
+    if has_static_self:
+        exits.callback(_note_traced, None, len(current().host.jobs))
+    return exits
+
+
+def _is_static_object(value: object) -> bool:
+    is_object = isinstance(adapter_of(value), adapters.Object)
+    return is_object and not jax.tree_util.is_tree_node(type(value))
 
 
 def called_back() -> AbstractContextManager[object]:
@@ -79,7 +95,11 @@ def memoized(cache: Any, call: Callable[[], T]) -> T:
     Once a region that filled it is over it is cleared, which only a pure function allows.
     """
     trace, outermost = current(), current().scope.stamps[0]
+    closures = trace.flow.memo_closures
+    closure = closures[cache] = closures.get(cache) or Closure(cache.__wrapped__)
     if _count_ended(cache):
+        if closure.has_changed():
+            _give_up(cache)
         cache.cache_clear()
         del trace.flow.filled[cache]
     before = snapshots.Snapshot([cache]) if trace.scope.snapshots else None
@@ -98,11 +118,17 @@ def memoized(cache: Any, call: Callable[[], T]) -> T:
         has_filled and outermost in trace.flow.filled[cache]
     )  # Its entries may be changed.
     if is_precious or len(trace.host.jobs) > jobs or before.has_changes():
-        reason = f"it fills the cache of `{cache.__name__}`, which keeps state"
-        for axis in trace.scope.axes:
-            trace.unroll(axis.site, reason)
-        trace.refuse("conditional-host-state", f"This line is under a traced test, and {reason}.")
+        _give_up(cache)
     if is_mutable:  # No region has saved it, so a change to it is refused.
         site = trace.scope.axes[-1].site if trace.scope.axes else None
         trace.objects.copies[id(result)] = snapshots.Copy(result, site, has_hidden=True)
     return result
+
+
+def _give_up(cache: Any) -> NoReturn:
+    """Start again with the loops around run as Python, or else refuse."""
+    trace, name = current(), f"`{cache.__name__}`"
+    for axis in trace.scope.axes:
+        trace.unroll(axis.site, f"it fills the cache of {name}, which is not pure")
+    what = f"An array decides what is in the cache of {name}, which is not pure."
+    trace.refuse("conditional-host-state", what)

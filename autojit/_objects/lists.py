@@ -280,6 +280,8 @@ def aligned(
         if site is not None or not merge.is_stacked(node):
             cause, known = site or earlier and earlier.site, earlier.twins if earlier else ()
             objects.copies[id(node)] = snapshots.Copy(node, cause, known, has_hidden=True)
+            for twin in (objects.copies[id(x)] for x in known if site is not None):
+                objects.copies[id(twin.node)] = twin._replace(site=site, has_hidden=True)
     return form, entries, merged.slots
 
 

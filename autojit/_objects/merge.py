@@ -308,6 +308,9 @@ class Merge:
         """Note that the mutable object which `node` builds is a copy of one of these."""
         for value in (value for value in values if value is not VOID):
             self._uses[id(value)] = self._uses.get(id(value), 0) + 1
+        # A loop has not settled until a pass has begun with what the last one has appended.
+        copies = filter(None, map(current().objects.copies.get, map(id, values)))
+        self.shape.append(any(copy.has_hidden for copy in copies))
         node.made = lambda new: self._made(new, values)
 
     def with_origin(self, node: Node, values: list[Any], label: str) -> Node:

@@ -18,6 +18,7 @@ from autojit._objects import (
     adapters,
     constants,
     graph,
+    linen,
     namespaces,
     padded,
     referents,
@@ -277,13 +278,14 @@ class Side:
             trace.refuse("traced-recursion", what)
         snapshots = *trace.scope.snapshots, self.snapshot
         stamps = *trace.scope.stamps, core.get_opaque_trace_state()
-        settings, modules = parts.settings(), len(sys.modules)
+        settings, modules, layers = parts.settings(), len(sys.modules), linen.State()
         try:
             with trace.inside(snapshots=snapshots, stamps=stamps, symbols=parts.Symbols()):
                 self.result = run(*args)
                 trace.check()
         finally:
             self.changes = self.snapshot.rewind()
+            layers.settle()
         if settings != parts.settings() and modules == len(sys.modules):  # An import may set some.
             if self.snapshot.loop:
                 trace.decline(self.snapshot.loop, "its body changes a library's settings")

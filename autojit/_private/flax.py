@@ -2,8 +2,8 @@
 
 import functools
 import sys
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import jax
 
@@ -14,6 +14,42 @@ def linen_parent() -> Any:
     """The Linen module that is running, which would adopt a new one. Linen has no public way."""
     linen = sys.modules.get("flax.linen.module")
     return linen and linen._context.module_stack[-1]
+
+
+class Counter(NamedTuple):
+    """One of Linen's counts, of the layers of a class or of the draws from a stream."""
+
+    table: dict[Any, Any]
+    name: str
+    value: int
+
+
+def _running_linen_modules() -> list[Any]:
+    linen = sys.modules.get("flax.linen.module")
+    return [x for x in linen._context.module_stack if x is not None and x.scope] if linen else []
+
+
+def _leaves(tables: list[Any]) -> Iterator[tuple[Any, Any, Any]]:
+    """Each dict among these and inside them, with each key and value that is no dict."""
+    for table in tables:
+        tables += [value for value in table.values() if type(value) is dict]
+        yield from ((table, key, x) for key, x in table.items() if type(x) is not dict)
+
+
+def linen_counters() -> dict[tuple[int, str], Counter]:
+    """The counters that the running Linen modules can move, by their table's id and their name."""
+    modules = _running_linen_modules()
+    tables = [module._state.autoname_cursor for module in modules]
+    tables += [module.scope.root.rng_counters for module in modules[-1:]]
+    return {(id(table), name): Counter(table, name, x) for table, name, x in _leaves(tables)}
+
+
+def linen_variables() -> dict[tuple[int, str], object]:
+    """The variables that the running Linen modules can set, by their dict's id and their name."""
+    roots = [module.scope.root for module in _running_linen_modules()[-1:]]
+    every = ((root, *item) for root in roots for item in root._variables.items())
+    tables = [table for root, name, table in every if root.is_mutable_collection(name)]
+    return {(id(table), name): value for table, name, value in _leaves(tables)}
 
 
 def is_linen_module(fn: object) -> bool:

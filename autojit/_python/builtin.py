@@ -176,6 +176,12 @@ def _text(fn: Callable[..., object], *args: object, **kwargs: object) -> object:
     return library.call(fn, args, kwargs) if kwargs else formatting.render(fn, *args)
 
 
+@overload(bytes, bytearray)
+def _bytes(fn: Callable[..., object], *args: object, **kwargs: object) -> object:
+    """As an overload, it is left to the host for a foreign object, which looks like an index."""
+    return library.call(fn, args, kwargs)
+
+
 @overload(json.dumps)
 def _json(fn: Callable[..., object], *args: object, **options: object) -> object:
     if not (args and constants.is_constant(tuple(options.values()))):

@@ -90,6 +90,8 @@ class Trace:
 
     def input(self, expr: Expr, aval: jax.core.ShapedArray) -> Any:
         """The tracer by which the value of `expr` enters the program."""
+        if self.detached:
+            self.refuse("hidden-state", "A derivative rule reads a number that the call changes.")
         if expr not in self.reads.inputs:
             with self.at_top():
                 tracer = jaxprs.new_input(len(self.reads.inputs), aval)

@@ -17,6 +17,7 @@ import numpy as np
 from autojit import _private
 from autojit._context.decorated import Options
 from autojit._ir import wide
+from autojit._private import flax
 from autojit._report.decisions import Decision
 from autojit._report.errors import Place
 from autojit._trace.exprs import Expr, Guard, Linear
@@ -250,6 +251,8 @@ class Flow:
     host_trips: int = 0  # of the longest rolled loop that left the device nothing to do
     # For each cache, the regions that have put something in it. None stands for one that is over.
     filled: dict[object, list[object]] = field(default_factory=dict)
+    memo_closures: dict[object, Any] = field(default_factory=dict)  # at each cache's first use
+    counters: list[flax.Counter] = field(default_factory=list)  # Linen's, as regions left them
     compared: list[Any] = field(default_factory=list)  # the counts that a loop's body tests for
     # Expressions of an index that must not fail in any iteration in which their masks hold.
     checks: list[tuple[Expr, tuple[Expr, ...]]] = field(default_factory=list)

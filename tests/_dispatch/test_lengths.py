@@ -98,3 +98,10 @@ def test_an_argument_of_changing_length_is_shuffled_in_place():
         return [(first(x, rng), x) for (x,) in vectors(np)]
 
     scenario(body)
+
+
+def test_random_keys_of_a_padded_length_are_sliced():
+    def later_keys(key, x):
+        return jax.random.split(key, len(x))[1:]
+
+    check(later_keys, *((jax.random.key(0), jnp.ones(n)) for n in (6, 7, 9, 10, 13, 11)))

@@ -584,3 +584,27 @@ def test_a_list_whose_length_follows_the_index_is_written():
         return file
 
     scenario(lambda jit: jit(write)(io.StringIO(), np.ones(8)).getvalue())
+
+
+def test_a_generator_whose_cleanup_a_traced_exit_would_skip_is_refused():
+    def items(x):
+        try:
+            yield from x
+        finally:
+            print("closed")
+
+    def search(x):
+        for v in items(x):
+            if v > 1:
+                break
+
+    with refused("conditional-host-state"):
+        autojit(search)(jnp.arange(7.0))
+
+
+def test_the_bytes_of_a_callers_buffer_follow_a_line_that_may_raise():
+    def pack(counts, buffer, x):
+        counts[0] += int(x.sum())
+        return bytes(buffer)
+
+    scenario(lambda jit: jit(pack)(np.zeros(2), bytearray(b"ab"), jnp.ones(1)))

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from flax import nnx
 from jax import lax
-from oracle import assert_same, check, printing, refused
+from oracle import assert_same, check, printing, refused, scenario
 
 from autojit import autojit
 
@@ -111,15 +111,48 @@ def test_each_side_of_a_branch_fills_a_memo_for_itself():
     def either(x):
         @functools.cache
         def term(k):
-            return weight * x[k] if k < 2 else term(k - 1) + term(k - 2)
+            return x[k] if k < 2 else term(k - 1) + term(k - 2)
 
-        if x[0] > 5:
-            weight = 2
-            return term(25)
-        weight = 3
-        return term(24)
+        return term(25) if x[0] > 5 else term(24) + 1
 
     check(either, (X,), (10 * X,))
+
+
+def test_a_memo_whose_closure_changes_remembers_in_a_loop_and_is_refused_under_a_test():
+    def total(x):
+        first, result = functools.cache(lambda: x.sum()), 0.0
+        for _ in range(8):
+            result, x = result + first(), x + 1
+        return result
+
+    def either(x):
+        first = functools.cache(lambda: x.sum())
+        result = first() if x[0] > 5 else x[0]
+        x = x + 1
+        return result + first()
+
+    check(total, (X,))
+    with refused("conditional-host-state"):
+        autojit(either)(X)
+
+
+def test_a_jitted_method_is_traced_again_after_a_side_that_changed_its_object():
+    class Model:
+        def __init__(self):
+            self.is_training = True
+
+        @functools.partial(jax.jit, static_argnums=0)
+        def apply(self, x):
+            return 2 * x if self.is_training else x
+
+    def run(model, x):
+        if x[0] < 0:
+            model.is_training = False
+            x = model.apply(x)
+            model.is_training = True
+        return model.apply(x)
+
+    scenario(lambda jit: jit(run)(Model(), X))
 
 
 def test_a_memo_with_effects_misses_once_in_a_loop_and_is_refused_under_a_test():
@@ -132,58 +165,6 @@ def test_a_memo_with_effects_misses_once_in_a_loop_and_is_refused_under_a_test()
     check(total, (X, False))
     with refused("conditional-host-state"):
         autojit(total)(X, True)
-
-
-def reverse_rule(scale):
-    fn = jax.custom_vjp(lambda v: v)
-    fn.defvjp(lambda v: (v, None), lambda _, g: (g * scale[0],))
-    return fn
-
-
-def forward_rule(scale):
-    fn = jax.custom_jvp(lambda v: v)
-    fn.defjvp(lambda primals, tangents: (primals[0], tangents[0] * scale[0]))
-    return fn
-
-
-def changed_before_its_use(x, make):
-    fn = make(scale := [1.0])
-    scale[0] = 2.0
-    return fn(x).sum()
-
-
-def changed_on_one_side(x, make):
-    fn = make(scale := [1.0])
-    if x[0] > 0:
-        scale[0] = 2.0
-        x = fn(x)
-    return x.sum()
-
-
-def changed_after_its_use(x, make):
-    x = make(scale := [1.0])(x)
-    scale[0] = 2.0
-    return x.sum()
-
-
-@pytest.mark.parametrize("is_inside", [False, True])
-@pytest.mark.parametrize(
-    ("loss", "make"),
-    [
-        (changed_before_its_use, reverse_rule),
-        (changed_before_its_use, forward_rule),
-        (changed_on_one_side, forward_rule),
-        (changed_after_its_use, reverse_rule),
-    ],
-)
-def test_a_rule_that_would_miss_a_change_to_its_closure_is_refused(loss, make, is_inside):
-    with refused("hidden-state"):
-        (autojit(jax.grad(loss)) if is_inside else jax.grad(autojit(loss)))(X, make)
-
-
-def test_a_forward_rule_has_been_run_by_the_time_that_its_closure_changes():
-    got = jax.grad(autojit(changed_after_its_use))(X, forward_rule)
-    assert_same(got, jax.grad(changed_after_its_use)(X, forward_rule))
 
 
 def test_what_a_wrapped_function_changes_on_one_side_is_undone():

@@ -1,6 +1,7 @@
 """Whether a function gives a view or a copy may depend on a layout or on data. No write is lost."""
 
 import contextlib
+import random
 import types
 
 import jax.numpy as jnp
@@ -111,3 +112,30 @@ def test_the_file_of_a_memory_map_is_not_used_after_a_write(tmp_path, use, kind)
     rows = np.memmap(tmp_path / "rows", float, "w+", shape=3)
     with refused(kind):
         autojit(add)(rows, str(tmp_path / "rows"), jnp.ones(3))
+
+
+def test_a_row_that_is_drawn_is_a_view():
+    def bump(rng, x):
+        rows = np.array(x, float)
+        row = rng.choice(rows)
+        row += 10
+        return rows
+
+    scenario(lambda jit: jit(bump)(random.Random(0), ROWS))
+
+
+@pytest.mark.parametrize(
+    ("rng", "draw"),
+    [
+        (np.random.default_rng(0), lambda rng, rows: rng.random(out=rows[1])),
+        (random.Random(0), lambda rng, rows: rng.shuffle(rows)),
+    ],
+    ids=["out", "shuffle"],
+)
+def test_a_draw_that_writes_through_views_is_refused(rng, draw):
+    def fill(x):
+        draw(rng, rows := np.zeros((3, 3)))
+        return rows * x
+
+    with refused("numpy-in-place"):
+        autojit(fill)(jnp.ones(3))

@@ -1,5 +1,6 @@
 """An object that leaves a call by two routes is one object, whatever copies the trace made."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from oracle import check
@@ -75,3 +76,17 @@ def stored_after_a_traced_append(x):
 )
 def test_it_is_one_object(program):
     check(program, (np.array([4.0, 6, 1]),), (np.array([6.0, 0, 5]),))
+
+
+def test_an_array_that_is_appended_and_only_sometimes_replaced_stays_one_object():
+    def episodes(x):
+        total = np.zeros(1)
+        history = []
+        for v in x:
+            total += float(v)
+            history.append(total)
+            if v > 1:
+                total = np.zeros(1)
+        return np.array(history)
+
+    check(episodes, (jnp.array([1.0, 2, 1, 1, 2, 1]),))

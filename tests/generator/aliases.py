@@ -32,6 +32,8 @@ class Writer:
                 *[f"{name} = {self.cell()}"] * 5,
                 *[f"{items}.append({self.cell()})"] * 5,
                 f"{self.pick(name, f'{items}[-1]', f'{items}[0]')}[0] = x[2] + {self.pick(0, 1)}",
+                *[f"{name}[0] = ({name}[0] + 1) % 7"] * 3,
+                *[f"if {test}: {name} = {self.cell()}"] * 2,
                 f"t = t + sum(e[0] for e in {items}) % 7",
                 f"{items} = [e for e in {other}]",
                 f"{items}[{self.pick(0, -1)}] = {name}",

@@ -167,6 +167,12 @@ class Plan:
         stacks = not all(map(leaf_types.is_on_host, columns))
         return not (self.on_device or stacks or jaxprs.has_effects(self.side.jaxpr))
 
+    def unsettled(self, earlier: Plan) -> str:
+        """The name of something that this pass carries otherwise than the one before."""
+        new = (x for x in self.shape if type(x) is tuple and x not in earlier.shape)
+        label = next((str(each[0]) for each in new), "")
+        return merge.name(label, "its result" if label.startswith("@result") else "what it carries")
+
     def confirms(self, earlier: Plan | None) -> bool:
         """Whether this pass carried just what it turned out to need."""
         if earlier is None:

@@ -208,6 +208,7 @@ def _as_python(loop: Loop, iterator: Iterator[object]) -> None:
 def _next_if(going: Host | Number, iterator: Iterator[object], loop: Loop) -> object:
     """The next item, which Python would take only if `going`, so taking it must change nothing."""
     trace, snapshot, item = current(), snapshots.in_reach(), UNBOUND
+    jobs = len(trace.host.jobs)
     try:
         with trace.inside():
             trace.assume(going, True)
@@ -221,6 +222,9 @@ def _next_if(going: Host | Number, iterator: Iterator[object], loop: Loop) -> ob
         branches.branch(going, fail, None)
     if snapshot.has_changes():
         what = "This loop has a traced exit, and its iterator changes state."
+        trace.refuse("conditional-host-state", what, loop.place)
+    if item is UNBOUND and len(trace.host.jobs) > jobs:  # After an exit, a `finally` runs as well.
+        what = "This loop has a traced exit, and its iterator calls the host as it ends."
         trace.refuse("conditional-host-state", what, loop.place)
     return item
 

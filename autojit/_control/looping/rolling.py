@@ -119,7 +119,8 @@ class LoopRoller:
                     return self._finish(plan, loop_emit.sketch)
         finally:
             del trace.flow.checks[checks:]
-        self.give_up("what it carries does not settle")
+        assert plan and earlier
+        self.give_up(f"{plan.unsettled(earlier)} does not settle to one type")
 
     def _next_plan(self, plan: Plan | None) -> Plan:
         """Trace one pass that carries what `plan` says, and return what that pass needed."""

@@ -16,9 +16,14 @@ Finish = Callable[[Sequence[Any]], list[Any]]  # from a side's outputs to the br
 
 
 def _may_run_early(closed: core.ClosedJaxpr) -> bool:
-    """Whether a side may run ahead of its test, if its arrays are small."""
+    """Whether a side may run ahead of its test, if its arrays are small.
+
+    One with a reverse rule may not, since that rule may print.
+    """
     eqns = jaxprs.needed(closed.jaxpr.eqns, closed.jaxpr.outvars)
-    return traits.is_total(eqns) and not any(map(costs.is_slow, jaxprs.every_eqn(eqns)))
+    every = jaxprs.every_eqn(eqns)
+    is_costly = any(costs.is_slow(eqn) or eqn.primitive.name == "custom_vjp_call" for eqn in every)
+    return traits.is_total(eqns) and not is_costly
 
 
 def _large_work(closed: core.ClosedJaxpr) -> list[core.JaxprEqn]:

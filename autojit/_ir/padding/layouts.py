@@ -46,6 +46,8 @@ def resized(array: Any, shape: Sequence[int]) -> Any:
     if kept == tuple(shape):
         return array
     zero = casts.zeros(casts.with_shape(jax.typeof(array), ()))
+    if jax.dtypes.issubdtype(array.dtype, jax.dtypes.extended):  # JAX cannot pad random keys.
+        return lax.dynamic_update_slice(lax.broadcast(zero, shape), array, [0] * len(kept))
     return lax.pad(array, zero, [(0, new - old, 0) for old, new in zip(kept, shape, strict=True)])
 
 

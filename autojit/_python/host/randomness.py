@@ -14,6 +14,7 @@ from autojit._host.calls.request import Request
 from autojit._host.policy import Kind
 from autojit._numpy import contents, mutators
 from autojit._python.structures import containers
+from autojit._trace.context import current
 from autojit._values import protocol
 from autojit._values.foreign import Foreign
 from autojit._values.ndarrays import NDArray
@@ -36,12 +37,16 @@ def _order(generator: Any, size: int) -> np.ndarray:
 def _drawn(generator: Foreign, name: str, /, *args: Any, **kwargs: object) -> Any:
     items = args[0] if args else None
     if name == "shuffle" and type(items) is NDArray and len(args) == 1 and not kwargs:
+        if items.view.shape[1:] and issubclass(generator.python_type(), random.Random):
+            what = "`random.shuffle` swaps views of rows, and so loses some. Use NumPy's."
+            current().refuse("numpy-in-place", what)
         contents.will_write(items, "array is read-only")
         request = Request(_order, (generator, len(items)), {}, Kind.DRAW, name, generator)
         return mutators.reorder(items, uses.needed(schedule.call(request)))
     if name == "shuffle" and type(items) is VaryingNDArray:
         items.needs_value()
-    if type(items) is not list and (name == "shuffle" or type(items) is not tuple):
+    are_views = name.startswith("choice") and type(items) is NDArray and items.view.shape[1:]
+    if not (type(items) is list or type(items) is tuple and name != "shuffle" or are_views):
         return uses.method(generator, name, *args, **kwargs)
     given = generator, name, protocol.length(items), *args[1:]
     found = uses.needed(schedule.call(Request(_indices, given, kwargs, Kind.DRAW, name, generator)))
