@@ -159,7 +159,7 @@ def capture(
             contextvars.copy_context().run(_attempt, captured)
         except jax.errors.UnexpectedTracerError as error:
             what = "A traced value was kept where autojit cannot see it, such as inside a library."
-            what += " JAX reuses its trace of a function, so define one in the loop that uses it."
+            what += " If JAX traces a function that reads a loop's variable, define it in the loop."
             raise refusal("cannot-leave", what, home) from error
         except Restart:
             continue

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
+from types import CodeType, FrameType
 from typing import Any
 
 from jax import lax
@@ -43,7 +44,7 @@ class Frame:
             exits.enter_context(trace.inside(caller=None, cached=False))
             if self.caller:
                 self.caller.widened.close()
-                exits.enter_context(trace_cache.called_back())
+                exits.enter_context(trace_cache.called_back(_users_code(sys._getframe(1))))
             if self.is_nested:
                 exits.callback(_widen, self.caller)
                 before = trace.faults.first["code"], dict(trace.faults.payloads)
@@ -72,6 +73,10 @@ class Frame:
 
     def __exit__(self, *state: Any) -> None:
         self.exits.__exit__(*state)
+
+
+def _users_code(frame: FrameType) -> CodeType | None:
+    return frame.f_code if ownership.is_users_frame(frame) else None
 
 
 def _widen(caller: convert.ArgumentConverter) -> None:

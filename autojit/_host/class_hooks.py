@@ -142,6 +142,9 @@ def from_class(obj: object, name: str) -> Any:
 
 def _whole(obj: object, name: str) -> object:
     converter = current().scope.caller
+    if type(obj).__dictoffset__ and adapters.ORDER in adapters.attributes(obj):
+        what = "This line needs all of an object's attributes, and an array decides their order."
+        current().refuse("sides-differ", what)
     if not (converter and converter.keys_only and name == "__dict__"):
         (converter or convert.ArgumentConverter(convert.KEEP)).contents(obj)
     found = class_attribute(type(obj), name)

@@ -11,10 +11,10 @@ from autojit._values import leaf_types
 
 
 class Closure:
-    """The variables, attributes and items that a rewritten function can reach."""
+    """The variables, attributes and items that a rewritten function or an object can reach."""
 
-    def __init__(self, fn: object) -> None:
-        reach = reachability.Reach([fn], guarded=False)
+    def __init__(self, root: object) -> None:
+        reach = reachability.Reach([root], guarded=False)
         self._saved: list[tuple[object, adapters.Adapter, set[object] | None, adapters.Items]] = []
         # A rule may name its own function, whose attributes are set only afterwards.
         wrappers = (x for x in reach.found.values() if callable(x) and adapter_of(x) is None)

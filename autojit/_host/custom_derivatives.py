@@ -72,25 +72,16 @@ def lasting(rule: Any, is_reverse: bool = False) -> object:
     if not any(map(_is_state, map(value_of, _closed_over(rule)))):
         copy = export.real(rule)
         held = _held(Expr("{0}", (copy,), copy), is_reverse)
-        return functools.wraps(copy)(_Copied(held, rule, is_reverse))
+        return _Copied(rule, held, is_reverse)
     if not current().is_eager():  # With no transformation outside, it runs in this trace or never.
         _watch(_closed_over(rule), [rule], is_reverse)
-    return functools.wraps(rule)(_Live(rule, is_reverse))
+    return _Live(rule, rule, is_reverse)
 
 
 def tie(fn: object, rules: Sequence[object]) -> None:
     """Have each use of `fn` tell its forward rules, which JAX may run only later."""
-    forward = [rule for rule in rules if isinstance(rule, _Defined) and not rule.is_reverse]
-    if forward:
-        primal = vars(fn)[_private.RULES[0]]
-
-        @functools.wraps(primal)
-        def checked(*args: object, **kwargs: object) -> object:
-            for rule in forward:
-                rule.use()
-            return primal(*args, **kwargs)
-
-        vars(fn)[_private.RULES[0]] = checked
+    if isinstance(primal := vars(fn).get(_private.RULES[0]), _Defined):
+        primal.forward += [x for x in rules if isinstance(x, _Defined) and not x.is_reverse]
 
 
 def argument(fn: object, value: object) -> object:
@@ -147,12 +138,28 @@ def _held(path: Expr, is_reverse: bool) -> Any:
 class _Defined:
     """A rule that traced code defines. It is refused if it would read what Python's would not."""
 
-    def __init__(self, run: Callable[..., object], rule: object, is_reverse: bool) -> None:
-        self.run, self.rule, self.is_reverse = run, rule, is_reverse
-        self.place, self.region = ownership.here(), current().scope.stamps[-1]
+    # A later trace watches the `__dict__` of a wrapper, which so must hold nothing of this one.
+    __slots__ = ("__dict__", "__weakref__", "closure", "forward", "region", "traced", "uses")
 
-    def use(self) -> None:
-        """Note that Python would run a forward rule now, and JAX has left it for later."""
+    def __init__(self, rule: object, run: Callable[..., object], is_reverse: bool) -> None:
+        functools.update_wrapper(self, run)
+        self.traced, self.run, self.is_reverse, self.closure = rule, run, is_reverse, Closure(rule)
+        self.place, self.region = ownership.here(), current().scope.stamps[-1]
+        self.uses: list[Closure] = []  # its closure at each time that it fell due, if it is live
+        self.forward: list[_Defined] = []  # the rules that this primal function is run in place of
+
+    def fall_due(self) -> None:
+        """Note that Python would run this rule now."""
+        raise NotImplementedError
+
+    def checked(self, run: Callable[[], object]) -> object:
+        """Run the rule, now that JAX asks for it."""
+        raise NotImplementedError
+
+    def __call__(self, /, *args: object, **kwargs: object) -> object:
+        for rule in self.forward:
+            rule.fall_due()
+        return self.checked(functools.partial(self.run, *args, **kwargs))
 
     def refuse(self, what: str) -> NoReturn:
         raise refusal("hidden-state", f"{what} Pass that as an argument.", self.place)
@@ -161,37 +168,28 @@ class _Defined:
 class _Copied(_Defined):
     """One that runs as a copy, with its closure as it was when it was defined."""
 
-    def __init__(self, run: Callable[..., object], rule: object, is_reverse: bool) -> None:
-        super().__init__(run, rule, is_reverse)
-        self.closure = Closure(rule)
-
-    def use(self) -> None:
+    def fall_due(self) -> None:
         trace = active()
         is_timely = trace is not None and self.region in trace.scope.stamps
         if (is_timely or self.is_reverse) and self.closure.has_changed(unless_merged=not is_timely):
             self.refuse("What this derivative rule closes over is changed after it is defined.")
 
-    def __call__(self, /, *args: object, **kwargs: object) -> object:
-        self.use()
-        return self.run(*args, **kwargs)
+    def checked(self, run: Callable[[], object]) -> object:
+        self.fall_due()
+        return run()
 
 
 class _Live(_Defined):
     """One that closes over state, and runs on the trace's objects as they then are."""
 
-    def __init__(self, rule: Callable[..., object], is_reverse: bool) -> None:
-        super().__init__(rule, rule, is_reverse)
-        self.closure, self.uses = Closure(rule), list[Closure]()
+    def fall_due(self) -> None:
+        self.uses += [Closure(self.traced)] if active() else []
 
-    def use(self) -> None:
-        if active():
-            self.uses.append(Closure(self.rule))
-
-    def __call__(self, /, *args: object, **kwargs: object) -> object:
+    def checked(self, run: Callable[[], object]) -> object:
         if any(closure.has_changed() for closure in self.uses):
             self.refuse("What this derivative rule closes over is changed before JAX runs it.")
         before = None if active() else self.closure.renewed()
-        result = self.run(*args, **kwargs)
+        result = run()
         if before and before.has_changed():
             self.refuse("This derivative rule changes state after the call has ended.")
         return result

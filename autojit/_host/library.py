@@ -22,6 +22,7 @@ from autojit._host import (
     convert,
     error_origins,
     jax_arguments,
+    memos,
     policy,
     replay,
     trace_cache,
@@ -274,7 +275,7 @@ def _invoked(
         with jax.ensure_compile_time_eval():
             run = functools.partial(error_origins.call, fn, args, kwargs)
             is_own = referents.holds_shadows(vars(fn)["__wrapped__"])
-            return trace_cache.memoized(fn, run) if is_own else run()
+            return memos.call(fn, run) if is_own else run()
     is_repeatable = _is_repeatable(fn, converter) and not converter.dims
     call_ = error_origins.pure_call if is_repeatable else error_origins.call
     return call_(fn, args, kwargs)

@@ -28,6 +28,7 @@ from autojit._values import host, stacked
 Items = dict[Any, Any]
 Step = tuple[str, tuple[Any, ...]]  # a template whose first field is the object, and the rest
 ATTRIBUTES = Marker("attributes")  # the slot of a container subclass's `__dict__`
+ORDER = "@order"  # the attribute that lists those before it, if an array decides their order
 
 
 def attributes(node: object) -> dict[str, Any]:
@@ -490,7 +491,10 @@ class Object(Mutable):
         """Set one attribute, or delete it if `value` is UNBOUND."""
         if value is UNBOUND and self.get(node, name) is UNBOUND:
             return
-        if member := self.members.get(name):
+        if name == ORDER and not active():
+            space = attributes(node)
+            space.update({key: space.pop(key) for key in str(value).split("\0") if key in space})
+        elif member := self.members.get(name):
             member.__delete__(node) if value is UNBOUND else member.__set__(node, value)
         elif value is UNBOUND:
             del attributes(node)[name]

@@ -352,7 +352,12 @@ class Merge:
                 keys = [*present[-1]]
             else:
                 keys = _in_one_order(present)
-                alike = alike and _keep_order(present, keys)
+                if not _keep_order(present, keys):
+                    alike &= self.site is None and shadows.is_hooked(cls)
+                    alike &= not any(adapters.ORDER in [*items][:-1] for items in present)
+                    if alike:
+                        each = [items and _with_order(items) for items in each]
+                        keys = [*(key for key in keys if key != adapters.ORDER), adapters.ORDER]
             for record in filter(None, map(shadows.record_of, nodes)):
                 for key in odd:
                     record.lacks(key)
@@ -516,6 +521,10 @@ def _in_one_order(sides: Sequence[Items]) -> list[Any]:
 def _keep_order(sides: Sequence[Items], keys: list[Any]) -> bool:
     """Whether each side has its own keys in the order of `keys`."""
     return all([key for key in keys if key in items] == [*items] for items in sides)
+
+
+def _with_order(items: Items) -> Items:
+    return items if adapters.ORDER in items else items | {adapters.ORDER: "\0".join(items)}
 
 
 def tag_of(key: object, value: object) -> int:

@@ -285,7 +285,7 @@ class Side:
                 trace.check()
         finally:
             self.changes = self.snapshot.rewind()
-            layers.settle()
+            layers.settle()  # Even a side that is given up has moved them.
         if settings != parts.settings() and modules == len(sys.modules):  # An import may set some.
             if self.snapshot.loop:
                 trace.decline(self.snapshot.loop, "its body changes a library's settings")

@@ -9,6 +9,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from dataclasses import field
+from types import CodeType
 from typing import Any, NamedTuple
 
 import jax
@@ -249,9 +250,9 @@ class Flow:
     iterations: int = 0  # of those loops
     nested_splits: int = 0  # uses of a union that were made for one option of another
     host_trips: int = 0  # of the longest rolled loop that left the device nothing to do
-    # For each cache, the regions that have put something in it. None stands for one that is over.
-    filled: dict[object, list[object]] = field(default_factory=dict)
-    memo_closures: dict[object, Any] = field(default_factory=dict)  # at each cache's first use
+    # Each function of which JAX may have cached a trace, and the region that it holds in, if any.
+    traced: list[tuple[CodeType | None, object]] = field(default_factory=list)
+    memos: dict[object, Any] = field(default_factory=dict)  # what is known of each `lru_cache`
     counters: list[flax.Counter] = field(default_factory=list)  # Linen's, as regions left them
     compared: list[Any] = field(default_factory=list)  # the counts that a loop's body tests for
     # Expressions of an index that must not fail in any iteration in which their masks hold.

@@ -118,3 +118,24 @@ def test_a_reverse_rule_prints_only_on_the_side_that_is_taken(x):
         return slope, jax.effects_barrier()
 
     scenario(program)
+
+
+@pytest.mark.parametrize("outer", [lambda f: f, jax.grad, jax.jit], ids=["plain", "grad", "jit"])
+def test_a_rule_may_call_its_own_function(outer):
+    def loss(x):
+        @jax.custom_jvp
+        def wave(v):
+            return jnp.sin(v)
+
+        @wave.defjvp
+        def _(primals, tangents):
+            return wave(*primals), tangents[0] * 2
+
+        @jax.custom_vjp
+        def clip(v):
+            return v
+
+        clip.defvjp(lambda v: (clip(v), None), lambda _, g: (jnp.clip(g, -0.5, 0.5),))
+        return wave(clip(x)).sum()
+
+    scenario(lambda jit: outer(jit(loss))(X))

@@ -208,3 +208,23 @@ def test_a_setting_that_one_side_changes_is_refused():
 
     with refused("conditional-host-state"):
         autojit(shown)(X)
+
+
+def test_a_region_leaves_the_traces_of_other_functions_as_jax_has_them():
+    def twice(x):
+        weight, scaled = 1.0, jax.checkpoint(lambda v: v * weight)
+        first = scaled(x)
+        if x[0] > 100:
+            first += lax.fori_loop(0, 2, lambda _, total: total + 1, 0.0)
+        weight = 5.0
+        return first, scaled(x)
+
+    check(twice, (X,))
+
+
+def test_a_memo_of_lists_that_are_left_alone_is_filled_under_a_test():
+    def total(x):
+        squares = functools.cache(lambda n: [i * i for i in range(n)])
+        return sum(squares(3)) + (sum(squares(4)) if x[0] > 5 else 0)
+
+    check(total, (X,), (10 * X,))

@@ -29,6 +29,19 @@ def one_each_and_a_common_one(box, x):
     return box
 
 
+def either_order(box, x):
+    if x > 0:
+        box.low, box.high = 0.0, x
+    else:
+        box.high, box.low = 0.0, x
+    box.width = box.high - box.low
+    return box
+
+
+def either_order_in_a_new_one(_, x):
+    return either_order(Box(), x)
+
+
 def a_new_one_on_each_side(box, x):
     return Box(a=x, b=1) if x > 0 else Box(b=2, a=x)
 
@@ -41,22 +54,22 @@ def a_new_one_in_each_iteration(box, x):
 
 @pytest.mark.parametrize(
     "fn",
-    [set_again, one_each_and_a_common_one, a_new_one_on_each_side, a_new_one_in_each_iteration],
+    [
+        set_again,
+        one_each_and_a_common_one,
+        either_order,
+        either_order_in_a_new_one,
+        a_new_one_on_each_side,
+        a_new_one_in_each_iteration,
+    ],
 )
 def test_it_is_pythons(fn):
     scenario(lambda jit: [vars(jit(fn)(Box(a=0.5, b=1.5), jnp.float32(x))) for x in (1, -1)])
 
 
-def test_an_order_that_an_array_chooses_is_refused():
-    def fill(box, x):
-        if x > 0:
-            box.a, box.b = 1, 2
-        else:
-            box.b, box.a = 1, 2
-
-    with refused("sides-differ") as error:
-        autojit(fill)(Box(), jnp.float32(1))
-    assert "['a', 'b']" in str(error.value) and "['b', 'a']" in str(error.value)
+def test_an_order_that_an_array_chooses_is_refused_where_the_call_needs_it():
+    with refused("sides-differ"):
+        autojit(lambda box, x: [*vars(either_order(box, x))])(Box(), jnp.float32(1))
 
 
 class Layer(eqx.Module):

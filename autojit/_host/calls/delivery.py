@@ -117,7 +117,9 @@ class Recipe(NamedTuple):
         if found.error is not None:
             return found
         # A draw that fills or shuffles an array gives that array, or nothing.
-        fills = self.kind is Kind.DRAW and any(_is_part(found.value, x) for x in arrays)
+        fills = self.kind is Kind.DRAW and any(
+            found.value is None or _shares_memory(found.value, x) for x in arrays
+        )
         if fills or not buffers.is_unchanged(arrays, earlier):
             what = f"`{self.name}` changes a NumPy array that the call holds. Work on a copy."
             return Outcome(error=refusal("numpy-in-place", what, self.place))
@@ -135,9 +137,8 @@ class Recipe(NamedTuple):
         return found
 
 
-def _is_part(result: object, array: np.ndarray) -> bool:
-    """Whether a result is None or has the memory of `array`."""
-    return result is None or type(result) is np.ndarray and bool(np.may_share_memory(result, array))
+def _shares_memory(result: object, array: np.ndarray) -> bool:
+    return type(result) is np.ndarray and bool(np.may_share_memory(result, array))
 
 
 def _real_objects(form: Graphdef, leaves: Sequence[object], memo: dict[Any, Any]) -> list[object]:

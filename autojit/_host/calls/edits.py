@@ -35,7 +35,9 @@ def refuse_stale_files() -> None:
     """Refuse if the call has written to a memory map, whose file the host may be about to read."""
     records = current().objects.records.values()
     maps = (record for record in records if memory.memory_map(record.shadow))
-    refuse_stale([(record, None) for record in maps if snapshots.is_written(record)])
+    for record in filter(snapshots.is_written, maps):
+        what = f"The file of `{record.path.label}` is written only as the call ends, and this line"
+        current().refuse("hidden-state", f"{what} may read it. Move it after the call.")
 
 
 def refuse_deadlock() -> None:
