@@ -146,6 +146,9 @@ def item_array(item: Any, lead: tuple[int, ...]) -> Any:
     """An item of runs with the lengths `lead` as one array, or None if it is no array."""
     if type(item) is Column:
         return leaf_types.on_device(item)
+    if lead and id(item) in current().lists.kept and _is_sequence(item):  # All the rows share it.
+        array = item_array(item, ())
+        return None if array is None else lax.broadcast(array, lead)
     if _is_sequence(item):
         return _stacked(ListView(item).entries() if type(item) is list else item, lead)
     if type(item) is NDArray and Column in map(type, (item.buffer.value, *item.indices)):

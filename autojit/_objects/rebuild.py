@@ -180,6 +180,8 @@ class _Finisher:
         if type(form) is Const:
             return form.value
         adapter, made = form.kind, self.memo if form in self.shared else own
+        while form in self.shared and type(leaves) is _Row:  # It may have runs of its own.
+            leaves = leaves.leaves
         if form in made:
             return made[form]
         if adapter in (UNION, RUN, MAYBE, PICKED):

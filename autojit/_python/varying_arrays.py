@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax.numpy as jnp
@@ -35,6 +35,14 @@ def _for_library(array: VaryingArray, converter: ArgumentConverter, _: bool) -> 
         converter.guessed = True
         return array
     return converter.sized(varying.symbolic(array))
+
+
+@protocol.iterate.of(VaryingArray, varying.VaryingNDArray)
+def _iterate(array: varying.VaryingArray | varying.VaryingNDArray) -> Iterator[Any]:
+    """The rows of an array, as for `x, y = points.T`, if it is only their length that varies."""
+    if array.spans[0]:
+        array.needs_value()
+    return (protocol.item(array, at) for at in range(array.room[0]))
 
 
 @protocol.set_item.of(VaryingArray)

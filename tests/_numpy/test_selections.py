@@ -165,3 +165,30 @@ def test_a_weighted_draw_steers_a_while():
         return counts
 
     scenario(lambda jit: jit(decay)(np.array([10, 4]), np.random.default_rng(0)))
+
+
+@pytest.mark.parametrize("library", [np, jnp])
+def test_the_columns_of_a_selection_are_unpacked(library):
+    def spread(points):
+        points = library.array(points)
+        x, y = points[points[:, 0] > 1].T
+        return (x * y).sum(), y
+
+    check(spread, (jnp.arange(10.0).reshape(5, 2),), (jnp.ones((5, 2)),))
+
+
+@pytest.mark.parametrize("items", [lambda found: found, lambda found: found.tolist()])
+def test_a_queue_starts_with_a_selection(items):
+    def topological_order(edges):
+        edges = np.array(edges)
+        waiting, order = edges.sum(0), []
+        ready = collections.deque(items(np.flatnonzero(waiting == 0)))
+        while ready:
+            order.append(int(node := ready.popleft()))
+            for other in range(len(edges)):
+                waiting[other] -= edges[node, other]
+                if edges[node, other] and waiting[other] == 0:
+                    ready.append(other)
+        return order
+
+    check(topological_order, *((jnp.eye(6, k=k, dtype=int),) for k in (-2, 1)))

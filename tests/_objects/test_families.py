@@ -90,3 +90,24 @@ def test_an_array_that_is_appended_and_only_sometimes_replaced_stays_one_object(
         return np.array(history)
 
     check(episodes, (jnp.array([1.0, 2, 1, 1, 2, 1]),))
+
+
+ENDINGS = {
+    "returned": lambda records: records,
+    "numpy": lambda records: np.array(records),
+    "jax": lambda records: jnp.array(records),
+}
+
+
+@pytest.mark.parametrize(("limit", "ending"), [(3, "returned"), *((None, x) for x in ENDINGS)])
+def test_a_list_that_grows_is_the_same_in_each_record_that_holds_it(limit, ending):
+    def record(x):
+        losses, records = [], []
+        for v in x:
+            losses.append(float(v))
+            records.append(losses)
+            if limit and v > limit:
+                break
+        return ENDINGS[ending](records)
+
+    check(record, (jnp.arange(1.0, 8),))

@@ -14,9 +14,10 @@ from autojit._objects import lists, merge, piles, shadows, snapshots
 from autojit._objects.lists import ListView
 from autojit._trace.arrays import is_array, is_tracer
 from autojit._trace.context import current
-from autojit._values import host, leaf_types, protocol, sizes, spans, stacked
+from autojit._values import host, leaf_types, protocol, sizes, spans, stacked, varying
 from autojit._values.host import Host
 from autojit._values.numbers import Number
+from autojit._values.overloads import overload
 from autojit._values.sizes import calculate
 from autojit._values.stacked import Run
 from autojit._values.unions import Union
@@ -194,6 +195,20 @@ def extend(queue: collections.deque[Any], more: object, /) -> None:
         library.call(queue.extend, (entries,), {})
     elif entries:
         _become(queue, piles.made_of([*ListView(queue).entries(), *stacked.flat(entries)]))
+
+
+@overload(collections.deque)
+def _deque(fn: Callable[..., Any], *args: object, **kwargs: object) -> Any:
+    """A queue that starts with as many items as an array decides."""
+    is_plain = len(args) == 1 and not kwargs
+    if not (is_plain and (varying.is_varying(args[0]) or _is_ragged_list(args[0]))):
+        return library.call(fn, args, kwargs)
+    extend(queue := fn(), args[0])
+    return queue
+
+
+def _is_ragged_list(value: object) -> bool:
+    return type(value) is list and piles.is_ragged(value)
 
 
 _METHODS: dict[str, Callable[..., Any]] = {

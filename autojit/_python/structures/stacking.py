@@ -14,6 +14,7 @@ from autojit._ir import casts, wide
 from autojit._numpy import operands
 from autojit._objects import graphdefs
 from autojit._objects.lists import ListView
+from autojit._trace.context import current
 from autojit._values import covers, host, leaf_types, numbers, protocol, stacked, varying
 from autojit._values.ndarrays import NDArray
 from autojit._values.overloads import overload
@@ -60,6 +61,9 @@ def _item_array(item: object, lead: tuple[int, ...]) -> Any:
         return jax.lax.broadcast(protocol.to_device(item), lead)
     if type(item) not in (list, tuple) or not item or any(map(stacked.is_ragged, item)):
         return None
+    if lead and id(item) in current().lists.kept:  # All the rows share it.
+        array = _item_array(item, ())
+        return None if array is None else jax.lax.broadcast(array, lead)
     parts = [
         _item_array(x.item, (*lead, x.length)) if type(x) is Run else _item_array(x, lead)
         for x in item
