@@ -5,7 +5,7 @@ import random
 
 import jax
 import pytest
-from generator import aliases, ndarrays, sizes
+from generator import aliases, ndarrays, nests, sizes
 from generator.compare import compare
 from generator.programs import program
 from generator.shrink import shrink
@@ -64,8 +64,9 @@ def test_seeded_programs_of_each_kind_agree_and_few_are_refused(kind):
     assert verdicts.count("refused") < 0.1 * len(verdicts)
 
 
-def test_seeded_programs_that_share_objects_agree():
-    verdicts = [checked(aliases.program(random.Random(seed))) for seed in range(60)]
+@pytest.mark.parametrize("kind", [aliases, nests])
+def test_seeded_programs_that_share_objects_agree(kind):
+    verdicts = [checked(kind.program(random.Random(seed))) for seed in range(60)]
     assert verdicts.count("refused") < 0.25 * len(verdicts)
 
 

@@ -14,7 +14,7 @@ from autojit._control import branches
 from autojit._host.calls import uses
 from autojit._ir import slicing, strided, wide
 from autojit._numpy import casting, contents
-from autojit._objects import piles, shadows, snapshots
+from autojit._objects import lists, piles, shadows, snapshots
 from autojit._objects.lists import ListView
 from autojit._report.errors import refusal
 from autojit._trace.context import current
@@ -136,6 +136,9 @@ def _narrowest(union: Union, others: list[np.dtype[Any]]) -> np.dtype[Any]:
 
 def _entry(entry: Any, lead: tuple[int, ...], unions: list[Union]) -> Any:
     """One entry of a list as an array, with an axis for the items that it stands for."""
+    if lead and lists.is_shared(entry):
+        array = _entry(entry, (), unions)
+        return None if array is None else lax.broadcast(array, lead)
     item, own = (entry.item, (*lead, entry.length)) if type(entry) is Run else (entry, lead)
     unions += [item] if is_mixed(item) else []
     array = item_array(of_host(covers.cover(item)), own)
@@ -146,7 +149,7 @@ def item_array(item: Any, lead: tuple[int, ...]) -> Any:
     """An item of runs with the lengths `lead` as one array, or None if it is no array."""
     if type(item) is Column:
         return leaf_types.on_device(item)
-    if lead and id(item) in current().lists.kept and _is_sequence(item):  # All the rows share it.
+    if lead and lists.is_shared(item) and _is_sequence(item):
         array = item_array(item, ())
         return None if array is None else lax.broadcast(array, lead)
     if _is_sequence(item):

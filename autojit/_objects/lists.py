@@ -50,6 +50,11 @@ def _take_apart(run: Run) -> None:
             snapshot.add([(item, "") for item in run.items])
 
 
+def is_shared(part: object) -> bool:
+    """Whether a part of a run's item is one object for all the rows, with no axis for them."""
+    return id(part) in current().lists.kept
+
+
 def _columns(item: object) -> Flattener:
     """A walk down to columns, which leaves the older objects in an item as they are."""
     kept = current().lists.kept

@@ -404,7 +404,8 @@ class Merge:
         return is_plain and is_branch and nodes[0] is not current().faults.payloads
 
     def _is_old(self, value: object) -> bool:
-        return all(side.jaxpr is None or value in side.snapshot for side in self.sides)
+        is_saved = all(side.jaxpr is None or value in side.snapshot for side in self.sides)
+        return is_saved and all(side.keeps(value) for side in self.sides)
 
     def _variable(self, values: list[Any], label: str) -> Graphdef:
         """The graphdef of a variable, or a `Conflict`, which does no harm until it is read."""

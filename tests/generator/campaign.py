@@ -10,7 +10,7 @@ import multiprocessing.connection
 import random
 import time
 
-from generator import aliases, ndarrays, sizes
+from generator import aliases, ndarrays, nests, sizes
 from generator.compare import Outcome, compare, rungs
 from generator.programs import program
 
@@ -21,6 +21,7 @@ KINDS = {
     "any": program,
     "host-calls": functools.partial(program, host_calls=True),
     "aliases": aliases.program,
+    "nests": nests.program,
     "numpy": ndarrays.program,
     "sizes": sizes.program,
 }

@@ -12,9 +12,8 @@ import jax.numpy as jnp
 from autojit._host import library
 from autojit._ir import casts, wide
 from autojit._numpy import operands
-from autojit._objects import graphdefs
+from autojit._objects import graphdefs, lists
 from autojit._objects.lists import ListView
-from autojit._trace.context import current
 from autojit._values import covers, host, leaf_types, numbers, protocol, stacked, varying
 from autojit._values.ndarrays import NDArray
 from autojit._values.overloads import overload
@@ -61,13 +60,7 @@ def _item_array(item: object, lead: tuple[int, ...]) -> Any:
         return jax.lax.broadcast(protocol.to_device(item), lead)
     if type(item) not in (list, tuple) or not item or any(map(stacked.is_ragged, item)):
         return None
-    if lead and id(item) in current().lists.kept:  # All the rows share it.
-        array = _item_array(item, ())
-        return None if array is None else jax.lax.broadcast(array, lead)
-    parts = [
-        _item_array(x.item, (*lead, x.length)) if type(x) is Run else _item_array(x, lead)
-        for x in item
-    ]
+    parts = [_entry_array(entry, lead, lists.is_shared(item)) for entry in item]
     if any(part is None for part in parts):
         return None
     axis = len(lead)
@@ -78,6 +71,20 @@ def _item_array(item: object, lead: tuple[int, ...]) -> Any:
         ],
         axis,
     )
+
+
+def _entry_array(entry: Any, lead: tuple[int, ...], is_shared: bool) -> Any:
+    """As `_item_array`, for an entry of a list that is an item. A run has an axis of its own."""
+    if type(entry) is not Run:
+        return _item_array(entry, lead) if not is_shared else _repeated(entry, (), lead)
+    if is_shared or lists.is_shared(entry):
+        return _repeated(entry.item, (entry.length,), lead)
+    return _item_array(entry.item, (*lead, entry.length))
+
+
+def _repeated(item: object, own: tuple[int, ...], lead: tuple[int, ...]) -> Any:
+    array = _item_array(item, own)
+    return None if array is None else jax.lax.broadcast(array, lead)
 
 
 def _joined(fn: Any, array: Any, rest: Sequence[object], kwargs: dict[str, Any]) -> Any:
