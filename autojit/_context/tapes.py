@@ -34,6 +34,7 @@ class Outcome(NamedTuple):
     value: Any = None
     error: BaseException | None = None
     as_given: Any = None  # a snapshot of the value, if the program may ask for it a second time
+    is_unshared: bool = False  # whether the host has let go of the value's arrays
     kept: tuple[Hashable, ...] = ()  # the keys of the loans that the host has kept
 
 

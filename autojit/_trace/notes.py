@@ -103,6 +103,7 @@ class Notes:
         self.lasting: set[Any] = (
             set()
         )  # generator functions and calls of `iter` whose result is kept
+        self.written: set[Any] = set()  # host calls to whose arrays the code writes
         self.returning: set[Any] = set()  # host calls whose arrays a later one may give back
         self.late: set[Any] = set()  # reads of the host that a later iteration must make again
         # Of the whole function

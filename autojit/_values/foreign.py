@@ -68,6 +68,7 @@ class Held(Foreign):
     kind: Kept | Untyped
     handle: Any
     array: Any = None  # the device's copy, as a `Staged`
+    site: Hashable = None  # of the call, unless a region has merged this
 
     def python_type(self) -> type:
         if isinstance(self.kind, Untyped):

@@ -185,3 +185,38 @@ def test_a_list_that_is_logged_and_not_kept_may_change(capsys):
         return seen
 
     scenario(lambda jit: (jit(note)(jnp.ones(())), capsys.readouterr().err))
+
+
+def test_a_result_that_the_host_lets_go_of_is_changed_in_place(tmp_path):
+    def power_iteration(matrix, x):
+        for _ in range(20):
+            y = matrix @ x
+            y /= np.abs(y).max()
+            if np.abs(y - x).max() < 0.1:
+                break
+            x = y
+        return x
+
+    def edited(path, x):
+        np.save(path, np.array(x).reshape(3, 1))
+        loaded = np.load(path)
+        loaded[0] = 3
+        return loaded
+
+    matrix = diagonal(np.array([3.0, 2, 1]))
+    check(power_iteration, (matrix, np.ones(3)), (matrix, np.arange(3.0)))
+    check(edited, (tmp_path / "x.npy", jnp.ones(3)), (tmp_path / "x.npy", jnp.zeros(3)))
+
+
+@pytest.mark.parametrize("part", [lambda a: a, lambda a: a[:]], ids=["itself", "view"])
+def test_a_change_to_a_result_that_the_host_keeps_is_refused(part):
+    state = np.zeros(3)
+
+    def step(x):
+        seen = on_host(lambda _: part(state), returns=np.zeros(3))(x)
+        seen += 1
+        return seen
+
+    with refused("numpy-in-place"):
+        autojit(step)(jnp.ones(()))
+    assert not state.any()

@@ -116,6 +116,7 @@ class Recipe(NamedTuple):
         found = tapes.outcome(fn, args, kwargs)
         if found.error is not None:
             return found
+        found = found._replace(is_unshared=buffers.is_unshared(found, 0))
         # A draw that fills or shuffles an array gives that array, or nothing.
         fills = self.kind is Kind.DRAW and any(
             found.value is None or _shares_memory(found.value, x) for x in arrays

@@ -46,6 +46,7 @@ class _Job:
     layouts: Sequence[Sequence[jax.ShapeDtypeStruct]]  # the arrays of each
     gives: str  # the "value", a "handle" to it, or nothing
     may_be_caught: bool  # whether a `try` or a `with` is around it
+    is_written: bool = False  # whether the program writes to its copy of the result's arrays
 
     def __call__(self, ticket: tickets.Ticket, arrays: Sequence[jax.Array]) -> list[Any] | None:
         elsewhere = self.recipe.kind is Kind.BOUND and threading.get_ident() != ticket.thread
@@ -62,6 +63,9 @@ class _Job:
         found = self.recipe.make(known, arrays)
         if isinstance(found.error, AutojitError) or (found.error and self.site is None):
             raise found.error
+        if self.is_written and found.error is None and not found.is_unshared:
+            what = f"The call changes an array that `{self.recipe.name}` gives and keeps."
+            raise refusal("numpy-in-place", f"{what} Change a copy.", self.recipe.place)
         if found.error is None and self.gives != "value":
             held = [tapes.current().hold(found.value, handle)] if self.gives else []
             return [*map(np.int32, [0, *held])] if self.gives or self.options else None
@@ -113,6 +117,7 @@ def call(request: Request, delivery: Delivery, is_nested: bool) -> Any:
         layouts,
         gives,
         bool(trace.faults.scopes),
+        request.site in trace.notes.written,
     )
     avals = [_INT] * (bool(gives or options) + (gives == "handle"))
     avals += [aval for layout in layouts for aval in layout]
@@ -213,6 +218,7 @@ def _received(
     failures.fail_if(tag == callbacks.FAILED, stopped)
     values: dict[int, Any] = {}
     is_new = request.kind is Kind.DRAW or (request.kind is Kind.PURE and not _has_foreign(request))
+    is_new |= request.site in current().notes.written
     if gives != "value":
         handle = Number(next(rest), int) if gives else None
         values[0] = Held(Untyped(request.site), handle) if gives else None

@@ -261,7 +261,7 @@ def received(of: Type, outputs: Iterator[jax.Array], site: Hashable, is_new: boo
             wide.from_words(next(outputs), of.dtype) if wide.is_wide(of.dtype) else next(outputs)
         )
         value = ndarrays.dense(array) if of.cls is np.ndarray and is_new else Staged(array)
-        return value if is_new else Held(of, handle, value)
+        return value if is_new else Held(of, handle, value, site)
     if isinstance(of, Tree):
         node = of.adapter.create(
             of.meta, {k: received(part, outputs, site, is_new) for k, part in of.parts}

@@ -98,11 +98,14 @@ def _callee(fn: Any) -> Callable[..., Any]:
     if name == "__call__" and type(found := _attribute(owner, name)) is types.MethodType:
         return protocol.callee(found)
     if _kept(owner) and name in replay.NUMPY_MUTATORS:
-        _refuse_change()
+        _refuse_change(owner)
     return randomness.by_indices(owner, name) or functools.partial(uses.method, owner, name)
 
 
-def _refuse_change() -> None:
+def _refuse_change(array: Held) -> None:
+    """Start again with the array as the program's own, which is right if the host lets go of it."""
+    if array.site is not None:
+        current().learn(current().notes.written, array.site)
     current().refuse("numpy-in-place", "A NumPy array that the host gave is changed in place.")
 
 
@@ -126,8 +129,8 @@ def _special(obj: Foreign, name: str, fn: Callable[..., object], *args: object) 
 
 @protocol.set_item.of(*KINDS)
 def _set_item(obj: Foreign, key: object, value: object) -> None:
-    if _kept(obj):
-        _refuse_change()
+    if type(obj) is Held and _kept(obj):
+        _refuse_change(obj)
     if value is UNBOUND:
         _special(obj, "__delitem__", operator.delitem, key)
     else:
@@ -167,7 +170,7 @@ def in_place(name: str, target: Any, value: object) -> Any:
     if not hasattr(target.python_type(), method):
         return protocol.operate(name, target, value)
     if _kept(target):
-        _refuse_change()
+        _refuse_change(target)
     return uses.method(target, method, value)
 
 
