@@ -236,9 +236,11 @@ def _on_host(fn: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Have NumPy itself make the call, at each call of the program."""
     values, trial = operands.leaves((args, kwargs)), Trial(fn, args, kwargs)
     places = {*map(contents.place_of, values)}
-    if NDArray in map(type, values):
-        with contextlib.suppress(Exception):  # The real call will raise it too, or not.
+    if not {NDArray, varying.VaryingNDArray}.isdisjoint(map(type, values)):
+        try:
             trial.run_for_types()
+        except Exception:  # The real call will raise it too, or not.
+            trial.has_failed = True
     if Place.DEVICE not in places and Place.INDEXED not in places:
         for value in values:
             operands.leave_to_host(value)

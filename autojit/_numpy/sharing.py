@@ -17,6 +17,7 @@ from autojit._numpy import casting, contents, operands
 from autojit._values import host, varying
 from autojit._values.deferred import Later
 from autojit._values.ndarrays import UNFOLLOWED, NDArray
+from autojit._values.unions import Union
 
 
 class Trial:
@@ -32,6 +33,7 @@ class Trial:
         self._fn, self._given = fn, (tuple(args), kwargs)
         self._samples = {id(x): (x, sample(x)) for x in operands.leaves(self._given)}
         self.result: Any = None
+        self.has_failed = False  # on the samples, which so tell nothing
 
     def _call(self, sample: Callable[[Any], object]) -> Any:
         args, kwargs = operands.mapped(sample, self._given)
@@ -138,11 +140,24 @@ class Trial:
 
     def linked(self, result: Any) -> Any:
         """`result`, in which each copy of what NumPy would have shared knows its source."""
+        if type(result) is Union:  # The host has given results of several shapes.
+            for option in result.options.values():
+                self.linked(option)
+            return result
+        if self.has_failed:
+            self._link_blindly(result)
         arrays = (value for value, _ in self._samples.values() if _has_unknown_layout(value))
         if any(array.spans[1:] for array in arrays) and type(self._fn) is not np.ufunc:
             self._laid_out(np.asfortranarray)._link(result)
         self._link(result)
         return result
+
+    def _link_blindly(self, result: Any) -> None:
+        """Take each array in a result for a view of a first argument whose size varies."""
+        first, *others = [value for value, _ in self._samples.values()]
+        if type(first) is varying.VaryingNDArray and NDArray not in map(type, others):
+            for made in (x for x in jax.tree.leaves(result) if type(x) is NDArray):
+                made.buffer.stand_for_view(first.padded.buffer)
 
     def _link(self, result: Any) -> None:
         parts = jax.tree.leaves(self.result)

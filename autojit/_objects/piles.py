@@ -6,7 +6,7 @@ Such a *pile* is padded as an array is, and its ends take a push or a pop in con
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import jax
@@ -54,11 +54,11 @@ def spanned(run: Run, span: Span, item: object = None) -> Run:
 
 
 def _stacked(
-    groups: Sequence[Sequence[Any]], likes: Sequence[Any] = ()
+    groups: Sequence[Sequence[Any]], likes: Sequence[Any] = (), old: Container[object] = ()
 ) -> tuple[Any, list[list[Any]]]:
     """The graphdef of one item, and for each of its leaves the column that each group has."""
     try:
-        form, entries, slots = lists.aligned([*(x for group in groups for x in group), *likes])
+        form, entries, slots = lists.aligned([*(x for group in groups for x in group), *likes], old)
     except merge.Mismatch as mismatch:
         what = (
             f"A list of traced length has unlike items: {' and '.join(mismatch.descriptions[:2])}."
@@ -109,12 +109,16 @@ def capacity(entries: Sequence[Any]) -> int:
 
 
 def made_of(
-    entries: Sequence[Any], room: int = 0, key: int | None = None, likes: Sequence[Any] = ()
+    entries: Sequence[Any],
+    room: int = 0,
+    key: int | None = None,
+    likes: Sequence[Any] = (),
+    old: Container[object] = (),
 ) -> Run:
     """The pile of these entries. Its columns could also hold the items of `likes`.
 
     One with a `key` has just the `room` that it is given, for which that is the site. Another has
-    as much as it may need.
+    as much as it may need. For a loop, only the objects in `old` may be shared by its rows.
     """
     first = entries[0] if entries and type(entries[0]) is Run and entries[0].span else None
     if first and not room and first.key is not None:
@@ -127,17 +131,17 @@ def made_of(
         return first
     head, tail = entries[: bool(first)], entries[bool(first) :]
     room, span = room or max(capacity(entries), 1), Span(*first.span) if first else Span(0, 0)
-    form, (old, new) = _stacked([head, tail], likes)
+    form, (first_rows, new) = _stacked([head, tail], likes, old)
     mask, added = _parts(tail)
     at = sizes.position(calculate("Add", *span))
     arrays = [
         _written(layouts.with_length(a.data, 0, room), b.data, at, mask)
-        for a, b in zip(old, new, strict=True)
+        for a, b in zip(first_rows, new, strict=True)
     ]
     span = Span(span.start, calculate("Add", span.count, added))
     if key is not None:
         rooms.require_for(calculate("Add", *span), key, room, "A list")
-    return graphdefs.pile(_with_data(form, old, arrays), room, span, key)
+    return graphdefs.pile(_with_data(form, first_rows, arrays), room, span, key)
 
 
 def rejoin(items: Any, sides: Sequence[Sequence[Any]]) -> None:

@@ -139,3 +139,20 @@ def test_a_draw_that_writes_through_views_is_refused(rng, draw):
 
     with refused("numpy-in-place"):
         autojit(fill)(jnp.ones(3))
+
+
+@pytest.mark.parametrize(
+    "part", [lambda a: np.split(a, [2])[0], lambda a: a.reshape(-1, 2)], ids=["split", "pairs"]
+)
+def test_a_view_that_the_host_makes_of_a_selection_is_read_and_not_written(part):
+    def total(x, gain):
+        kept = np.array(x)
+        view = part(kept := kept[kept > 0])
+        if gain:
+            view *= gain
+        return view.sum(), kept.sum()
+
+    x = jnp.array([1.0, -1, 2, 3, 4])
+    check(total, (x, None))
+    with refused("numpy-in-place"):
+        autojit(total)(x, 10)

@@ -111,3 +111,17 @@ def test_a_list_that_grows_is_the_same_in_each_record_that_holds_it(limit, endin
         return ENDINGS[ending](records)
 
     check(record, (jnp.arange(1.0, 8),))
+
+
+def test_a_record_of_an_outer_iteration_is_shared_by_what_an_inner_loop_appends():
+    def pairs(x):
+        found = []
+        for i in range(5):
+            record = {"first": x[i]}
+            for v in x:
+                found.append((record, v))
+                if v > 2:
+                    break
+        return found
+
+    check(pairs, (jnp.arange(6.0),))

@@ -22,11 +22,12 @@ class Writer:
         test = f"t > {self.pick(1, 3, 5)}"
         if depth < 2 and self.rng.random() < 0.8 - 0.5 * depth:
             loop = self.pick("for w in x:", "for w in x:", "for w in range(6):")
-            head = self.pick(loop, loop, f"if {test}:") if not depth else f"if {test}:"
+            head = self.pick(*[loop] * (2 - depth), f"if {test}:")
             body = self.block(depth + 1, self.rng.randint(1, 3))
             if head == loop:
                 leaves = [f"if {test}: break"] * (self.rng.random() < 0.2)
-                body = ["t = (t * 3 + float(w)) % 7", *body, *leaves]
+                fresh = [f"{row} = [t]"] * (not depth and self.rng.random() < 0.3)
+                body = ["t = (t * 3 + float(w)) % 7", *fresh, *body, *leaves]
             return [head, *(f"    {line}" for line in body)]
         return [
             self.pick(

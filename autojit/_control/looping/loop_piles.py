@@ -21,8 +21,8 @@ from autojit._values.stacked import Run
 class Repile(Signal):
     """The signal that a list has to be a pile before the loop, with room for such entries."""
 
-    def __init__(self, items: Any, label: str, likes: list[Any]) -> None:
-        self.items, self.label, self.likes = items, label, likes
+    def __init__(self, items: Any, label: str, likes: list[Any], old: snapshots.Snapshot) -> None:
+        self.items, self.label, self.likes, self.old = items, label, likes, old
 
 
 class Piles:
@@ -46,9 +46,9 @@ class Piles:
             return False
         first = before[0] if len(before) == 1 and type(before[0]) is Run else None
         if first and first.key is not None:
-            run = piles.made_of(now, first.length, first.key, [first])
+            run = piles.made_of(now, first.length, first.key, [first], self._snapshot)
             if piles.outline(run) != piles.outline(first):
-                raise Repile(node, label, [run])
+                raise Repile(node, label, [run], self._snapshot)
             node.clear()
             lists.tracked(node).append(run)
             return True
@@ -64,7 +64,7 @@ class Piles:
         if is_short or axis and EXACT_SIZES in current().notes.needs:
             self._give_up(why)
         current().flow.forgone.add(EXACT_SIZES)
-        raise Repile(node, label, stacked.flat(node))
+        raise Repile(node, label, stacked.flat(node), self._snapshot)
 
 
 class Conversions:
@@ -85,7 +85,7 @@ class Conversions:
         else:
             key = hash((self._site, signal.label))
             room = rooms.room(key, self._room(entries, signal.likes))
-        run = piles.made_of(entries, room, key, signal.likes)
+        run = piles.made_of(entries, room, key, signal.likes, signal.old)
         items.clear()
         lists.tracked(items).append(run)
 
