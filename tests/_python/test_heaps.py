@@ -1,6 +1,7 @@
 """`heapq` and `bisect.insort` on items that depend on arrays leave the list as Python's do."""
 
 import bisect
+import collections
 import heapq
 
 import jax.numpy as jnp
@@ -142,3 +143,16 @@ def test_an_item_is_removed_from_the_callers_list():
         return names, marks
 
     scenario(body)
+
+
+def test_the_first_few_in_order_are_pythons():
+    def leaders(x):
+        tally = collections.Counter(low=0, middle=0, high=0)
+        for v in x:
+            tally["low" if v < 2 else "high" if v > 4 else "middle"] += 1
+        nearest = heapq.nsmallest(2, range(len(x)), key=lambda i: abs(x[i] - 3))
+        large = heapq.nlargest(3, [float(v) for v in x if v > 4])
+        known = heapq.nlargest(2, [1.0, float("nan"), 3.0, 2.0, 5.0]), heapq.nlargest(0, x)
+        return tally.most_common(2), tally.most_common(), nearest, large, known
+
+    check(leaders, (jnp.arange(1.0, 8),), (jnp.arange(7.0) % 3,))

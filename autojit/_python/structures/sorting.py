@@ -1,9 +1,12 @@
-"""`sorted`, `list.sort` and `bisect`, where an array decides the order or the number of items."""
+"""`sorted` and its kin, and `bisect`, where an array decides the order or the number of items."""
 
 from __future__ import annotations
 
 import bisect
+import collections
 import functools
+import heapq
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -68,6 +71,30 @@ def _sorted(
     if run.span:
         return preludes.load("first_picked")(items, order - sizes.position(start))
     return preludes.load("picked")(items, order)
+
+
+@overload(heapq.nlargest, heapq.nsmallest)
+def _first_in_order(
+    fn: Callable[..., object], n: int, iterable: object, key: object = None
+) -> object:
+    """The start of a sort. The host still uses a heap, which puts a NaN in another place."""
+    if (count := operator.index(n)) <= 0:
+        return []
+
+    def on_host(items: object, key: object = None, **_: object) -> object:
+        return fn(count, items, key=key)
+
+    return protocol.item(
+        _sorted(on_host, iterable, key=key, reverse=fn is heapq.nlargest), slice(count)
+    )
+
+
+@overload(collections.Counter.most_common)
+def _most_common(_: object, counter: object, n: int | None = None) -> object:
+    pairs, count = protocol.callee(protocol.attribute(counter, "items"))(), operator.itemgetter(1)
+    if n is None:
+        return _sorted(sorted, pairs, key=count, reverse=True)
+    return _first_in_order(heapq.nlargest, n, pairs, count)
 
 
 def _is_of_scalars(column: Column) -> bool:
