@@ -13,7 +13,7 @@ from autojit._context import ownership
 from autojit._control import branches
 from autojit._host.calls import uses
 from autojit._ir import slicing, strided, wide
-from autojit._numpy import casting, contents
+from autojit._numpy import casting, contents, mixed_items
 from autojit._objects import lists, piles, shadows, snapshots
 from autojit._objects.lists import ListView
 from autojit._report.errors import refusal
@@ -108,44 +108,42 @@ def staged(value: object) -> Any:
 
 
 @wide.allowed()
-def _stacked(items: Any, lead: tuple[int, ...]) -> Any:
-    """A list as one array, or None. `lead` are the lengths of the runs that it is an item of."""
+def _stacked(items: Any, lead: tuple[int, ...], there: jax.Array | None = None) -> Any:
+    """A list as one array, or None. `lead` are the lengths of the runs that it is an item of.
+
+    `there` flags the rows of the outermost run that are items.
+    """
     entries = stacked.flat(map(shadows.read, items))
     if not entries or any(map(stacked.is_ragged, entries)):
         return None
-    unions: list[Union] = []
-    parts = [_entry(entry, lead, unions) for entry in entries]
+    parts = [_entry(entry, lead, there) for entry in entries]
     if (
         any(part is None for part in parts)
         or len({part.shape[len(lead) + 1 :] for part in parts}) > 1
     ):
         return None
     dtypes = [np.dtype(int) if p.weak_type and p.dtype.kind == "i" else p.dtype for p in parts]
-    pairs = zip(entries, dtypes, strict=True)
-    firm = [dtype for entry, dtype in pairs if type(getattr(entry, "item", entry)) is not Union]
-    dtype = np.result_type(*dtypes)
-    if unlike := [union for union in unions if _narrowest(union, firm) != dtype]:
-        covers.require_any_cover(unlike)
+    own = [(x.item, (*lead, x.length)) if type(x) is Run else (x, lead) for x in entries]
+    firm = [dtype for (item, _), dtype in zip(own, dtypes, strict=True) if type(item) is not Union]
+    mixed = {at: mixed_items.Mixed(*x, there) for at, x in enumerate(own) if is_mixed(x[0])}
+    dtype = mixed_items.dtype_of([*mixed.values()], firm, np.result_type(*dtypes))
     parts = [casting.converted(part, dtype) for part in parts]
+    for at, each in mixed.items():
+        parts[at] = each.with_numbers(parts[at], item_array)
     return lax.concatenate(parts, len(lead))
 
 
-def _narrowest(union: Union, others: list[np.dtype[Any]]) -> np.dtype[Any]:
-    return np.result_type(host.NUMBERS[min(union.options)], *others)
-
-
-def _entry(entry: Any, lead: tuple[int, ...], unions: list[Union]) -> Any:
+def _entry(entry: Any, lead: tuple[int, ...], there: jax.Array | None) -> Any:
     """One entry of a list as an array, with an axis for the items that it stands for."""
     if lead and lists.is_shared(entry):
-        array = _entry(entry, (), unions)
+        array = _entry(entry, (), None)
         return None if array is None else lax.broadcast(array, lead)
     item, own = (entry.item, (*lead, entry.length)) if type(entry) is Run else (entry, lead)
-    unions += [item] if is_mixed(item) else []
-    array = item_array(of_host(covers.cover(item)), own)
+    array = item_array(of_host(covers.cover(item)), own, there)
     return array if array is None or type(entry) is Run else lax.expand_dims(array, [len(lead)])
 
 
-def item_array(item: Any, lead: tuple[int, ...]) -> Any:
+def item_array(item: Any, lead: tuple[int, ...], there: jax.Array | None = None) -> Any:
     """An item of runs with the lengths `lead` as one array, or None if it is no array."""
     if type(item) is Column:
         return leaf_types.on_device(item)
@@ -153,7 +151,7 @@ def item_array(item: Any, lead: tuple[int, ...]) -> Any:
         array = item_array(item, ())
         return None if array is None else lax.broadcast(array, lead)
     if _is_sequence(item):
-        return _stacked(ListView(item).entries() if type(item) is list else item, lead)
+        return _stacked(ListView(item).entries() if type(item) is list else item, lead, there)
     if type(item) is NDArray and Column in map(type, (item.buffer.value, *item.indices)):
         return _rows(item, len(lead))
     is_fixed = contents.is_array_like(item) and not (lead and varying.is_varying(item))
@@ -243,5 +241,5 @@ def of_ragged(items: object) -> Any:
     run = ListView(items).as_run() if type(items) is list and piles.is_ragged(items) else None
     if run is None or leaf_types.is_on_host(run.mask):
         return None
-    rows = _stacked([Run(run.item, run.length)], ())
+    rows = _stacked([Run(run.item, run.length)], (), leaf_types.on_device(run.mask))
     return None if rows is None else contents.holding(rows_there(run, rows), is_known=False)

@@ -15,7 +15,7 @@ from jax import lax
 
 from autojit._ir import slicing, wide
 from autojit._ir.padding import layouts
-from autojit._objects import graphdefs, lists, merge
+from autojit._objects import graphdefs, lists, merge, snapshots
 from autojit._objects.adapter_lookup import adapter_of
 from autojit._objects.graphdefs import build
 from autojit._objects.lists import ListView
@@ -57,8 +57,9 @@ def _stacked(
     groups: Sequence[Sequence[Any]], likes: Sequence[Any] = (), old: Container[object] = ()
 ) -> tuple[Any, list[list[Any]]]:
     """The graphdef of one item, and for each of its leaves the column that each group has."""
+    items = [*(x for group in groups for x in group), *likes]
     try:
-        form, entries, slots = lists.aligned([*(x for group in groups for x in group), *likes], old)
+        form, entries, slots = lists.aligned(items, old if _share_newer(items, old) else ())
     except merge.Mismatch as mismatch:
         what = (
             f"A list of traced length has unlike items: {' and '.join(mismatch.descriptions[:2])}."
@@ -78,6 +79,14 @@ def _stacked(
             ]
         )
     return form, columns
+
+
+def _share_newer(entries: Sequence[Any], old: Container[object]) -> bool:
+    """Whether the rows of a run share an object that one iteration of a loop around has made."""
+    if not old:
+        return False
+    shared = graphdefs.outline([*entries], lists.is_shared)[1]
+    return any(x not in old and not snapshots.is_callers(x) for x in shared)
 
 
 def _parts(entries: Sequence[Any]) -> tuple[Any, Any]:

@@ -83,7 +83,7 @@ def require_widest(unions: Sequence[Union], arrays: Sequence[Any]) -> None:
 
 def require_any_cover(unions: Sequence[Union]) -> None:
     """Refuse, as the program runs, if none of the values turns out to have its cover's type."""
-    narrower = [jnp.all(_tags(union) != union.cover) for union in unions]
+    narrower = [jnp.all(tags(union) != union.cover) for union in unions]
     what = (
         "The dtype of this result depends on a traced test, because one side of that gives a"
         " Python number of another type. Write `0.0` and not `0` for a float, or make it an array."
@@ -103,10 +103,11 @@ def require_arrays(unions: Sequence[Union]) -> None:
         " the library treats those differently. Make it an array on both, as `jnp.maximum` does."
     )
     for union in (union for union in unions if union.cover == DATA):
-        failures.fail_if(jnp.any(_tags(union) != DATA), refusal("sides-differ", what, here()))
+        failures.fail_if(jnp.any(tags(union) != DATA), refusal("sides-differ", what, here()))
 
 
-def _tags(union: Union) -> Any:
+def tags(union: Union) -> Any:
+    """The tag of a union on the device, or of each row that it stands for."""
     return (
         leaf_types.on_device(union.tag)
         if type(union.tag) is Column

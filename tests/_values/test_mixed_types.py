@@ -289,3 +289,46 @@ def test_under_vmap_a_weak_int_array_takes_the_float_type():
 
     rows = jnp.sin(jnp.arange(20.0)).reshape(2, 10)
     assert_same(jax.vmap(autojit(positive_total))(rows), jnp.stack([*map(positive_total, rows)]))
+
+
+def running_totals(x):
+    total, totals = 0.1, []
+    for v in np.asarray(x):
+        totals.append(total)
+        total = total + v
+    return np.array(totals)
+
+
+def filtered_after_a_seed(x):
+    kept = [0.1]
+    for v in np.asarray(x):
+        if v > 0:
+            kept.append(v)
+    return np.array(kept)
+
+
+def clipped_bytes(x):
+    return np.array([max(0, v) for v in np.asarray(x, np.int8)]) * 4
+
+
+def mean_of_the_positive(x):
+    return np.nanmean([v if v > 0 else np.nan for v in x])
+
+
+def pairs_with_a_default(x):
+    return np.array([(v, v if v > 0 else 0.1) for v in x if v < 33])
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        running_totals,
+        filtered_after_a_seed,
+        clipped_bytes,
+        mean_of_the_positive,
+        pairs_with_a_default,
+    ],
+)
+def test_a_python_number_in_a_list_widens_numpys_array(fn):
+    some, every = jnp.array([15.0, 32, -3, 35, 17, 1]), jnp.array([15.0, 32, 3, 35, 17, 1])
+    check(fn, (some,), (every,), (some,), (some,))
