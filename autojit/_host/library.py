@@ -120,6 +120,8 @@ def call(fn: Any, args: Sequence[object], kwargs: dict[str, Any], package: str =
             return made
     if type(fn) is constants.CACHED and (found := cached.call(fn, args, kwargs)) is not UNBOUND:
         return found
+    if type(owner := callables.owner_of(fn)) is constants.CACHED:
+        memos.require_settled(owner)
     if package in _CARRIERS:
         constants.pin_identities(*args)
     if package == "numpy":

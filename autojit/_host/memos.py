@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
 
 from autojit._host.closures import Closure
-from autojit._objects import snapshots
+from autojit._objects import referents, snapshots
 from autojit._objects.adapter_lookup import adapter_of
 from autojit._trace.context import current
 
@@ -22,6 +22,7 @@ class _Memo:
         self.cache = cache
         self.relied_on = [Closure(cache.__wrapped__)]  # and then each mutable result
         self.regions: list[object] = []  # the stamps of those that have filled it
+        self.is_disturbed = False  # whether any region has used it, and so moved its counts
 
     def clear_if_stale(self) -> None:
         if all(region in current().scope.stamps for region in self.regions):
@@ -46,6 +47,7 @@ def call(cache: Any, run: Callable[[], T]) -> T:
     memo: _Memo = trace.flow.memos.get(cache) or trace.flow.memos.setdefault(cache, _Memo(cache))
     memo.clear_if_stale()
     before = snapshots.Snapshot([cache]) if scope.snapshots else None
+    memo.is_disturbed |= before is not None
     misses, jobs = cache.cache_info().misses, len(trace.host.jobs)
     try:
         result = run()
@@ -62,3 +64,13 @@ def call(cache: Any, run: Callable[[], T]) -> T:
         elif has_missed:
             memo.relied_on.append(Closure(result))
     return result
+
+
+def require_settled(cache: Any) -> None:
+    """Refuse to clear a cache or to ask for its counts, if an array decides what they are."""
+    trace = current()
+    if not referents.holds_shadows(cache.__wrapped__):
+        return
+    memo: _Memo = trace.flow.memos.get(cache) or _Memo(cache)
+    if trace.scope.snapshots or memo.is_disturbed:
+        memo.give_up("this line uses the cache itself")

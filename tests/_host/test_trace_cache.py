@@ -228,3 +228,20 @@ def test_a_memo_of_lists_that_are_left_alone_is_filled_under_a_test():
         return sum(squares(3)) + (sum(squares(4)) if x[0] > 5 else 0)
 
     check(total, (X,), (10 * X,))
+
+
+def cleared_under_a_test(memo, x):
+    if x[0] > 5:
+        memo.cache_clear()
+
+
+def counted_after_a_test(memo, x):
+    if x[0] > 5:
+        memo(1)
+    return memo.cache_info().misses
+
+
+@pytest.mark.parametrize("use", [cleared_under_a_test, counted_after_a_test])
+def test_a_memo_whose_own_state_an_array_decides_is_refused(use):
+    with refused("conditional-host-state"):
+        autojit(lambda x: use(functools.cache(lambda k: k), x))(X)
