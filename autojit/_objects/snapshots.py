@@ -402,9 +402,13 @@ def will_change_opaque(thing: Any) -> None:
         if any(each is not None and each in scope.baseline.snapshot for each in things):
             what = f"This line changes a {type(thing).__name__} after a raise that is handled."
             trace.refuse("caught-exception", what)
+    # No snapshot saves what passes for a value, as `np.poly1d` does, so it may be older than any.
+    is_unsaved = hasattr(type(thing), "__setitem__") and constants.is_value(thing)
     for snapshot in reversed(trace.scope.snapshots):
-        if id(thing) in trace.objects.opaque or any(
-            t is not None and t in snapshot for t in things
+        if (
+            is_unsaved
+            or id(thing) in trace.objects.opaque
+            or any(t is not None and t in snapshot for t in things)
         ):
             saved = snapshot.saved.get(id(thing))
             name = f"`{saved.label}`" if saved and saved.label else f"a {type(thing).__name__}"

@@ -6,6 +6,7 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from behaviour import f32, i32, noise, outcome, same_as_python
 from oracle import check, refused, scenario
@@ -367,3 +368,14 @@ def test_a_bounded_deque_takes_an_item_under_a_traced_test(count):
         return [jit(note)(recent, row) for row in rows], [*recent], recent.maxlen
 
     scenario(run)
+
+
+def test_a_change_to_a_polynomial_on_one_side_is_refused():
+    def evaluate(x):
+        line = np.poly1d([1.0, 2.0])
+        if x > 5:
+            line[0] = 5.0
+        return line(1.0)
+
+    with refused("conditional-host-state"):
+        autojit(evaluate)(jnp.ones(()))
