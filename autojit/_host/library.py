@@ -354,10 +354,12 @@ def enter(
     )
     streams = policy.global_streams() if unseen else None
     sealed = len(trace.scope.axes) if seals else trace.scope.sealed
-    scope = trace.inside(caller=converter, sealed=sealed, cached=caches)
-    keyed = trace_cache.for_call(fn, (owner, *args, *kwargs.values()), converter)
     try:
-        with scope, keyed, converter.widened:
+        with (
+            trace.inside(caller=converter, sealed=sealed, cached=caches),
+            trace_cache.for_call(fn, (owner, *args, *kwargs.values()), converter),
+            converter.widened,
+        ):
             if (
                 trace.numpy.is_wide
                 and jax.tree_util.is_tree_node(type(fn))

@@ -37,7 +37,7 @@ def _attribute(value: Any, name: str, _: object = UNBOUND) -> Any:
     cls = value.__class__
     if name == "__class__":
         return protocol.python_type(value)
-    if protocol.python_type(value) is np.memmap and name in _OF_FILES:
+    if name in _OF_FILES and protocol.python_type(value) is np.memmap:
         what = f"This line uses `{name}` of a memory map, which is written only as the call ends."
         current().refuse("numpy-in-place", what)
     if varying.is_varying(value) and name in ("shape", "size", "nbytes", "strides"):

@@ -57,8 +57,7 @@ def is_shared(part: object) -> bool:
 
 def _columns(item: object) -> Flattener:
     """A walk down to columns, which leaves the older objects in an item as they are."""
-    kept = current().lists.kept
-    return Flattener(lambda value: type(value) is Column or id(value) in kept)
+    return Flattener(lambda value: type(value) is Column or is_shared(value))
 
 
 def _rebuilt(
@@ -276,7 +275,7 @@ def aligned(
     objects = current().objects
     if any(map(_views_older_memory, merged.taken_apart)):
         raise merge.Mismatch("the list's items", [entry.item for entry in entries] * 2)
-    shares = any(id(node) in current().lists.kept for node in merged.taken_apart)
+    shares = any(map(is_shared, merged.taken_apart))
     for node in (node for node in merged.taken_apart if adapter_of(node).mutable):  # type: ignore[union-attr]
         earlier = objects.copies.get(id(node))
         if earlier or shares or node in old or merged.is_repeated(node):

@@ -42,7 +42,7 @@ def is_ragged(items: Any) -> bool:
 
 def outline(run: Run) -> object:
     """What is equal for two piles that a loop can carry as one."""
-    walk = graphdefs.Flattener(lambda x: type(x) is Column or id(x) in current().lists.kept)
+    walk = graphdefs.Flattener(lambda x: type(x) is Column or lists.is_shared(x))
     walk(run.item)
     nodes = [(type(node), [*adapter_of(node).items(node)]) for node in walk.nodes]  # type: ignore[union-attr]
     return run.length, nodes, [x.python if type(x) is Column else id(x) for x in walk.leaves]

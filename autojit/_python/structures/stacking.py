@@ -50,6 +50,11 @@ def _narrowed(array: jax.Array) -> Any:
 
 def _item_array(item: object, lead: tuple[int, ...]) -> Any:
     """An item of a run as one array with the leading axes `lead`, or None if that cannot be."""
+    if lead and type(item) in (list, tuple, Run) and lists.is_shared(item):
+        array = _item_array(item, ())
+        return None if array is None else jax.lax.broadcast(array, lead)
+    if type(item) is Run:  # An inner run has an axis of its own.
+        return _item_array(item.item, (*lead, item.length))
     item = covers.cover(item)
     if type(item) is Column:
         array = leaf_types.on_device(item)
@@ -60,7 +65,7 @@ def _item_array(item: object, lead: tuple[int, ...]) -> Any:
         return jax.lax.broadcast(protocol.to_device(item), lead)
     if type(item) not in (list, tuple) or not item or any(map(stacked.is_ragged, item)):
         return None
-    parts = [_entry_array(entry, lead, lists.is_shared(item)) for entry in item]
+    parts = [_item_array(entry, lead) for entry in item]
     if any(part is None for part in parts):
         return None
     axis = len(lead)
@@ -71,20 +76,6 @@ def _item_array(item: object, lead: tuple[int, ...]) -> Any:
         ],
         axis,
     )
-
-
-def _entry_array(entry: Any, lead: tuple[int, ...], is_shared: bool) -> Any:
-    """As `_item_array`, for an entry of a list that is an item. A run has an axis of its own."""
-    if type(entry) is not Run:
-        return _item_array(entry, lead) if not is_shared else _repeated(entry, (), lead)
-    if is_shared or lists.is_shared(entry):
-        return _repeated(entry.item, (entry.length,), lead)
-    return _item_array(entry.item, (*lead, entry.length))
-
-
-def _repeated(item: object, own: tuple[int, ...], lead: tuple[int, ...]) -> Any:
-    array = _item_array(item, own)
-    return None if array is None else jax.lax.broadcast(array, lead)
 
 
 def _joined(fn: Any, array: Any, rest: Sequence[object], kwargs: dict[str, Any]) -> Any:
