@@ -9,6 +9,7 @@ import importlib.machinery
 import os
 import sys
 import sysconfig
+import traceback
 from collections.abc import Container, Iterator
 from types import FrameType, FunctionType, ModuleType
 from typing import Any
@@ -148,6 +149,18 @@ def here() -> Place | None:
     for frame in user_frames():
         return Place(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
     return None
+
+
+def users_entries(error: BaseException) -> list[tuple[FrameType, int]]:
+    """The frames of the user's traced code that the exception passed through, and their lines."""
+    return [pair for pair in traceback.walk_tb(error.__traceback__) if is_users_frame(pair[0])]
+
+
+def place_of(error: BaseException) -> Place | None:
+    """The user's line that raised `error`, or else the one that is running."""
+    for frame, line in users_entries(error)[-1:]:
+        return Place(frame.f_code.co_filename, line, frame.f_code.co_name)
+    return here()
 
 
 def site() -> Any:

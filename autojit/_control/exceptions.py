@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import re
-import traceback
 from collections.abc import Callable
-from types import FrameType
 from typing import Any
 
 import jax
@@ -27,20 +25,6 @@ from autojit._values.leaf_types import is_traced
 from autojit._values.unions import Union
 
 
-def _users_entries(error: BaseException) -> list[tuple[FrameType, int]]:
-    """The frames of the user's traced code that the exception passed through, and their lines."""
-    return [
-        pair for pair in traceback.walk_tb(error.__traceback__) if ownership.is_users_frame(pair[0])
-    ]
-
-
-def place_of(error: BaseException) -> Place | None:
-    """The user's line that raised `error`, or else the one that is running."""
-    for frame, line in _users_entries(error)[-1:]:
-        return Place(frame.f_code.co_filename, line, frame.f_code.co_name)
-    return ownership.here()
-
-
 def is_user_error(error: BaseException) -> bool:
     """Whether the traced code raised `error`, as against a signal of ours or a real interrupt."""
     return isinstance(error, Exception | SystemExit) or error is current().faults.raised
@@ -53,7 +37,7 @@ def ends_path(error: BaseException) -> bool:
 
 def _need(error: BaseException) -> str:
     """What needed a value, in the user's terms."""
-    for code in (frame.f_code for frame, _ in _users_entries(error)[-1:]):
+    for code in (frame.f_code for frame, _ in ownership.users_entries(error)[-1:]):
         if not _rewrite.is_rewritten(code) and (why := _rewrite.obstacle(code)):
             return f"`{code.co_name}` runs as under `jax.jit`, because {why}."
     if isinstance(error.__cause__ or error, jax.errors.TracerArrayConversionError):
@@ -72,7 +56,7 @@ def screen(error: BaseException) -> None:
         trace.abandon(Refuse(error))
     if error_origins.is_of_tracing(error):
         what = f"This line needs a value that is traced. {_need(error)}"
-        refused = refusal("needs-a-value", what, place_of(error))
+        refused = refusal("needs-a-value", what, ownership.place_of(error))
         refused.__cause__ = error
         trace.abandon(Refuse(refused))
 
@@ -149,7 +133,8 @@ def is_exit(error: BaseException) -> bool:
 def _cut_context(error: BaseException) -> None:
     """Keep of the exceptions that were being handled only those that the traced code raised."""
     while (context := error.__context__) is not None:
-        is_own = _users_entries(context) or not context.__traceback__  # A saved copy has none.
+        # A saved copy has no traceback.
+        is_own = ownership.users_entries(context) or not context.__traceback__
         if context is current().faults.ambient or not (isinstance(context, Exception) and is_own):
             vars(BaseException)["__context__"].__set__(error, None)
             return
@@ -162,4 +147,6 @@ def defer(error: BaseException, host_test: Host | None = None) -> None:
     if host_test is not None:
         return _never(None)
     _cut_context(error)
-    return failures.record(True, error, place_of(error), is_exit(error) or holds_shadows(error))
+    return failures.record(
+        True, error, ownership.place_of(error), is_exit(error) or holds_shadows(error)
+    )

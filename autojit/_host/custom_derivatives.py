@@ -17,11 +17,12 @@ from autojit._host.closures import Closure
 from autojit._ir.autodiff import injections
 from autojit._objects import adapter_lookup, adapters, export, shadows, snapshots
 from autojit._private import flax
-from autojit._report.errors import Place, refusal
+from autojit._report.errors import AutojitError, Place, refusal
 from autojit._trace.arrays import is_array
 from autojit._trace.context import active, current, detached
 from autojit._trace.exprs import Expr, Guard, value_of
 from autojit._values import host, protocol
+from autojit._values.varying import is_symbolic
 
 
 def takes_rules(maker: object) -> bool:
@@ -135,6 +136,21 @@ def _held(path: Expr, is_reverse: bool) -> Any:
     return functools.wraps(path.value)(_Detached(path.value))
 
 
+@contextlib.contextmanager
+def _sized(args: Sequence[object]) -> Iterator[None]:
+    """Refuse if a rule fails on arrays of symbolic size. Python's would have been given ints."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, AutojitError) or not any(map(is_symbolic, jax.tree.leaves(args))):
+            raise
+        what = f"A derivative rule cannot take a size that varies. {type(error).__name__}: {error}"
+        what, place = what.partition("\n")[0], ownership.place_of(error)
+        if trace := active():
+            trace.refuse("varying-size", what, place)
+        raise refusal("varying-size", what, place) from None
+
+
 class _Defined:
     """A rule that traced code defines. It is refused if it would read what Python's would not."""
 
@@ -159,7 +175,8 @@ class _Defined:
     def __call__(self, /, *args: object, **kwargs: object) -> object:
         for rule in self.forward:
             rule.fall_due()
-        return self.checked(functools.partial(self.run, *args, **kwargs))
+        with _sized(args):
+            return self.checked(functools.partial(self.run, *args, **kwargs))
 
     def refuse(self, what: str) -> NoReturn:
         raise refusal("hidden-state", f"{what} Pass that as an argument.", self.place)
@@ -203,7 +220,7 @@ class _Detached:
 
     def __call__(self, /, *args: object, **kwargs: object) -> object:
         outer = active()
-        with detached(convert.ArgumentConverter(convert.DEVICE)) as trace:
+        with _sized(args), detached(convert.ArgumentConverter(convert.DEVICE)) as trace:
             result = protocol.shadow(Expr("{0}", (self.rule,), self.rule))(*args, **kwargs)
             for record in (r for r in trace.objects.records.values() if r.kind.mutable):
                 now = snapshots.contents(record.shadow, record.kind)

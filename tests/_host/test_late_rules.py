@@ -1,5 +1,6 @@
 """JAX may run a derivative rule later than Python would. It sees the same, or is refused."""
 
+import math
 import types
 
 import jax
@@ -139,3 +140,37 @@ def test_a_rule_may_call_its_own_function(outer):
         return wave(clip(x)).sum()
 
     scenario(lambda jit: outer(jit(loss))(X))
+
+
+def with_reverse_rule(rule):
+    fn = jax.custom_vjp(lambda a: a)
+    fn.defvjp(lambda a: (a, None), lambda _, given: (rule(given),))
+    return fn
+
+
+def test_a_rule_may_take_the_length_of_a_selection():
+    mean = with_reverse_rule(lambda given: given / len(given))
+    scenario(lambda jit: jax.grad(jit(lambda x: mean(x[x > 9]).sum()))(X))
+
+
+def test_a_rule_that_needs_an_int_gets_exact_shapes():
+    scaled = with_reverse_rule(lambda given: given / math.sqrt(len(given)))
+
+    def body(jit):
+        slope = jit(lambda x: jax.grad(lambda w: scaled(x * w).sum())(2.0))
+        return [slope(X[:length]) for length in range(9, 16)]
+
+    scenario(body)
+
+
+@pytest.mark.parametrize("rule", [lambda g: jnp.fft.fft(g).real, lambda g: g / math.sqrt(len(g))])
+def test_a_rule_that_cannot_be_padded_is_refused(rule):
+    fn = with_reverse_rule(rule)
+    with refused("varying-size"):
+        jax.grad(autojit(lambda x: fn(x[x > 9]).sum()))(X)
+
+
+def test_a_forward_rule_may_reverse_a_selection():
+    flip = jax.custom_jvp(lambda a: a[::-1])
+    flip.defjvp(lambda primals, tangents: (flip(*primals), tangents[0][::-1]))
+    scenario(lambda jit: jax.grad(jit(lambda x: flip(x[x > 9])[0]))(X))

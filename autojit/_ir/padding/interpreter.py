@@ -17,6 +17,7 @@ from autojit._ir import casts, costs, editing, jaxprs, traits, wide
 from autojit._ir.padding import dims, moves, primitives
 from autojit._ir.padding.layouts import NoRule, Padded, Sizes
 from autojit._ir.padding.rules import RULES, Eqn, rule
+from autojit._report.errors import refusal
 
 __all__ = ["moves", "padded"]  # Importing `moves` adds its rules.
 _OURS = primitives.take_p, primitives.put_p, primitives.size_p
@@ -205,6 +206,15 @@ def _moving(eqn: Eqn) -> list[int]:
     return [at for at in _floats(eqn.invars) if at >= eqn.params["num_consts"]]
 
 
+def _rule(closed: core.ClosedJaxpr, *args: Any) -> list[Any]:
+    """Run a derivative rule on padded arrays. JAX asks for it after the pass has ended."""
+    try:
+        return _Function(closed)(*args)
+    except NoRule as error:
+        what = f"A derivative rule cannot take a size that varies: {error}."
+        raise refusal("varying-size", what, None) from None
+
+
 @rule("custom_jvp_call")
 def _custom_jvp(sizes: Sizes, eqn: Eqn, *args: Padded) -> list[Padded]:
     """The derivative is padded too, once one is asked for."""
@@ -219,7 +229,7 @@ def _custom_jvp(sizes: Sizes, eqn: Eqn, *args: Padded) -> list[Padded]:
     def _(primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
         closed = jaxprs.trace(slopes, [*avals, *(avals[at] for at in moving)])
         results, changes = run(*primals), [tangents[1 + at] for at in moving]
-        found = dict(zip(_floats(eqn.outvars), _Function(closed)(*primals, *changes), strict=True))
+        found = dict(zip(_floats(eqn.outvars), _rule(closed, *primals, *changes), strict=True))
         none = (np.zeros(x.shape, jax.dtypes.float0) for x in results)
         return results, [found.get(at, zero) for at, zero in enumerate(none)]
 
@@ -238,7 +248,7 @@ def _custom_vjp(sizes: Sizes, eqn: Eqn, *args: Padded) -> list[Padded]:
 
     def backward(primals: Sequence[Any], given: Sequence[Any]) -> tuple[Any, ...]:
         closed = jaxprs.trace(pulled, [*avals, *(eqn.outvars[at].aval for at in floats)])
-        found = _Function(closed)(*primals, *(given[at] for at in floats))
+        found = _rule(closed, *primals, *(given[at] for at in floats))
         return None, *map(dict(zip(moving, found, strict=True)).get, range(len(avals)))
 
     run.defvjp(lambda *primals: (run(*primals), primals), backward)

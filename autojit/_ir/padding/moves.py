@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import lax
 
 from autojit._ir import casts, traits
@@ -340,6 +341,22 @@ def _with_spare(array: Any, window: Sequence[Dim], indexed: Sequence[int]) -> An
     return resized(array, lengths)
 
 
+@rule("device_put")
+def _device_put(sizes: Sizes, eqn: Eqn, *args: Padded) -> Sequence[Padded]:
+    if any(device is not None for device in eqn.params["devices"]):
+        raise NoRule("it is moved to another device")
+    return args
+
+
+@jax.custom_jvp
+def _moving_only(array: jax.Array, where: jax.Array) -> jax.Array:
+    """`array`, with no derivative outside `where`. Unlike `stop_gradient`, it can be transposed."""
+    return array
+
+
+_moving_only.defjvps(lambda tangent, _, __, where: jnp.where(where, tangent, 0), None)
+
+
 @rule("gather")
 def _gather(sizes: Sizes, eqn: Eqn, x: Padded, indices: Padded) -> Padded:
     indexed, window = eqn.params["dimension_numbers"].start_index_map, eqn.params["slice_sizes"]
@@ -359,7 +376,7 @@ def _gather(sizes: Sizes, eqn: Eqn, x: Padded, indices: Padded) -> Padded:
         inside = lax.broadcast_in_dim(
             inside, result.shape, [at for at in range(result.ndim) if at not in offsets]
         )
-        result = lax.select(inside, result, lax.stop_gradient(result))
+        result = _moving_only(result, inside)
     return sizes.fresh(result, shape_of(eqn))
 
 
