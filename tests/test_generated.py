@@ -5,7 +5,7 @@ import random
 
 import jax
 import pytest
-from generator import aliases, ndarrays, nests, sizes
+from generator import aliases, ndarrays, nests, sizes, tallies
 from generator.compare import compare
 from generator.programs import program
 from generator.shrink import shrink
@@ -64,7 +64,7 @@ def test_seeded_programs_of_each_kind_agree_and_few_are_refused(kind):
     assert verdicts.count("refused") < 0.1 * len(verdicts)
 
 
-@pytest.mark.parametrize("kind", [aliases, nests])
+@pytest.mark.parametrize("kind", [aliases, nests, tallies])
 def test_seeded_programs_that_share_objects_agree(kind):
     verdicts = [checked(kind.program(random.Random(seed))) for seed in range(60)]
     assert verdicts.count("refused") < 0.25 * len(verdicts)

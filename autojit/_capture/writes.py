@@ -23,7 +23,7 @@ from autojit._trace.arrays import is_array
 from autojit._trace.context import current
 from autojit._trace.exprs import ancestry
 from autojit._trace.sentinels import UNBOUND
-from autojit._values import numbers
+from autojit._values import key_orders, numbers
 from autojit._values.deferred import Unread
 from autojit._values.host import Host
 from autojit._values.ndarrays import NDArray
@@ -143,7 +143,7 @@ def _of(record: Record) -> list[Write]:
     in_order = all(a is b or a == b for a, b in zip(kept, after, strict=False))
     in_order |= isinstance(adapter, adapters.Object) and adapter.is_reordered
     plain_keys = all(key in before or constants.is_constant(key) for key in after)
-    if exact and plain_keys and in_order:
+    if exact and plain_keys and in_order and key_orders.SLOT not in after:
         if len(changed) > 1 and adapter is not adapters.LIST and not record.counted:
             _guard_presence(record, changed)
         gone = {key: UNBOUND for key in keys if key not in after}

@@ -36,6 +36,11 @@ def _references(holder: tuple[Any, ...], at: int) -> int:
 _ONLY_ONE = _references((np.empty(0),), 0)
 
 
+def is_only_holder(holder: tuple[Any, ...], at: int) -> bool:
+    """Whether nothing else refers to `holder[at]`."""
+    return _references(holder, at) <= _ONLY_ONE
+
+
 def is_unshared(holder: tuple[Any, ...], at: int) -> bool:
     """Whether `holder[at]` is a writeable array whose memory nothing else has, or a tuple of such.
 
@@ -44,7 +49,7 @@ def is_unshared(holder: tuple[Any, ...], at: int) -> bool:
     cls = type(holder[at])
     if cls not in (np.ndarray, tuple):
         return holder[at] is None or np.isscalar(holder[at])
-    if _references(holder, at) > _ONLY_ONE:
+    if not is_only_holder(holder, at):
         return False
     if cls is tuple:
         return all(is_unshared(holder[at], k) for k in range(len(holder[at])))

@@ -35,6 +35,7 @@ class Outcome(NamedTuple):
     error: BaseException | None = None
     as_given: Any = None  # a snapshot of the value, if the program may ask for it a second time
     is_unshared: bool = False  # whether the host has let go of the value's arrays
+    is_finalized: bool = False  # whether dropping the value would run a finalizer
     kept: tuple[Hashable, ...] = ()  # the keys of the loans that the host has kept
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from autojit._host import class_hooks, library
 from autojit._objects import snapshots
+from autojit._objects.adapters import TRACED_KEYS
 from autojit._trace.arrays import is_tracer
 from autojit._trace.context import current
 from autojit._trace.operator_names import TEMPLATES
@@ -30,7 +31,7 @@ def _truth(value: Any) -> Any:
             return bool(np.zeros(value.shape))  # NumPy's error, which is JAX's too.
         value = value.reshape(()) if value.ndim else value
         return Number(value if value.dtype == bool else value != 0, bool)
-    if cls in (list, dict, collections.deque):
+    if cls in (list, collections.deque, *TRACED_KEYS):
         return protocol.truth(protocol.operate("Gt", protocol.length(value), 0))
     if current().is_users(cls):
         for name in ("__bool__", "__len__"):

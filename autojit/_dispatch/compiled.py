@@ -172,7 +172,8 @@ class Compiled(Decorated, Generic[P, R]):
                 return result
             except (tapes.Surprise, tapes.Outgrown) as surprise:
                 with one_at_a_time:
-                    self._cache.learn(last := surprise)
+                    self._cache.learn(surprise)
+                last = str(surprise)  # Its traceback would keep the host's results alive.
         raise refusal("host-result-type", f"{last} That has happened {SURPRISES} times.", None)
 
     def _switch(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:

@@ -74,13 +74,29 @@ def called_back(code: types.CodeType | None) -> AbstractContextManager[object]:
     return exits
 
 
+def _has_changes(before: snapshots.Snapshot) -> bool:
+    """Whether anything has changed since a snapshot, or in an object that was first read since."""
+    newer = (x for x in current().objects.records.values() if x.shadow not in before)
+    return before.has_changes() or any(map(snapshots.is_written, newer))
+
+
+def _predates(code: types.CodeType | None, loop: snapshots.Snapshot) -> bool:
+    """Whether a function with this code is older than a loop, whose iterations so share a trace."""
+    nodes = (saved.node for saved in loop.saved.values())
+    return any(type(node) is types.FunctionType and node.__code__ is code for node in nodes)
+
+
 def _note_traced(code: types.CodeType | None, before: snapshots.Snapshot | None, jobs: int) -> None:
     """Note for how long the trace that JAX has just made will hold."""
     trace = current()
     has_callback = len(trace.host.jobs) > jobs  # which closes over the tests around it
     may_be_undone = trace.faults.outstanding() and failures.catchable()  # by a handler
-    if has_callback or may_be_undone or (before and before.has_changes()):
+    has_changes = before is not None and _has_changes(before)
+    if has_callback or may_be_undone or has_changes:
         trace.flow.traced.append((code, None))
+        for loop in trace.scope.snapshots if has_changes else ():
+            if loop.axis and _predates(code, loop):
+                trace.decline(loop.axis, "JAX traces a function once, which changes state")
     elif trace.scope.snapshots:  # The iterations of a loop share a trace, in Python too.
         region = trace.scope.snapshots[-1]
         trace.flow.traced.append((code, trace.scope.stamps[-1] if region.index is None else region))

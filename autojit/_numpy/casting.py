@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import operator
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -15,6 +16,7 @@ from jax import lax
 
 from autojit._ir import casts, wide
 from autojit._values import device, failures, numbers
+from autojit._values.deferred import Later
 
 
 @contextlib.contextmanager
@@ -97,5 +99,14 @@ def check_range(
     for example, test in cases:
         if error := error_of(lambda example=example: use(kind(example))):  # type: ignore[misc]
             if source.kind != "f" or math.isfinite(example):
-                error = OverflowError(f"Python integer out of bounds for {dtype}")
+                error = _out_of_bounds(value, dtype)
             failures.fail_if(test, error)
+
+
+def _out_of_bounds(value: object, dtype: np.dtype[Any]) -> OverflowError:
+    """NumPy's error for a number that does not fit. It has the number only for a handler."""
+    if issubclass(OverflowError, failures.catchable()):
+        return OverflowError(
+            Later(operator.mod, (f"Python integer %d out of bounds for {dtype}", value))
+        )
+    return OverflowError(f"Python integer out of bounds for {dtype}")

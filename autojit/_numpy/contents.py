@@ -270,7 +270,7 @@ def computes(*operands: object) -> bool:
             f"`np.errstate` asks NumPy to {min(modes)} on errors that the device does not report."
         )
         trace.refuse("needs-a-value", what)
-    if _warnings_would_be_caught():
+    if issubclass(RuntimeWarning, failures.catchable()) and warnings_are_errors():
         what = "NumPy's warnings are errors here, and the device does not report them."
         trace.refuse("needs-a-value", what)
     if outputs().warnings != trace.host.streams.warnings and "warn" in np.geterr().values():
@@ -279,10 +279,8 @@ def computes(*operands: object) -> bool:
     return is_known
 
 
-def _warnings_would_be_caught() -> bool:
-    """Whether a filter makes an error of a `RuntimeWarning`, for a handler around this line."""
-    if not issubclass(RuntimeWarning, failures.catchable()):
-        return False
+def warnings_are_errors() -> bool:
+    """Whether a filter may make an error of NumPy's `RuntimeWarning` on this line."""
     trace = current()
     trace.rely_on(_raises_warnings, _raises_warnings(trace.host.filters), "the filters of warnings")
     return _raises_warnings() and "warn" in np.geterr().values()
@@ -290,8 +288,8 @@ def _warnings_would_be_caught() -> bool:
 
 def _raises_warnings(filters: Sequence[Any] | None = None) -> bool:
     every = warnings.filters if filters is None else filters
-    for action, _, category, *_ in every:
-        if issubclass(RuntimeWarning, category):
+    for action, message, category, module, _ in every:
+        if (action == "error" or not (message or module)) and issubclass(RuntimeWarning, category):
             return bool(action == "error")
     return False
 

@@ -16,10 +16,11 @@ from autojit._context import ownership
 from autojit._ir import wide
 from autojit._ir.padding import dims
 from autojit._numpy import distinct
+from autojit._numpy.index_errors import out_of_bounds
 from autojit._numpy.rows import Cast, Outcome, Row, Unsupported, plainly
 from autojit._report.errors import refusal
 from autojit._trace.context import current
-from autojit._values import rooms
+from autojit._values import rooms, sizes
 
 Array = jax.Array
 TABLE: dict[Any, Row] = {}
@@ -107,7 +108,7 @@ def _indices(outcome: Outcome, indices: Array, size: int, axis: int) -> Array:
     if indices.dtype.kind not in "iu":
         raise Unsupported
     indices = indices.astype(int)
-    error = IndexError(f"index is out of bounds for axis {axis} with size {size}")
+    error = out_of_bounds(indices, axis, sizes.count_of(size))
     outcome.fail_if((indices >= size) | (indices < -size), error)
     return jnp.where(indices < 0, indices + size, indices).astype(np.int32)
 

@@ -10,10 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autojit._context.ownership import here
 from autojit._ir.arithmetic import scalars
 from autojit._numpy import casting, contents, functions, linalg, operands, rows, ufuncs
 from autojit._numpy.contents import Place
 from autojit._numpy.rows import Cast, Outcome, Row, Unsupported
+from autojit._report.errors import refusal
 from autojit._values import device, failures, host, numbers, varying
 
 __all__ = ["linalg"]  # Importing it adds its rows.
@@ -149,6 +151,17 @@ def of_function(row: Row, fn: Any, args: Sequence[Any], kwargs: dict[str, Any], 
     return _result(row, data, constants, like, (args, kwargs))
 
 
+def _may_warn(data: Sequence[Any], result: jax.Array) -> jax.Array:
+    """Whether a result has a NaN or an infinity that its operands do not account for."""
+    with casting.numpys_rules():
+        is_nan, is_infinite = jnp.isnan(result), jnp.isinf(result)
+        for operand in map(jnp.asarray, jax.tree.leaves(data)):
+            axes = () if operand.shape == result.shape else None
+            is_nan &= ~jnp.isnan(operand).any(axes)
+            is_infinite &= jnp.isfinite(operand).all(axes)
+        return (is_nan | is_infinite).any()
+
+
 def _result(row: Row, data: Sequence[Any], constants: dict[str, Any], like: Any, given: Any) -> Any:
     outcome, (samples, tree) = Outcome(like), jax.tree.flatten(like)
     is_known = contents.computes(*operands.leaves(given))
@@ -165,6 +178,10 @@ def _result(row: Row, data: Sequence[Any], constants: dict[str, Any], like: Any,
         or [x.ndim for x in arrays] != [*map(np.ndim, samples)]
     ):
         raise Unsupported
+    if not row.only_moves and contents.warnings_are_errors():
+        what = "This line has made a NaN or an infinity, and NumPy's warnings are errors here."
+        for array in (array for array in arrays if array.dtype.kind in "fc"):
+            outcome.fail_if(_may_warn(data, array), refusal("warning-as-error", what, here()))
     for test, failure in outcome.errors:
         failures.fail_if(test, failure)
     arrays = [casting.converted(x, np.result_type(s)) for x, s in zip(arrays, samples, strict=True)]

@@ -21,6 +21,7 @@ from autojit._ir.padding import dims
 from autojit._ir.strided import Move, View
 from autojit._numpy import casting, contents, operands, varying_subscripts
 from autojit._numpy.contents import Place
+from autojit._numpy.index_errors import out_of_bounds
 from autojit._trace import index_tables, intervals
 from autojit._trace.arrays import is_array
 from autojit._trace.context import current
@@ -73,13 +74,9 @@ def harmless(value: object) -> Any:
     return np.zeros_like(sample) if is_unknown else sample
 
 
-def _out_of_bounds(axis: int, size: int, index: object = None) -> IndexError:
-    shown = "index" if index is None else f"index {index}"
-    return IndexError(f"{shown} is out of bounds for axis {axis} with size {size}")
-
-
 def _checked(array: jax.Array, axis: int, size: int) -> jax.Array:
     """Indices from either end as indices from the start. One that is out of range raises."""
+    error = out_of_bounds(array, axis, size)
     with casting.numpys_rules():
         array = array if array.dtype.itemsize >= 4 else array.astype(np.int32)
         if array.dtype.kind == "i":  # What is still negative is then too large.
@@ -91,7 +88,7 @@ def _checked(array: jax.Array, axis: int, size: int) -> jax.Array:
         beyond = beyond.any() if beyond.ndim else beyond
         # The compiler then sees that XLA's own clamp of the index does nothing.
         array = jax.lax.min(array, np.asarray(max(size - 1, 0), array.dtype))
-    failures.fail_if(beyond, _out_of_bounds(axis, size))
+    failures.fail_if(beyond, error)
     return casts.cast(array, casts.dtype_of(int), True)  # type: ignore[no-any-return]
 
 
@@ -108,7 +105,7 @@ def _position(index: Any, axis: int, size: int) -> Any:
             host.compute("{0}({1})", operator.index, index) if index.__class__ is not int else index
         )
         if not _fixed(host.compute("-{1} <= {0} < {1}", index, size)):
-            raise _out_of_bounds(axis, size, _fixed(index))
+            raise out_of_bounds(_fixed(index), axis, size)
         return protocol.operate("Mod", index, size)
     low, high = numbers.bounds_of(index) or (-math.inf, math.inf)
     if type(index) is Host and index.__class__ is int and not -size <= low <= high < size:
@@ -116,7 +113,7 @@ def _position(index: Any, axis: int, size: int) -> Any:
         is_quick = index_tables.is_quick_to_check([index.expr, *current().scope.masks])
         if is_quick and not -size <= low <= high < size:
             beyond = host.compute("not -{1} <= {0} < {1}", index, size)
-            exceptions.raise_if(beyond, _out_of_bounds(axis, size))
+            exceptions.raise_if(beyond, out_of_bounds(index, axis, size))
             low, high = max(low, -size), min(high, size - 1)
     if not -size <= low <= high < size:
         return Number(_checked(contents.staged(index), axis, size), int, (0, size - 1))

@@ -20,6 +20,7 @@ from autojit._ir.padding import dims
 from autojit._ir.strided import Move
 from autojit._numpy import casting, contents, distinct, operands, varying_calls
 from autojit._numpy.contents import Place
+from autojit._numpy.index_errors import out_of_bounds
 from autojit._numpy.rows import Unsupported
 from autojit._objects import padded
 from autojit._trace.context import current
@@ -117,15 +118,12 @@ def _sliced(
     return array, span, stepped
 
 
-def _out_of_bounds(axis: int) -> IndexError:
-    return IndexError(f"index is out of bounds for axis {axis}")
-
-
 def _place(index: Any, axis: int, span: Span, size: int) -> Any:
     """Where in the padded axis an integer index is. One that is out of range raises."""
     if not sizes.is_integer(index := contents.only_element(index)):
         np.zeros(1)[contents.sample(index)]  # NumPy's own error.
-    at = exceptions.checked_index(sizes.integer(index), span.count, lambda: _out_of_bounds(axis))
+    index = sizes.integer(index)
+    at = exceptions.checked_index(index, span.count, lambda: out_of_bounds(index, axis, span.count))
     return calculate("Max", calculate("Min", calculate("Add", span.start, at), size - 1), 0)
 
 
@@ -216,7 +214,8 @@ def _key(shape: tuple[Any, ...], rest: list[Any]) -> tuple[Any, ...]:
                 indices = indices.astype(int)
                 beyond = ((indices >= size) | (indices < -size)).any()
                 indices = jnp.where(indices < 0, indices + size, indices).astype(np.int32)
-            failures.fail_if(beyond, _out_of_bounds(len(key)))
+            count = sizes.count_of(shape[len(key)])
+            failures.fail_if(beyond, out_of_bounds(part, len(key), count))
             key.append(indices)
     return tuple(key)
 
@@ -288,7 +287,7 @@ def _of_padded(view: Any, rest: list[Any]) -> Any:
         return None
     indices = contents.on_host(first)
     inside = protocol.truth(contents.derived(_are_inside, indices, span.count))
-    exceptions.raise_if(not inside, _out_of_bounds(0))
+    exceptions.raise_if(not inside, out_of_bounds(first, 0, span.count))
     return protocol.item(view.padded, contents.adopted(contents.derived(_shifted, indices, *span)))
 
 

@@ -23,7 +23,7 @@ from autojit._private import flax
 from autojit._trace import templates
 from autojit._trace.context import active
 from autojit._trace.sentinels import UNBOUND, Marker
-from autojit._values import host, stacked
+from autojit._values import host, key_orders, stacked
 
 Items = dict[Any, Any]
 Step = tuple[str, tuple[Any, ...]]  # a template whose first field is the object, and the rest
@@ -385,6 +385,8 @@ class Mapping(Container, Mutable):
 
     def fill(self, node: dict[Any, Any], items: Items) -> None:
         elements = self._apart(node, items)
+        if type(elements.get(key_orders.SLOT)) is dict:
+            elements = key_orders.sorted_by_turn(elements)
         self.base.clear(node)
         if self.base is dict:
             return dict.update(node, elements)
@@ -518,6 +520,8 @@ def _in_our_trace() -> bool:
 
 CELL, FUNCTION, LIST, DICT, TUPLE = Cell(), Function(), Sequence(list), Mapping(dict), Tuple(tuple)
 BUILTIN_METHOD, FROZEN = BuiltinMethod("__self__"), Frozen(frozenset)
+# The dicts of which a traced test may decide which keys are there.
+TRACED_KEYS: tuple[type, ...] = dict, collections.defaultdict, collections.Counter
 BUILTIN_METHODS = types.BuiltinMethodType, types.MethodWrapperType
 
 # The first match in a class's MRO wins. Other files add the adapters of their own types.

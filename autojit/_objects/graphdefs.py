@@ -23,6 +23,7 @@ from autojit._values import leaf_types, sizes
 from autojit._values.deferred import Later
 from autojit._values.foreign import BoundMethod, Held
 from autojit._values.host import Host
+from autojit._values.key_orders import KeyOrder
 from autojit._values.numbers import Number
 from autojit._values.stacked import Column, Maybe, Run
 from autojit._values.unions import Union
@@ -180,6 +181,17 @@ class _LaterAdapter(adapters.Fields):
         return Later(*items.values()) if pending else items["fn"](*items["args"])
 
 
+class _KeyOrderAdapter(Adapter):
+    def items(self, node: KeyOrder) -> Items:
+        return node.turns
+
+    def label(self, base: str, key: object) -> str:
+        return "the order of a dict's keys"
+
+    def create(self, meta: object, items: Items) -> KeyOrder | Items:
+        return KeyOrder(items) if active() else items
+
+
 class _HeldAdapter(Adapter):
     def items(self, node: Held) -> Items:
         return {"handle": node.handle, "array": node.array}
@@ -249,4 +261,5 @@ UNION, RUN, MAYBE = _UnionAdapter(), _RunAdapter(), adapters.Fields("entry", "fl
 ADAPTERS.update(
     {Union: UNION, Later: _LaterAdapter("fn", "args", "is_text"), Run: RUN, Maybe: MAYBE}
 )
+ADAPTERS[KeyOrder] = _KeyOrderAdapter()
 ADAPTERS.update({Held: _HeldAdapter(), BoundMethod: _BoundAdapter("owner", "name")})

@@ -19,7 +19,7 @@ from jax.extend import core
 from autojit._ir import casts, costs, scopes, slicing
 from autojit._objects import merge, shadows, snapshots
 from autojit._objects.adapter_lookup import adapter_of
-from autojit._objects.adapters import Adapter, Items
+from autojit._objects.adapters import TRACED_KEYS, Adapter, Items
 from autojit._objects.graphdefs import Flattener, Graphdef, build
 from autojit._trace import index_tables
 from autojit._trace.arrays import is_array
@@ -27,7 +27,7 @@ from autojit._trace.context import current
 from autojit._trace.exprs import Expr, fields, value_of
 from autojit._trace.notes import IN_PYTHON
 from autojit._trace.sentinels import VOID
-from autojit._values import device, host, leaf_types, protocol, sizes, stacked
+from autojit._values import device, host, key_orders, leaf_types, protocol, sizes, stacked
 from autojit._values.host import Host
 from autojit._values.leaf_types import is_traced
 from autojit._values.ndarrays import Buffer
@@ -440,8 +440,12 @@ def opened(items: object) -> Any:
 
 
 def with_known_keys(items: Any) -> Any:
-    """`items`, unless it is a dict in which a traced test decides whether some key is there."""
-    if type(items) in (dict, collections.defaultdict) and Union in map(type, items.values()):
+    """`items`, unless it is a dict whose keys, or their order, a traced test decides."""
+    if type(items) not in TRACED_KEYS:
+        return items
+    if key_orders.SLOT in items:
+        items[key_orders.SLOT].needs_value()
+    if Union in map(type, items.values()):
         for key in (key for key, value in items.items() if is_maybe_unset(value)):
             what = f"This line needs all the keys of a dict, and only some paths set {key!r}."
             current().refuse("sides-differ", what)

@@ -30,7 +30,7 @@ from autojit._trace.arrays import is_array
 from autojit._trace.context import current
 from autojit._trace.notes import BY_IDENTITY, BY_ORDER, SERIALS
 from autojit._trace.sentinels import UNBOUND, VOID
-from autojit._values import device, host, leaf_types, numbers, protocol, rooms, varying
+from autojit._values import device, host, key_orders, leaf_types, numbers, protocol, rooms, varying
 from autojit._values.deferred import Conflict, Unread
 from autojit._values.host import NUMBERS, Host
 from autojit._values.leaf_types import Type
@@ -335,6 +335,8 @@ class Merge:
     def _items(
         self, adapter: Adapter, each: list[Items | None], label: str, nodes: list[Any], base: int
     ) -> dict[Any, Graphdef]:
+        if any(items and key_orders.SLOT in items for items in each):
+            each = _with_turns(each)
         present = [items for items in each if items is not None]
         keys = list(present[0])
         if any(map(_may_be_ragged, nodes)) and len({_outline(items) for items in present}) > 1:
@@ -397,9 +399,7 @@ class Merge:
         """Whether these are plain dicts, whose keys a branch may leave maybe unset."""
         nodes = [node for node in nodes if node is not VOID]
         records = filter(None, map(shadows.record_of, nodes))
-        is_plain = {*map(type, nodes)} in ({dict}, {collections.defaultdict}) and not any(
-            each.private for each in records
-        )
+        is_plain = type(nodes[0]) in adapters.TRACED_KEYS and not any(x.private for x in records)
         is_branch = self.site is None and self.sides[0].chooses
         return is_plain and is_branch and nodes[0] is not current().faults.payloads
 
@@ -522,6 +522,16 @@ def _in_one_order(sides: Sequence[Items]) -> list[Any]:
 def _keep_order(sides: Sequence[Items], keys: list[Any]) -> bool:
     """Whether each side has its own keys in the order of `keys`."""
     return all([key for key in keys if key in items] == [*items] for items in sides)
+
+
+def _with_turns(sides: Sequence[Items | None]) -> list[Items | None]:
+    """The slots of dicts, each of which ends in the turns of all the keys that any of them has."""
+    rests = [x and {k: v for k, v in x.items() if k is not key_orders.SLOT} for x in sides]
+    keys = _in_one_order([rest for rest in rests if rest is not None])
+    return [
+        None if rest is None else rest | {key_orders.SLOT: key_orders.completed(items or {}, keys)}
+        for items, rest in zip(sides, rests, strict=True)
+    ]
 
 
 def _with_order(items: Items) -> Items:

@@ -124,6 +124,8 @@ def _of_class(cls: type[object]) -> Any:
     if not trace.is_users(cls):
         return None
     class_hooks.install(cls)
+    if hasattr(cls, "__del__"):  # A warm call would not make the instance, nor finalize it.
+        trace.refuse("late-finalizer", f"This line makes a {cls.__name__}, which has a `__del__`.")
     if trace.is_users(meta) and callables.is_rewritten(
         call := class_hooks.class_attribute(meta, "__call__")
     ):
@@ -188,11 +190,22 @@ def _construct_record(cls: type, /, *args: object, **kwargs: object) -> object:
     for field in fields:
         shadowing.watch_inside(field.metadata, f"{cls.__name__}.{field.name}")
         factory = field.default_factory
-        if field.name not in given and callable(factory) and policy.is_host_call(factory):
+        if field.name in given or not callable(factory):
+            continue
+        is_own = _is_of_trace(cls, field)  # Nothing has readied such a factory for `__init__`.
+        is_followed = isinstance(factory, type) or callables.is_rewritten(factory)
+        if policy.is_host_call(factory) or (is_own and not is_followed):
             if not field.init:
                 current().refuse("hidden-state", f"The default of `{field.name}` is made anew.")
-            kwargs[field.name] = protocol.callee(adopt(factory, field.name))()
+            factory = factory if is_own else adopt(factory, field.name)
+            kwargs[field.name] = protocol.callee(factory)()
     return library.call(cls, args, kwargs)
+
+
+def _is_of_trace(cls: type, field: dataclasses.Field[object]) -> bool:
+    """Whether the traced code has defined the class that declares a field."""
+    owners = (x for x in cls.__mro__ if field in getattr(x, "__dataclass_fields__", {}).values())
+    return all(current().objects.classes.get(owner) is False for owner in owners)
 
 
 def _dispatch(fn: types.FunctionType, first: object, /, *args: object, **kwargs: object) -> object:

@@ -20,7 +20,7 @@ from autojit._host.convert import PIN, ArgumentConverter
 from autojit._ir.arithmetic import scalars
 from autojit._numpy import contents
 from autojit._numpy import operators as numpy_operators
-from autojit._objects import constants, lists
+from autojit._objects import adapters, constants, lists
 from autojit._python import formatting, identity, preludes
 from autojit._python.host import foreign
 from autojit._python.numeric import arithmetic, floats
@@ -271,7 +271,7 @@ def _contains(item: object, container: Any) -> Any:
         return 0 in number()  # Python's own TypeError.
     if keys.is_chosen(item) and type(container) in (*dicts.TYPES, set, frozenset):
         return preludes.load("contains")(container, item)
-    if type(container) in dicts.TYPES and not keys.is_traced(item):
+    if type(container) in adapters.TRACED_KEYS and not keys.is_traced(item):
         return dicts.has_key(container, item)
     ranged = type(container) is Host and type(container.expr.value) is range and host.is_host(item)
     if (

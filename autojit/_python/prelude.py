@@ -133,13 +133,15 @@ def first_picked(items: list[object], indices: Any) -> list[Any]:
     return [items[indices[at]] for at in range(len(items))]
 
 
-def look_up(mapping: dict[object, object], wanted: object, default: object = NOTHING) -> object:
-    """`mapping[wanted]` or `mapping.get`, by comparing each key."""
+def look_up(
+    mapping: dict[object, object], wanted: object, default: object = NOTHING, shown: object = None
+) -> object:
+    """`mapping[wanted]` or `mapping.get`, by comparing each key. An error has the key `shown`."""
     for key, value in mapping.items():
         if key == wanted:
             return value
     if default is NOTHING:
-        raise KeyError(wanted)
+        raise KeyError(shown)
     return default
 
 

@@ -17,6 +17,7 @@ from autojit._host.calls import uses
 from autojit._numpy import calls as numpy_calls
 from autojit._numpy import contents, operands
 from autojit._objects import graphdefs, lists, shadows, snapshots
+from autojit._objects.adapters import TRACED_KEYS
 from autojit._objects.lists import ListView
 from autojit._python import indexing, preludes, variables
 from autojit._python.structures import containers, dicts, histories, keys, ragged, ranges, sequences
@@ -24,7 +25,7 @@ from autojit._report.errors import refusal
 from autojit._trace.arrays import is_array, is_tracer
 from autojit._trace.context import current
 from autojit._trace.sentinels import UNBOUND
-from autojit._values import covers, host, leaf_types, protocol
+from autojit._values import covers, host, leaf_types, protocol, varying
 from autojit._values.foreign import Known, is_foreign
 from autojit._values.host import Host
 from autojit._values.ndarrays import NDArray
@@ -56,6 +57,8 @@ def _item(obj: Any, key: object) -> object:
         return indexing.element(obj, key)
     if type(array := contents.as_array(obj)) is NDArray:
         return protocol.item(array, key)
+    if cls in TRACED_KEYS:
+        return dicts.value_of(obj, key)
     if issubclass(cls, _KEYED_BY_NUMBERS) and not current().is_users(cls):
         key = keys.as_key(key)
     if type(key) is int and key < 0 and (cls is not list or ListView(obj).has_runs):
@@ -66,8 +69,6 @@ def _item(obj: Any, key: object) -> object:
         return ragged.item(obj, key)
     if cls in (list, tuple) or (issubclass(cls, tuple) and cls.__getitem__ is tuple.__getitem__):
         return sequences.item_of(obj, key)
-    if cls in dicts.TYPES:
-        return dicts.value_of(obj, key)
     if cls is indexing.Updater:
         return obj[key]
     if obj is np.r_ or obj is np.c_:
@@ -98,7 +99,7 @@ def _set_item(obj: Any, key: object, value: object) -> None:
     if is_array(obj):
         current().refuse("item-assignment", "This line assigns to an item of a JAX array.")
     changes.will_change(obj)
-    if cls is list or cls in dicts.TYPES:
+    if cls is list or cls in TRACED_KEYS:
         key = keys.as_key(key)
     if cls in (list, collections.deque) and type(key) is not slice and ragged.is_needed(obj):
         if deleting:
@@ -107,7 +108,7 @@ def _set_item(obj: Any, key: object, value: object) -> None:
             ragged.set_item(obj, key, value)
     elif cls is list:
         _set_in_list(obj, key, value)
-    elif cls in dicts.TYPES:
+    elif cls in dicts.TYPES or (cls in TRACED_KEYS and not deleting):  # A counter's `del` differs.
         _set_in_dict(obj, key, value)
     else:
         _set_in_object(obj, key, value)
@@ -134,6 +135,7 @@ def _set_in_dict(mapping: dict[object, object], key: object, value: object) -> N
     if value is UNBOUND:
         key = variables.hashable(key)
         lists.with_known_keys({key: mapping.get(key)})
+        dicts.will_delete(mapping)
         if record := shadows.record_of(mapping):
             record.count()
         del mapping[key]
@@ -167,7 +169,7 @@ def _length(obj: Any) -> object:
     cls = type(obj)
     if (cls is not list or ListView(obj).has_runs) and (history := histories.of(obj)):
         return history.length()
-    if cls is list or cls in dicts.TYPES or (cls is collections.deque and ListView(obj).has_runs):
+    if cls is list or cls in TRACED_KEYS or (cls is collections.deque and ListView(obj).has_runs):
         return containers.length(obj)
     if cls is Host and type(obj.expr.value) in (str, range):
         return host.compute("len({0})", obj)
@@ -175,6 +177,8 @@ def _length(obj: Any) -> object:
         return len(obj.kind())  # Python's own TypeError.
     if cls is ranges.Range:
         return obj.length
+    if varying.is_symbolic(obj):  # A derivative rule is given it.
+        return obj.shape[0]
     if is_array(obj) or cls in (Host, tuple, str, range, np.ndarray):
         return len(host.sample(obj))
     if callables.is_rewritten(class_hooks.class_attribute(cls, "__len__")):

@@ -62,6 +62,10 @@ REFUSALS = {
         "The host has the object as it was at this line, and would miss a later change to it.",
         "give this call a copy, and make the call again after each change that it should see.",
     ),
+    "late-finalizer": (
+        "A compiled call keeps its objects until it ends, so a finalizer would run too late.",
+        "use the object in a `with` block, keep it in a variable, or make it outside the call.",
+    ),
     "host-result-type": (
         "The program has to know the type of what the host gives it.",
         "wrap the function as `autojit.on_host(fn, returns=example)`, and have it return that "
@@ -80,6 +84,10 @@ REFUSALS = {
         "The program works on its own copy of an array, which other code's changes would miss.",
         "change a copy, made by `np.array(x)`, and return that.",
     ),
+    "warning-as-error": (
+        "NumPy would raise its `RuntimeWarning`, which the device does not report.",
+        'keep the operands in range, or allow the result with `np.errstate(all="ignore")`.',
+    ),
     "integer-overflow": (
         "Python and NumPy would keep every digit, and the device's integers have a fixed width.",
         "keep the value smaller (take `%` sooner), or use a float.",
@@ -90,7 +98,8 @@ REFUSALS = {
     ),
     "ambiguous-object": (
         "Which object this is depends on an array, so the program holds a merged copy of it.",
-        "make the change or the test inside each side of the branch, or copy the object there.",
+        "make the change or the test inside each side of the branch, or copy the object there. "
+        "To start a list anew, store `items.copy()` and call `items.clear()`.",
     ),
     "caught-exception": (
         "Whether it is raised depends on an array, and this statement cannot be compiled for both.",

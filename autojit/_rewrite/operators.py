@@ -185,9 +185,10 @@ class Operators(ast.NodeTransformer):
         outlines = [_outline(target) for target in node.targets]
         if all(outline is None for outline in outlines):
             return [node]
-        steps = [assign(value := fresh("value"), node.value)]
+        steps: list[ast.stmt] = [assign(value := fresh("value"), node.value)]
         for target, outline in zip(node.targets, outlines, strict=True):
             steps.append(ast.Assign([target], op("unpack", load(value), outline)))
+        steps.append(ast.Delete([ast.Name(value, ast.Del())]))  # It would keep the items in reach.
         return [at(step, node) for step in steps]
 
     def _test(self, node: ast.If | ast.While | ast.IfExp) -> ast.AST:

@@ -191,6 +191,7 @@ class Exposure:
     sent: dict[object, set[int]] = field(default_factory=dict)  # where each site may keep arrays
     disturbed: set[int] = field(default_factory=set)  # what calls in the program may have changed
     keepers: dict[int, Any] = field(default_factory=dict)  # each foreign result, and its loans
+    mortal: dict[int, Any] = field(default_factory=dict)  # foreign results, with their `Lifetime`
     loans: list[Any] = field(default_factory=list)  # each `Loan` that the host may keep elsewhere
     reachable: dict[int, object] = field(default_factory=dict)  # by any of the functions
     # For each object, how many calls came before the first that reaches it, and that one's line.

@@ -1,5 +1,6 @@
 """A host call is made at every call, however the code comes to it."""
 
+import dataclasses
 import functools
 import itertools
 import lzma
@@ -18,7 +19,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from behaviour import outcome, same_as_python
-from oracle import refused, scenario
+from oracle import check, refused, scenario
 
 from autojit import autojit
 
@@ -290,3 +291,20 @@ def test_an_iterator_that_ends_inside_a_generator_expression_is_pythons_error():
         return outcome(jit(total), ZERO, iter([1]))
 
     scenario(program)
+
+
+def test_a_default_factory_cannot_advance_an_iterator_under_a_traced_test():
+    def run(x, is_traced):
+        numbers = itertools.count()
+
+        @dataclasses.dataclass
+        class Row:
+            number: int = dataclasses.field(default_factory=numbers.__next__)
+
+        if x > 0 if is_traced else True:
+            Row()
+        return Row().number
+
+    check(run, (jnp.ones(()), False))
+    with refused("conditional-host-state"):
+        autojit(run)(jnp.ones(()), True)

@@ -245,3 +245,23 @@ def counted_after_a_test(memo, x):
 def test_a_memo_whose_own_state_an_array_decides_is_refused(use):
     with refused("conditional-host-state"):
         autojit(lambda x: use(functools.cache(lambda k: k), x))(X)
+
+
+def test_a_scan_body_that_is_older_than_a_loop_changes_state_once():
+    def body(jit):
+        log = {"traces": 0}
+
+        def step(total, value):
+            log["traces"] += 1
+            return total + value, None
+
+        @jit
+        def run(x):
+            total = jnp.zeros(())
+            for _ in x:
+                total = jax.lax.scan(step, total, x)[0]
+            return total
+
+        return run(jnp.arange(20.0)), log
+
+    scenario(body)

@@ -10,7 +10,7 @@ import multiprocessing.connection
 import random
 import time
 
-from generator import aliases, ndarrays, nests, sizes
+from generator import aliases, ndarrays, nests, sizes, tallies
 from generator.compare import Outcome, compare, rungs
 from generator.programs import program
 
@@ -24,6 +24,7 @@ KINDS = {
     "nests": nests.program,
     "numpy": ndarrays.program,
     "sizes": sizes.program,
+    "tallies": tallies.program,
 }
 SPAWN = multiprocessing.get_context("spawn")
 

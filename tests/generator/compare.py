@@ -30,7 +30,7 @@ from autojit import AutojitError, autojit
 from generator.outside import Outside, tidied
 from generator.states import difference, flatten, is_exact
 
-EXPECTED = ValueError, AssertionError, ZeroDivisionError, OverflowError, IndexError
+EXPECTED = ValueError, AssertionError, ZeroDivisionError, OverflowError, LookupError
 NUDGES = 1 - 1e-4, 1 + 1e-4  # They move a program's thresholds by more than rounding can.
 _files = itertools.count()
 

@@ -78,6 +78,7 @@ def call(request: Request, delivery: Delivery) -> Any:
         found = _made(first.value, recipe, values, [*map(audits.started, checks)])
     if isinstance(found.error, AutojitError):
         trace.abandon(Refuse(found.error))
+    delivery.lifetime.is_finalized = found.is_finalized
     for loan in delivery.loans:
         loan.is_kept = loan.terms.key in found.kept
     for record in reached if has_effects else ():

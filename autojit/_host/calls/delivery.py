@@ -14,7 +14,7 @@ import numpy as np
 from autojit._context import buffers, tapes
 from autojit._context.ownership import here, package
 from autojit._context.tapes import Outcome
-from autojit._host.calls import edits, lending, loans, reachability, settings
+from autojit._host.calls import edits, finalizers, lending, loans, reachability, settings
 from autojit._host.calls.request import Request
 from autojit._host.policy import Kind
 from autojit._ir import wide
@@ -42,6 +42,7 @@ class Recipe(NamedTuple):
     kind: Kind
     name: str
     place: Place | None
+    lifetime: finalizers.Lifetime  # of its result
     may_be_pure: bool
     is_callback: bool
     around: Callable[[Any], Callable[..., object]]  # gives the function its line's settings
@@ -54,7 +55,7 @@ class Recipe(NamedTuple):
     ) -> Outcome:
         """Make the call, unless the tape has its outcome. `record` is how an effect is taped."""
         every = *(terms for _, terms in self.lent), *self.inherited
-        return loans.vetted(self._made(known, arrays, record), every)
+        return self.lifetime.vetted(loans.vetted(self._made(known, arrays, record), every))
 
     def _made(
         self, known: Sequence[object], arrays: Sequence[object], record: Taper | None
@@ -117,6 +118,8 @@ class Recipe(NamedTuple):
         if found.error is not None:
             return found
         found = found._replace(is_unshared=buffers.is_unshared(found, 0))
+        if is_wild and finalizers.is_due(found):
+            found = found._replace(is_finalized=True)
         # A draw that fills or shuffles an array gives that array, or nothing.
         fills = self.kind is Kind.DRAW and any(
             found.value is None or _shares_memory(found.value, x) for x in arrays
@@ -170,6 +173,8 @@ class Delivery:
             reach = reachability.Reach([*roots, *lent], given=values)
         if request.kind is Kind.READ or request.kind.may_do_anything:
             edits.refuse_stale_files()
+            finalizers.before_a_call([*roots, *values])
+        self.lifetime = finalizers.Lifetime(request.name, here())
         self.reached = reach.found
         self.roots = [*roots, *lent, *(value for value in values if type(value) is Known)]
         if any(map(is_ref, self.reached.values())):  # The program has its memory.
@@ -221,8 +226,8 @@ class Delivery:
                 plan.append(("constant", value_of(value), convert))
         request = self._request
         around = settings.for_line(is_unhandled=is_callback and request.kind is Kind.OUTPUT)
-        parts = request.kind, request.name, here(), request.may_be_pure, is_callback, around
-        return Recipe(self._builders, plan, self._lent, self._inherited, *parts)
+        call = request.kind, request.name, here(), self.lifetime, request.may_be_pure
+        return Recipe(self._builders, plan, self._lent, self._inherited, *call, is_callback, around)
 
 
 def _only_reads(fn: object, values: Sequence[object]) -> bool:

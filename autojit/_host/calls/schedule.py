@@ -10,7 +10,7 @@ import jax
 from autojit import _private
 from autojit._context.ownership import here
 from autojit._host import padded_inputs, trace_cache
-from autojit._host.calls import before, callbacks, during, loans, reachability
+from autojit._host.calls import before, callbacks, during, finalizers, loans, reachability
 from autojit._host.calls.delivery import Delivery
 from autojit._host.calls.request import Request
 from autojit._host.policy import Kind
@@ -50,6 +50,8 @@ def call(request: Request) -> Any:
     else:
         result = _in_the_program(request, delivery, why)
     loans.note(result, delivery.loans)
+    if request.kind.may_do_anything:
+        finalizers.note(result, delivery.lifetime)
     return result
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from autojit import _private
 from autojit._context import ownership
 from autojit._host import callables, policy
-from autojit._host.calls import reachability, results, schedule
+from autojit._host.calls import finalizers, reachability, results, schedule
 from autojit._host.calls.request import Request
 from autojit._host.policy import Kind
 from autojit._host.replay import NUMPY_MUTATORS
@@ -43,6 +43,7 @@ def method(owner: Any, name: str, /, *args: object, **kwargs: object) -> Any:
     kind = policy.of_method(owner.python_type(), name) if is_typed(owner) else Kind.EFFECT
     if kind is Kind.PURE:
         kind = _kind_on([*args, *kwargs.values()])
+    finalizers.note_method(owner, name)
     subject = owner if kind is Kind.DRAW else None
     request = Request(_method_of, (owner, name, *args), kwargs, kind, name, subject)
     request.may_be_pure = not is_typed(owner) and name not in NUMPY_MUTATORS

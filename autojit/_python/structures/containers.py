@@ -18,15 +18,13 @@ from autojit._trace.context import current
 from autojit._values import overloads, protocol
 from autojit._values.unions import is_maybe_unset
 
+_WITH_UNSET_KEYS = "pop", "copy", "clear"  # the methods that need not know which keys a dict has
+
 
 def length(items: Sized) -> Any:
     """`len(items)`, for a list or a dict."""
     record = shadows.record_of(items)
-    size = (
-        len(lists.with_known_keys(items))
-        if type(items) in dicts.TYPES
-        else ListView(items).length()
-    )
+    size = dicts.length(items) if isinstance(items, dict) else ListView(items).length()
     if record is None or record.counted:
         return size
     if type(items) is not list:
@@ -104,12 +102,15 @@ def shallow(name: str, container: Any, /, *args: object) -> object:
         return lists.with_known_keys(container).keys()
     if name in ("pop", "insert") and args:
         args = (variables.hashable(args[0]), *args[1:])
-    if type(container) is dict and name in ("pop", "copy", "clear"):  # Some keys may be unset.
+    if type(container) in adapters.TRACED_KEYS and name in _WITH_UNSET_KEYS:
         shadows.open_slots(container)
+        if name == "pop":
+            dicts.will_delete(container)
         if name != "pop" or not (args and is_maybe_unset(container.get(args[0]))):
             return getattr(container, name)(*args)
-        found = dicts.get(container, *args) if args[1:] else dicts.value_of(container, *args)
-        del container[args[0]]
+        key = args[0]
+        found = dicts.get(container, *args) if args[1:] else dicts.present(container[key], key)
+        del container[key]
         return found
     return getattr(lists.opened(container), name)(*args)
 
@@ -171,5 +172,8 @@ overloads.METHODS |= _OF_SEQUENCES | {(set, "add"): _add}
 for _sequence, _search in itertools.product((list, tuple), ("index", "count")):
     overloads.METHODS[_sequence, _search] = functools.partial(search, _search)
 for _cls in dicts.TYPES:
-    for _name in ("keys", "values", "items", "copy", "pop", "popitem", "clear"):
+    for _name in ("keys", "values", "items", "popitem"):
         overloads.METHODS[_cls, _name] = functools.partial(shallow, _name)
+for _cls, _name in itertools.product(adapters.TRACED_KEYS, _WITH_UNSET_KEYS):
+    overloads.METHODS[_cls, _name] = functools.partial(shallow, _name)
+overloads.replace(collections.Counter.copy, functools.partial(shallow, "copy"))  # It is in Python.

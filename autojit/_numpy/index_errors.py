@@ -1,0 +1,34 @@
+"""NumPy's error for an index that is out of range."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from autojit._numpy import contents
+from autojit._trace.arrays import is_tracer
+from autojit._values import failures, sizes
+from autojit._values.deferred import Later
+
+
+def _text(indices: ArrayLike, axis: int, size: int) -> str:
+    every = np.ravel(indices).tolist()
+    first = next((index for index in every if not -size <= index < size), None)
+    return f"index {first} is out of bounds for axis {axis} with size {size}"
+
+
+def out_of_bounds(indices: Any, axis: int, size: sizes.Count) -> IndexError:
+    """The error for an index or an array of them. It has traced values only for a handler.
+
+    To keep those for an error that leaves the call would slow each loop that checks an index.
+    """
+    if type(indices) is int and type(size) is int:
+        return IndexError(_text(indices, axis, size))
+    if issubclass(IndexError, failures.catchable()):
+        if is_tracer(indices):
+            indices = contents.holding(indices, is_known=False)
+        return IndexError(Later(_text, (indices, axis, size)))
+    known = f" with size {size}" if type(size) is int else ""
+    return IndexError(f"index is out of bounds for axis {axis}{known}")

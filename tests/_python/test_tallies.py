@@ -1,0 +1,109 @@
+"""Keys that traced tests add to a dict or a counter are there, and in order, as in Python."""
+
+import collections
+import types
+
+import jax
+import jax.numpy as jnp
+import pytest
+from oracle import check, operations, refused, scenario
+
+from autojit import autojit
+
+CALLS = [(jnp.array(x),) for x in ([1, 5, 9, 2], [9, 1, 1, 5], [5, 5, 5, 5], [5, 9, 9, 1])]
+MAKERS = collections.Counter, lambda: collections.defaultdict(int)
+
+
+def tally(make):
+    def run(x):
+        counts = make()
+        for value in x:
+            if value > 7:
+                counts["high"] += 1
+            elif value > 3:
+                counts["middle"] += 1
+            else:
+                counts["low"] += 1
+        print(counts)
+        return counts, dict(counts), len(counts), "low" in counts
+
+    return run
+
+
+@pytest.mark.parametrize("make", MAKERS)
+def test_keys_come_in_the_order_in_which_they_were_first_met(make):
+    assert check(tally(make), *CALLS).cache_info().misses == 1
+
+
+def test_a_long_tally_rolls():
+    compiled = autojit(tally(collections.Counter))
+    assert operations(compiled, jnp.arange(100)) == operations(compiled, jnp.arange(200))
+
+
+def test_a_key_may_be_chosen_by_a_test():
+    def run(x):
+        counts = {}
+        for value in x:
+            key = "high" if value > 7 else "low"
+            counts[key] = counts.get(key, 0) + 1
+        return counts
+
+    check(run, *CALLS)
+
+
+def test_the_callers_counter_gains_its_keys():
+    def body(jit):
+        @jit
+        def note(log, x):
+            for value in x:
+                log.counts["high" if value > 7 else "low"] += 1
+
+        logs = [types.SimpleNamespace(counts=collections.Counter()) for _ in CALLS]
+        for log, (x,) in zip(logs * 2, CALLS * 2):
+            note(log, x)
+        return [log.counts for log in logs]
+
+    scenario(body)
+
+
+def test_update_puts_a_maybe_missing_key_after_the_new_ones():
+    def run(x):
+        table = {}
+        if x[0] > 7:
+            table["a"] = 0
+        table.update({"b": 1, "a": 2})
+        return table
+
+    check(run, *CALLS)
+
+
+def reordered(x):
+    table = {}
+    if x[0] > 7:
+        table["a"] = 0
+    table["b"], table["a"] = 1, 2
+    return table
+
+
+@pytest.mark.parametrize("use", [list, jax.tree.leaves, lambda table: table.pop("b")])
+def test_a_use_of_a_traced_order_is_refused(use):
+    with refused("sides-differ"):
+        autojit(lambda x: use(reordered(x)))(*CALLS[0])
+
+
+def test_a_traced_order_cannot_leave_for_an_outer_trace():
+    with refused("host-result"):
+        jax.jit(autojit(reordered))(*CALLS[0])
+
+
+def test_a_list_from_an_unpacking_can_be_started_anew():
+    def run(x):
+        means, group = [], []
+        for value in x:
+            group.append(value)
+            if value > 3:
+                means.append(jnp.stack(group).mean())
+                group = []
+        return means
+
+    check(run, *CALLS)
