@@ -51,7 +51,7 @@ def _store(record: Record, key: Hashable, value: object) -> Write:
             value,
             label,
         )
-    if isinstance(adapter, adapters.Object) and (is_maybe_unset(value) or key == adapters.ORDER):
+    if isinstance(adapter, adapters.Object) and is_maybe_unset(value):
         return Write("{2}({0}, {1}, {3})", (path, key, adapter.store), value, label, old)
     if isinstance(adapter, adapters.Object) and key in adapter.members:
         member = adapter.members[key]

@@ -135,13 +135,18 @@ def is_users_frame(frame: FrameType) -> bool:
     return is_traced(frame.f_builtins) and not frame.f_code.co_filename.startswith(HOME)
 
 
-def user_frames() -> Iterator[FrameType]:
-    """The frames of the user's code that is being traced, innermost first."""
+def traced_frames() -> Iterator[FrameType]:
+    """The frames of the rewritten code that is running, innermost first."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        if is_users_frame(frame):
+        if is_traced(frame.f_builtins):
             yield frame
         frame = frame.f_back
+
+
+def user_frames() -> Iterator[FrameType]:
+    """The frames of the user's code that is being traced, innermost first."""
+    return filter(is_users_frame, traced_frames())
 
 
 def here() -> Place | None:

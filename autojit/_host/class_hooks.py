@@ -21,7 +21,7 @@ from autojit._trace.arrays import is_array
 from autojit._trace.context import active, current
 from autojit._trace.exprs import Expr
 from autojit._trace.sentinels import UNBOUND
-from autojit._values import failures, protocol
+from autojit._values import failures, key_orders, protocol
 from autojit._values.unions import Union, is_maybe_unset
 
 _WHOLE_OBJECT = {"__dict__", "__reduce_ex__", "__reduce__", "__getstate__", "__dir__"}
@@ -73,7 +73,9 @@ def instance_attribute(obj: object, name: str) -> Any:
 def bind(found: Any, obj: object, cls: type, name: str) -> Any:
     """The descriptor protocol, for an attribute that was found on a class."""
     if type(found) is functools.cached_property and obj is not None:
-        adapters.attributes(obj)[name] = value = instance_attribute(found, "func")(obj)
+        value = instance_attribute(found, "func")(obj)
+        key_orders.will_store(adapters.attributes(obj), name)
+        adapters.attributes(obj)[name] = value
         return value
     if type(found) is types.FunctionType or issubclass(type(found), Decorated):
         return found if obj is None else types.MethodType(found, obj)
@@ -140,11 +142,19 @@ def from_class(obj: object, name: str) -> Any:
     return bind(found, obj, cls, name)
 
 
+def will_make(cls: type) -> None:
+    """Refuse an instance with a finalizer, which a warm call would neither make nor finalize."""
+    if adapter_lookup.has_finalizer(cls):
+        what = f"This line makes a {cls.__name__}, which has a `__del__`. Make it before the call."
+        current().refuse("late-finalizer", what)
+
+
 def _whole(obj: object, name: str) -> object:
+    if name.startswith("__reduce"):  # as `copy.copy` asks
+        will_make(type(obj))
     converter = current().scope.caller
-    if type(obj).__dictoffset__ and adapters.ORDER in adapters.attributes(obj):
-        what = "This line needs all of an object's attributes, and an array decides their order."
-        current().refuse("sides-differ", what)
+    if type(obj).__dictoffset__:
+        key_orders.require_known(adapters.attributes(obj))
     if not (converter and converter.keys_only and name == "__dict__"):
         (converter or convert.ArgumentConverter(convert.KEEP)).contents(obj)
     found = class_attribute(type(obj), name)

@@ -150,6 +150,17 @@ def _mean(outcome: Outcome, a: Array, **options: Any) -> Array:
     return total / lax.select(total == total, count, total)  # XLA would multiply by its inverse.
 
 
+def _skipping_nan(fn: Callable[..., Array]) -> Callable[..., Array]:
+    """A reduction such as `nanmax`, for which NumPy warns if there is nothing else."""
+
+    def lower(outcome: Outcome, a: Array, **options: object) -> Array:
+        found = fn(a, **options)
+        outcome.warnings.append(lambda: jnp.isnan(found))
+        return found
+
+    return lower
+
+
 def _polyval(_: Outcome, p: jax.Array, x: jax.Array) -> jax.Array:
     """NumPy starts from zero times `x`, which is NaN for an infinite one."""
     return jnp.where(jnp.isinf(x) & bool(len(p)), np.nan, jnp.polyval(p, x))
@@ -245,12 +256,15 @@ add("unravel_index", "indices! shape", _unravel)
 # Reductions and scans
 add("sum prod nansum nanprod", "a! axis -dtype * keepdims", **_NUMBERS)
 add("mean", "a! axis -dtype * keepdims", _mean, kinds="fc")
-add("nanmean", "a! axis -dtype * keepdims", kinds="f")
-add("nanstd nanvar", "a! axis * ddof keepdims", **_INEXACT)
+add("nanmean", "a! axis -dtype * keepdims", _skipping_nan(jnp.nanmean), kinds="f")
+add("nanstd", "a! axis * ddof keepdims", _skipping_nan(jnp.nanstd), **_INEXACT)
+add("nanvar", "a! axis * ddof keepdims", _skipping_nan(jnp.nanvar), **_INEXACT)
+add("nanmax", "a! axis * keepdims", _skipping_nan(jnp.nanmax), kinds="iuf")
+add("nanmin", "a! axis * keepdims", _skipping_nan(jnp.nanmin), kinds="iuf")
 add("var", "a! axis * ddof keepdims", _variance, **_INEXACT)
 add("std", "a! axis * ddof keepdims", lambda *x, **k: jnp.sqrt(_variance(*x, **k)), **_INEXACT)
 add("max min amax amin", "a! axis * keepdims", **_REAL)
-add("ptp nanmax nanmin", "a! axis * keepdims", kinds="iuf")
+add("ptp", "a! axis * keepdims", kinds="iuf")
 add("any all count_nonzero", "a! axis * keepdims", **_COMMON, **_REAL)
 add("argmax", "a! axis * keepdims", _index_of(lax.argmax), **_COMMON, **_REAL)
 add("argmin", "a! axis * keepdims", _index_of(lax.argmin), **_COMMON, **_REAL)

@@ -153,13 +153,12 @@ def of_function(row: Row, fn: Any, args: Sequence[Any], kwargs: dict[str, Any], 
 
 def _may_warn(data: Sequence[Any], result: jax.Array) -> jax.Array:
     """Whether a result has a NaN or an infinity that its operands do not account for."""
-    with casting.numpys_rules():
-        is_nan, is_infinite = jnp.isnan(result), jnp.isinf(result)
-        for operand in map(jnp.asarray, jax.tree.leaves(data)):
-            axes = () if operand.shape == result.shape else None
-            is_nan &= ~jnp.isnan(operand).any(axes)
-            is_infinite &= jnp.isfinite(operand).all(axes)
-        return (is_nan | is_infinite).any()
+    is_nan, is_infinite = jnp.isnan(result), jnp.isinf(result)
+    for operand in map(jnp.asarray, jax.tree.leaves(data)):
+        axes = () if operand.shape == result.shape else None
+        is_nan &= ~jnp.isnan(operand).any(axes)
+        is_infinite &= jnp.isfinite(operand).all(axes)
+    return is_nan | is_infinite
 
 
 def _result(row: Row, data: Sequence[Any], constants: dict[str, Any], like: Any, given: Any) -> Any:
@@ -179,9 +178,11 @@ def _result(row: Row, data: Sequence[Any], constants: dict[str, Any], like: Any,
     ):
         raise Unsupported
     if not row.only_moves and contents.warnings_are_errors():
-        what = "This line has made a NaN or an infinity, and NumPy's warnings are errors here."
-        for array in (array for array in arrays if array.dtype.kind in "fc"):
-            outcome.fail_if(_may_warn(data, array), refusal("warning-as-error", what, here()))
+        what = "NumPy may warn of what this line has made, and its warnings are errors here."
+        with casting.numpys_rules():
+            tests = [_may_warn(data, array) for array in arrays if array.dtype.kind in "fc"]
+            for test in (*tests, *(warning() for warning in outcome.warnings)):
+                outcome.fail_if(test, refusal("warning-as-error", what, here()))
     for test, failure in outcome.errors:
         failures.fail_if(test, failure)
     arrays = [casting.converted(x, np.result_type(s)) for x, s in zip(arrays, samples, strict=True)]

@@ -21,6 +21,8 @@ class Outcome:
 
     like: Any  # what NumPy gives for samples
     errors: list[tuple[jax.Array, Exception]] = dataclasses.field(default_factory=list)
+    # Where NumPy would warn, besides where it makes a NaN or an infinity.
+    warnings: list[Callable[[], jax.Array]] = dataclasses.field(default_factory=list)
 
     def fail_if(self, test: jax.Array, error: Exception) -> None:
         """Have the call raise `error` if any of `test` turns out true."""

@@ -33,13 +33,14 @@ def _divide(_: Outcome, a: Any, b: Any) -> jax.Array:
     return lax.div(a, scalars.disguised(spread, jnp.broadcast_to(a, spread.shape)))
 
 
-def _divmod(_: Outcome, a: Any, b: Any) -> tuple[jax.Array, jax.Array]:
+def _divmod(outcome: Outcome, a: Any, b: Any) -> tuple[jax.Array, jax.Array]:
     """NumPy's own steps, which give zero for an integer and an infinity for a float over zero."""
     a, b = jnp.broadcast_arrays(a, b)
     zero, one = jnp.zeros_like(a), jnp.ones_like(a)
     rest = lax.rem(a, b)
     wraps = (rest != 0) & ((rest < 0) != (b < 0))
     if a.dtype.kind in "iu":
+        outcome.warnings.append(lambda: b == 0)
         pair = lax.div(a, b) - wraps.astype(a.dtype), lax.select(wraps, rest + b, rest)
         return lax.select(b == 0, zero, pair[0]), lax.select(b == 0, zero, pair[1])
     quotient = (a - rest) / b - wraps.astype(a.dtype)
@@ -57,7 +58,8 @@ def _remainder(outcome: Outcome, a: Any, b: Any) -> jax.Array:
     return _divmod(outcome, a, b)[1]
 
 
-def _fmod(_: Outcome, a: Any, b: Any) -> jax.Array:
+def _fmod(outcome: Outcome, a: Any, b: Any) -> jax.Array:
+    outcome.warnings.append(lambda: jnp.equal(b, 0))
     return lax.rem(a, b) if a.dtype.kind == "f" else jnp.where(b == 0, b, lax.rem(a, b))
 
 

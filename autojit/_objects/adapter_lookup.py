@@ -52,6 +52,11 @@ def can_make(cls: type) -> bool:
     return issubclass(cls, enum.Enum | type) or _class_adapter(cls) is not None
 
 
+def has_finalizer(cls: type) -> bool:
+    """Whether a class has a `__del__` that is written in Python."""
+    return isinstance(getattr(cls, "__del__", None), types.FunctionType)
+
+
 def innermost_function(fn: Any) -> Any:
     """The function at the heart of a callable: under its wrappers, its binding and its instance."""
     for _ in range(100):

@@ -28,7 +28,6 @@ from autojit._values import host, key_orders, stacked
 Items = dict[Any, Any]
 Step = tuple[str, tuple[Any, ...]]  # a template whose first field is the object, and the rest
 ATTRIBUTES = Marker("attributes")  # the slot of a container subclass's `__dict__`
-ORDER = "@order"  # the attribute that lists those before it, if an array decides their order
 
 
 def attributes(node: object) -> dict[str, Any]:
@@ -342,6 +341,14 @@ class Deque(Sequence):
         self.base.__init__(node := super().blank(meta[0]), (), meta[1])
         return node
 
+    def fill(self, node: collections.deque[object], items: Items) -> None:
+        elements = [*self._apart(node, items).values()]
+        if len(elements) != self.base.__len__(node) or stacked.any_in(elements):
+            return super().fill(node, items)
+        for at, (old, new) in enumerate([*zip(self.base.__iter__(node), elements, strict=True)]):
+            if old is not new:  # A loop over a deque outlasts only such a change.
+                self.base.__setitem__(node, at, new)
+
     def layout(self, node: collections.deque[object]) -> list[Step]:
         return [("{0}.maxlen == {1}", (node.maxlen,))]
 
@@ -369,6 +376,18 @@ class Frozen(Container):
         return "[*{0}][{1}]", (key,)
 
 
+def _refill(base: Any, mapping: dict[Any, Any], items: Items) -> None:
+    """Give a dict these items. Keys stay in place if they can, since a loop may be among them."""
+    for key in dict.keys(mapping) - items.keys() if dict.__len__(mapping) else ():
+        base.__delitem__(mapping, key)
+    if not all(map(operator.is_, base.keys(mapping), items)):
+        base.clear(mapping)
+    if base is dict:
+        return dict.update(mapping, items)
+    for key, value in items.items():
+        base.__setitem__(mapping, key, value)
+
+
 class Mapping(Container, Mutable):
     """The adapter for dicts, whose slots have the dict's own keys."""
 
@@ -384,14 +403,7 @@ class Mapping(Container, Mutable):
         return self.base.__new__(meta)
 
     def fill(self, node: dict[Any, Any], items: Items) -> None:
-        elements = self._apart(node, items)
-        if type(elements.get(key_orders.SLOT)) is dict:
-            elements = key_orders.sorted_by_turn(elements)
-        self.base.clear(node)
-        if self.base is dict:
-            return dict.update(node, elements)
-        for key, value in elements.items():
-            self.base.__setitem__(node, key, value)
+        _refill(self.base, node, key_orders.in_order(self._apart(node, items)))
 
     def keys(self, node: object) -> list[Step]:
         keys = list(self.base.keys(node))
@@ -482,26 +494,27 @@ class Object(Mutable):
             self.stamp.__set__(node, flax.nnx_stamp(_in_our_trace, self.stamp.__get__(like)))
 
     def fill(self, node: object, items: Items) -> None:
-        for name in self.items(node).keys() - items.keys() if self.members else ():
-            self.store(node, name, UNBOUND)
+        for name in self.members:
+            self.store(node, name, items.get(name, UNBOUND))
         if self.has_dict:
-            attributes(node).clear()
-        for name, value in items.items():
-            self.store(node, name, value)
+            own = {k: v for k, v in items.items() if k not in self.members and v is not UNBOUND}
+            _refill(dict, attributes(node), key_orders.in_order(own))
 
     def store(self, node: object, name: str, value: object) -> None:
         """Set one attribute, or delete it if `value` is UNBOUND."""
         if value is UNBOUND and self.get(node, name) is UNBOUND:
             return
-        if name == ORDER and not active():
-            space = attributes(node)
-            space.update({key: space.pop(key) for key in str(value).split("\0") if key in space})
-        elif member := self.members.get(name):
+        if member := self.members.get(name):
             member.__delete__(node) if value is UNBOUND else member.__set__(node, value)
         elif value is UNBOUND:
             del attributes(node)[name]
         else:
             attributes(node)[name] = value
+
+    def will_store(self, node: object, name: str) -> None:
+        """Note the turn of an attribute that is about to be set, if it may be new."""
+        if self.has_dict and not self.is_reordered:
+            key_orders.will_store(attributes(node), name)
 
     def get(self, node: object, name: str) -> Any:
         """One attribute of the instance itself, or UNBOUND."""

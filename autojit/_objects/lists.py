@@ -115,7 +115,7 @@ def _note_twins(made: Sequence[object]) -> None:
     copies = current().objects.copies
     appended = [copy for copy in copies.values() if copy.has_hidden]
     if made and appended:
-        reachable = snapshots.in_reach()
+        reachable = snapshots.InUse()
         if held := [copy for copy in appended if copy.node in reachable]:
             twins = [copy.node for copy in held]
             for node in made:
@@ -443,12 +443,11 @@ def with_known_keys(items: Any) -> Any:
     """`items`, unless it is a dict whose keys, or their order, a traced test decides."""
     if type(items) not in TRACED_KEYS:
         return items
-    if key_orders.SLOT in items:
-        items[key_orders.SLOT].needs_value()
+    key_orders.require_known(items)
     if Union in map(type, items.values()):
         for key in (key for key, value in items.items() if is_maybe_unset(value)):
             what = f"This line needs all the keys of a dict, and only some paths set {key!r}."
-            current().refuse("sides-differ", what)
+            current().refuse("unset-key", what)
     return items
 
 

@@ -57,6 +57,8 @@ def describe(value: Any) -> str:
     """The type and size of a value, in words for a message."""
     if value is UNBOUND or value is None:
         return "not set" if value is UNBOUND else "None"
+    if type(value) is Union:
+        return " or ".join(map(describe, value.options.values()))
     if type(value) is NDArray:
         return f"NumPy's {value.buffer.dtype}{list(value.view.shape)}"
     if varying.is_varying(value):
@@ -64,9 +66,10 @@ def describe(value: Any) -> str:
     if leaf_types.is_leaf(value):
         return str(leaf_types.type_of(value))
     if type(value) is dict:
-        return f"a dict with the keys {list(value)!r:.80}"
+        return f"a dict with the keys {key_orders.keys_of(value)!r:.80}"
     if isinstance(adapter := adapter_of(value), adapters.Object):
-        return f"a {type(value).__name__} with the attributes {list(adapter.items(value))!r:.80}"
+        names = key_orders.keys_of(adapter.items(value))
+        return f"a {type(value).__name__} with the attributes {names!r:.80}"
     size = f" of {len(value)}" if type(value) in (tuple, list, set, collections.deque) else ""
     return f"a {type(host.sample(value)).__name__}{size}"
 
@@ -335,7 +338,8 @@ class Merge:
     def _items(
         self, adapter: Adapter, each: list[Items | None], label: str, nodes: list[Any], base: int
     ) -> dict[Any, Graphdef]:
-        if any(items and key_orders.SLOT in items for items in each):
+        has_turns = any(items and key_orders.SLOT in items for items in each)
+        if has_turns := has_turns or self._orders_differ(adapter, each, nodes):
             each = _with_turns(each)
         present = [items for items in each if items is not None]
         keys = list(present[0])
@@ -354,22 +358,18 @@ class Merge:
                 keys = [*present[-1]]
             else:
                 keys = _in_one_order(present)
-                if not _keep_order(present, keys):
-                    alike &= self.site is None and shadows.is_hooked(cls)
-                    alike &= not any(adapters.ORDER in [*items][:-1] for items in present)
-                    if alike:
-                        each = [items and _with_order(items) for items in each]
-                        keys = [*(key for key in keys if key != adapters.ORDER), adapters.ORDER]
+                alike &= has_turns or _keep_order(present, keys)
             for record in filter(None, map(shadows.record_of, nodes)):
                 for key in odd:
                     record.lacks(key)
         elif odd and self._may_lack_keys(nodes):
             keys, missing = _in_one_order(present), UNBOUND
-            alike = _keep_order(present, keys)
+            alike = has_turns or _keep_order(present, keys)
             for record in filter(None, map(shadows.record_of, nodes)):
                 record.count()
         else:
             alike = all(list(i) == keys for i in present) or all(map(flax.nnx_flags, present))
+            alike |= has_turns and not odd
         if not alike and nodes[0] is not current().faults.payloads:
             if odd and not isinstance(adapter, adapters.Sequence | adapters.Tuple):
                 raise Mismatch(
@@ -394,6 +394,13 @@ class Merge:
             else:
                 forms[key] = self.form(values, adapter.label(label, key))
         return forms
+
+    def _orders_differ(self, adapter: Adapter, each: list[Items | None], nodes: list[Any]) -> bool:
+        """Whether a branch's sides leave the attributes of a user's object in unlike orders."""
+        if not isinstance(adapter, adapters.Object) or adapter.is_reordered or self.site:
+            return False
+        cls, present = next(type(x) for x in nodes if x is not VOID), [*filter(None, each)]
+        return shadows.is_hooked(cls) and not _keep_order(present, _in_one_order(present or [{}]))
 
     def _may_lack_keys(self, nodes: list[Any]) -> bool:
         """Whether these are plain dicts, whose keys a branch may leave maybe unset."""
@@ -532,10 +539,6 @@ def _with_turns(sides: Sequence[Items | None]) -> list[Items | None]:
         None if rest is None else rest | {key_orders.SLOT: key_orders.completed(items or {}, keys)}
         for items, rest in zip(sides, rests, strict=True)
     ]
-
-
-def _with_order(items: Items) -> Items:
-    return items if adapters.ORDER in items else items | {adapters.ORDER: "\0".join(items)}
 
 
 def tag_of(key: object, value: object) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 import types
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax.extend import core
 
+from autojit import _rewrite
 from autojit._context import ownership
 from autojit._ir import costs, jaxprs
 from autojit._ir.emit import exits
@@ -241,10 +243,26 @@ def _wrapped_by(node: object) -> list[object]:
 
 
 def in_reach() -> Snapshot:
-    """All that the user's running functions can reach."""
-    variables = [pair for frame in ownership.user_frames() for pair in frame.f_locals.items()]
+    """All that the variables of the user's running functions lead to."""
+    every = (pair for frame in ownership.user_frames() for pair in frame.f_locals.items())
+    variables = [(name, value) for name, value in every if not name.startswith(_rewrite.OPERAND)]
     names = {id(value): name for name, value in variables if name.isidentifier()}
     return Snapshot((value for _, value in variables), names=names)
+
+
+class InUse(Snapshot):
+    """All that running code may yet use: `in_reach`, waiting operands, and what iterators hold."""
+
+    def __init__(self) -> None:
+        super().__init__(x for frame in ownership.traced_frames() for x in frame.f_locals.values())
+
+    def _save(self, node: object, labels: dict[int, str]) -> list[Any]:
+        found, cls = super()._save(node, labels), type(node)
+        if adapter_of(node) or protocol.is_stand_in(node):
+            return found
+        is_ours = ownership.package(cls.__module__) == "autojit"
+        wraps = hasattr(cls, "__next__") or is_ours and (callable(node) or hasattr(cls, "__iter__"))
+        return [*found, *gc.get_referents(node)] if wraps else found
 
 
 class Side:
@@ -376,7 +394,7 @@ def will_change(node: object, does: str = "changes") -> None:
     if copy is None:
         return
     if not copy.has_hidden:
-        reachable = in_reach()
+        reachable = InUse()
         if not any(twin in reachable for twin in copy.twins):
             return
     reason = "it changes an object that is a different one in each iteration"

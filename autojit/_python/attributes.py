@@ -38,7 +38,16 @@ from autojit._trace.arrays import is_array, is_tracer
 from autojit._trace.context import current
 from autojit._trace.exprs import Expr
 from autojit._trace.sentinels import UNBOUND
-from autojit._values import failures, host, numbers, overloads, protocol, unions, varying
+from autojit._values import (
+    failures,
+    host,
+    key_orders,
+    numbers,
+    overloads,
+    protocol,
+    unions,
+    varying,
+)
 from autojit._values.deferred import Later
 from autojit._values.host import Host
 from autojit._values.ndarrays import NDArray
@@ -362,6 +371,10 @@ def plain_set_attribute(obj: object, name: str, value: Any = UNBOUND) -> None:
         value.needs_value()
     if deleting and (record := shadows.record_of(obj)):
         record.lacks(name)
+    if deleting and cls.__dictoffset__:
+        key_orders.require_known(adapters.attributes(obj))
+    elif isinstance(adapter := adapter_lookup.adapter_of(obj), adapters.Object):
+        adapter.will_store(obj, name)
     return object.__delattr__(obj, name) if deleting else object.__setattr__(obj, name, value)
 
 

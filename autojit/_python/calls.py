@@ -124,8 +124,7 @@ def _of_class(cls: type[object]) -> Any:
     if not trace.is_users(cls):
         return None
     class_hooks.install(cls)
-    if hasattr(cls, "__del__"):  # A warm call would not make the instance, nor finalize it.
-        trace.refuse("late-finalizer", f"This line makes a {cls.__name__}, which has a `__del__`.")
+    class_hooks.will_make(cls)
     if trace.is_users(meta) and callables.is_rewritten(
         call := class_hooks.class_attribute(meta, "__call__")
     ):

@@ -25,6 +25,7 @@ from autojit._values.host import Host
 from autojit._values.ndarrays import Staged
 from autojit._values.numbers import Number
 from autojit._values.overloads import overload
+from autojit._values.unions import Union
 
 _UNSET = Marker("unset")
 
@@ -116,9 +117,12 @@ def _sentinel(_: object, /, *args: object, **kwargs: object) -> object:
     return made
 
 
-overloads.replace(
-    setattr, lambda obj, name, value, /: protocol.set_attribute(obj, host.pin(name), value)
-)
-overloads.replace(
-    delattr, lambda obj, name, /: protocol.set_attribute(obj, host.pin(name), UNBOUND)
-)
+def _set_attribute(obj: object, name: Any, value: object, /) -> None:
+    if type(name) is Union:
+        protocol.each_option(lambda each: _set_attribute(obj, each, value), name)
+    else:
+        protocol.set_attribute(obj, host.pin(name), value)
+
+
+overloads.replace(setattr, _set_attribute)
+overloads.replace(delattr, lambda obj, name, /: _set_attribute(obj, name, UNBOUND))

@@ -269,7 +269,7 @@ def _contains(item: object, container: Any) -> Any:
     item = keys.as_key(item)
     if number := numbers.kind_of_number(container):
         return 0 in number()  # Python's own TypeError.
-    if keys.is_chosen(item) and type(container) in (*dicts.TYPES, set, frozenset):
+    if keys.is_chosen(item) and type(container) in (*adapters.TRACED_KEYS, set, frozenset):
         return preludes.load("contains")(container, item)
     if type(container) in adapters.TRACED_KEYS and not keys.is_traced(item):
         return dicts.has_key(container, item)
@@ -284,7 +284,8 @@ def _contains(item: object, container: Any) -> Any:
         return preludes.load("in_range")(item, container.start, container.stop, container.step)
     if type(container) in (list, tuple) or is_array(item) or type(item) in (Number, Staged):
         if not current().is_users(type(container)):
-            return preludes.load("contains")(container, item)
+            is_iterator = hasattr(type(container), "__next__")
+            return preludes.load("reaches" if is_iterator else "contains")(container, item)
     if callables.is_rewritten(class_hooks.class_attribute(type(container), "__contains__")):
         return protocol.truth(class_hooks.special(container, "__contains__", item))
     return library.call(operator.contains, (container, item), {})

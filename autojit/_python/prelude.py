@@ -210,6 +210,20 @@ def contains(items: Any, wanted: object) -> bool:
     return found
 
 
+def reaches(items: Any, wanted: object) -> bool:
+    """`wanted in items`, for an iterator, which gives no more items than that takes."""
+    for item in items:
+        if matches(item, wanted):
+            return True
+    return False
+
+
+def tally(counter: Any, keys: Any, step: int) -> None:
+    """`Counter.update` or `Counter.subtract`, one key at a time."""
+    for key in keys:
+        counter[key] += step
+
+
 def in_range(value: int, start: int, stop: int, step: int) -> bool:
     """`value in range(start, stop, step)`."""
     inside = start <= value < stop if step > 0 else stop < value <= start

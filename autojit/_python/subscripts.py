@@ -16,7 +16,7 @@ from autojit._host import callables, changes, class_hooks, library
 from autojit._host.calls import uses
 from autojit._numpy import calls as numpy_calls
 from autojit._numpy import contents, operands
-from autojit._objects import graphdefs, lists, shadows, snapshots
+from autojit._objects import graphdefs, lists, snapshots
 from autojit._objects.adapters import TRACED_KEYS
 from autojit._objects.lists import ListView
 from autojit._python import indexing, preludes, variables
@@ -25,7 +25,7 @@ from autojit._report.errors import refusal
 from autojit._trace.arrays import is_array, is_tracer
 from autojit._trace.context import current
 from autojit._trace.sentinels import UNBOUND
-from autojit._values import covers, host, leaf_types, protocol, varying
+from autojit._values import covers, host, key_orders, leaf_types, protocol, varying
 from autojit._values.foreign import Known, is_foreign
 from autojit._values.host import Host
 from autojit._values.ndarrays import NDArray
@@ -108,7 +108,7 @@ def _set_item(obj: Any, key: object, value: object) -> None:
             ragged.set_item(obj, key, value)
     elif cls is list:
         _set_in_list(obj, key, value)
-    elif cls in dicts.TYPES or (cls in TRACED_KEYS and not deleting):  # A counter's `del` differs.
+    elif cls in TRACED_KEYS:
         _set_in_dict(obj, key, value)
     else:
         _set_in_object(obj, key, value)
@@ -133,19 +133,14 @@ def _set_in_list(items: list[Any], key: object, value: Any) -> None:
 
 def _set_in_dict(mapping: dict[object, object], key: object, value: object) -> None:
     if value is UNBOUND:
-        key = variables.hashable(key)
-        lists.with_known_keys({key: mapping.get(key)})
-        dicts.will_delete(mapping)
-        if record := shadows.record_of(mapping):
-            record.count()
-        del mapping[key]
+        containers.shallow("pop", mapping, key, *[None] * (type(mapping) is collections.Counter))
     elif keys.is_chosen(key):
         what = "This line stores under a traced key that the dict does not have yet."
         stored = preludes.load("store")(mapping, key, value)
         exceptions.raise_if(truth.negation(stored), refusal("needs-a-value", what, here()))
     elif type(key) is slice or not keys.store_unseen(mapping, key, value):
         key = variables.hashable(key)
-        dicts.will_store(mapping, key)
+        key_orders.will_store(mapping, key)
         mapping[key] = value
 
 

@@ -109,10 +109,11 @@ def _extract(fn: Callable[..., Any], *args: Any, **kwargs: object) -> Any:
     if len(args) < 2 or kwargs.keys() - {"axis"} or not _is_traced(args[0]):
         return library.call(fn, args, kwargs)
     mask, array = (library.call(jnp.ravel, (x,), {}) for x in args[:2])
-    if axis is None:
-        return protocol.item(array, _flags(mask))
-    array = library.call(jnp.asarray, (args[1],), {})
-    return protocol.item(array, (*[slice(None)] * (axis % array.ndim), _flags(mask)))
+    if axis is not None:
+        array = library.call(jnp.asarray, (args[1],), {})
+    lead = (slice(None),) * ((axis or 0) % array.ndim)
+    array = protocol.item(array, (*lead, slice(protocol.length(mask))))  # The mask may be shorter.
+    return protocol.item(array, (*lead, _flags(mask)))
 
 
 @overload(jnp.unique)

@@ -64,7 +64,7 @@ REFUSALS = {
     ),
     "late-finalizer": (
         "A compiled call keeps its objects until it ends, so a finalizer would run too late.",
-        "use the object in a `with` block, keep it in a variable, or make it outside the call.",
+        "make the object outside the call. If a library makes it, a `with` block will do.",
     ),
     "host-result-type": (
         "The program has to know the type of what the host gives it.",
@@ -95,6 +95,10 @@ REFUSALS = {
     "ragged-list": (
         "Its length depends on an array, so the program holds it as one stack of like items.",
         "return the list and go on outside, or append every item and keep a mask.",
+    ),
+    "unset-key": (
+        "Which keys or attributes there are, or their order, depends on an array.",
+        "set every one before the test, as to zero, or look at them after the call.",
     ),
     "ambiguous-object": (
         "Which object this is depends on an array, so the program holds a merged copy of it.",

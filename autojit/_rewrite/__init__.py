@@ -7,11 +7,13 @@ from typing import Any
 
 from autojit._rewrite import assembly, frames, functions, source
 from autojit._rewrite.assembly import is_rewritten, original
+from autojit._rewrite.operands import OPERAND
 from autojit._rewrite.runtime import BUILTINS
 from autojit._rewrite.source import remember
 
 __all__ = [
     "BUILTINS",
+    "OPERAND",
     "attribute_annotations",
     "is_rewritten",
     "names",

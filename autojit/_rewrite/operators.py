@@ -8,7 +8,7 @@ so that `_python` sees each read, write and call. Values that are only passed al
 import ast
 from typing import Any
 
-from autojit._rewrite import syntax
+from autojit._rewrite import operands, syntax
 from autojit._rewrite.syntax import assign, at, fresh, header, load, op
 
 
@@ -54,12 +54,13 @@ class Operators(ast.NodeTransformer):
         self.inner, self.lazy_annotations = inner, lazy_annotations  # `inner` have their own turn.
 
     def visit(self, node: ast.AST) -> Any:
+        releases = operands.name(node) if isinstance(node, ast.stmt) else []
         result = super().visit(node)
         source = header(node) if isinstance(node, ast.stmt) else node
-        for part in result if isinstance(result, list) else [result]:
-            if hasattr(source, "lineno"):
-                at(part, source)
-        return result
+        parts = result if isinstance(result, list) else [result]
+        for part in parts if hasattr(source, "lineno") else ():
+            at(part, source)
+        return [*parts, *releases] if releases else result
 
     def _wrap(self, name: str, node: ast.expr) -> ast.expr:
         return at(op(name, self.visit(node)), node)
@@ -163,8 +164,8 @@ class Operators(ast.NodeTransformer):
             node.left = self._wrap("whole", node.left)
             node.comparators = [self._wrap("whole", value) for value in node.comparators]
             return node
-        operands = self.visit(node.left), self.visit(node.comparators[0])
-        return op("compare", type(node.ops[0]).__name__, *operands)
+        sides = self.visit(node.left), self.visit(node.comparators[0])
+        return op("compare", type(node.ops[0]).__name__, *sides)
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
         node.values = [self._wrap("whole", value) for value in node.values]

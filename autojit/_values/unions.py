@@ -45,12 +45,20 @@ class Union(StandIn):
         return self.only(self.options.keys() - {tag for name, tag in facts if name is own})
 
     def needs_value(self, *_: object, **__: object) -> NoReturn:
-        name = f"`{self.label}`" if self.label and self.label[0] != "@" else "This value"
-        what = f"{name} is a different kind of value on each side of an earlier branch."
+        if is_maybe_unset(self):
+            current().refuse("unset-key", f"{self._name} is set only on some paths to this line.")
+        what = f"{self._name} is a different kind of value on each side of an earlier branch."
         current().refuse("sides-differ", what)
 
+    @property
+    def _name(self) -> str:
+        return f"`{self.label}`" if self.label and self.label[0] != "@" else "This value"
+
+    def __hash__(self) -> NoReturn:
+        what = f"{self._name} is chosen by a traced test, and is hashed here, as by a set."
+        current().refuse("needs-a-value", what)
+
     __bool__ = __iter__ = __repr__ = needs_value
-    __hash__ = object.__hash__
 
 
 def is_mixed(value: object) -> bool:

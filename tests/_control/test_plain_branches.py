@@ -98,8 +98,17 @@ def viewed_before(x):
         viewed_before,
         stored_out_of_order,
         lambda x: len(info_of(x)),
-        lambda x: [*info_of(x)],
         lambda x: list(info_of(x).keys()),
+    ],
+)
+def test_the_keys_of_such_a_dict_can_be_counted_and_listed(fn):
+    check(fn, (f32(1),), (f32(-1),))
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: [*info_of(x)],
         lambda x: dict(**info_of(x)),
         lambda x: jax.tree.leaves(info_of(x)),
         lambda x: info_of(x) == {},
@@ -108,7 +117,7 @@ def viewed_before(x):
     ],
 )
 def test_a_use_of_all_the_keys_of_such_a_dict_is_refused(fn):
-    with refused("(sides-differ|needs-a-value)"):
+    with refused("(unset-key|ragged-list)"):
         autojit(fn)(f32(1))
 
 

@@ -1,5 +1,7 @@
 """A finalizer runs when Python's would, as far as the call can tell, or the call is refused."""
 
+import copy
+import io
 import os
 import tempfile
 
@@ -64,3 +66,30 @@ def test_making_an_instance_with_a_finalizer_is_refused():
 
     with refused("late-finalizer"):
         autojit(lambda x: (Span(), x + 1)[1])(X)
+
+
+def test_an_ending_counts_only_if_every_path_makes_it():
+    def probe(x, is_tested):
+        folder = tempfile.TemporaryDirectory()
+        name = folder.name
+        if not is_tested or x[0] > 0:
+            folder.cleanup()
+        del folder
+        return os.path.exists(name)
+
+    scenario(lambda jit: jit(probe)(X, False))
+    with refused("late-finalizer"):
+        autojit(probe)(X, True)
+
+
+def test_a_copy_is_refused_only_if_its_finalizer_is_the_users():
+    class Handle:
+        def __del__(self):
+            pass
+
+    class Text(io.StringIO):
+        pass
+
+    scenario(lambda jit: jit(lambda: Text("a").read())())
+    with refused("late-finalizer"):
+        autojit(lambda handle: copy.copy(handle) is handle)(Handle())

@@ -52,6 +52,7 @@ CASES = {
     0: [
         lambda x: (jnp.log(x**2) * W[0], jnp.where(x > 0, x, W[1, 1] * x.sum()), x.astype(int) % 3),
         lambda x: (x.sum(0), x.prod(), (x > 0).any(0), (x > -9).all(), x.sum(1), x.max(initial=-5)),
+        lambda x: jax.device_put(x) * 2,
         lambda x: (x.min(1), lax.reduce_xor(at(x), [0]), x.argmax(1), x / x.shape[0]),
         lambda x: (x.T @ x, x @ W, x @ x.T, jnp.einsum("ij,ij->i", x, x), jnp.ones(x.shape[0]) @ x),
         lambda x: (x.cumsum(0), x.cumprod(0), lax.cummax(x, 0, True), lax.cummin(x, 0)),

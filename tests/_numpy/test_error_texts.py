@@ -41,3 +41,13 @@ def test_a_new_nan_or_infinity_is_refused_where_warnings_are_errors(fn):
         check(lambda a: fn(a).sum(), (np.array([0.5, np.nan]),), (np.array([0.5, 0.25]),))
         with refused("warning-as-error"):
             compiled(np.array([-1.0, np.nan]))
+
+
+@pytest.mark.parametrize(
+    ("fn", "harmful"), [(lambda a: 7 // a, [1, 0]), (np.nanmax, [np.nan, np.nan])]
+)
+def test_so_is_what_numpy_warns_of_without_making_one(fn, harmful):
+    with warnings.catch_warnings(action="error"):
+        compiled = check(lambda a: fn(a), (np.ones_like(harmful),))
+        with refused("warning-as-error"):
+            compiled(np.array(harmful))

@@ -1,5 +1,7 @@
 """`vars` lists an object's attributes in the order in which Python would have set them."""
 
+import functools
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -68,8 +70,48 @@ def test_it_is_pythons(fn):
 
 
 def test_an_order_that_an_array_chooses_is_refused_where_the_call_needs_it():
-    with refused("sides-differ"):
+    with refused("unset-key"):
         autojit(lambda box, x: [*vars(either_order(box, x))])(Box(), jnp.float32(1))
+
+
+class Lazy(Box):
+    @functools.cached_property
+    def first(self):
+        return 2
+
+
+@pytest.mark.parametrize("is_new", [False, True])
+@pytest.mark.parametrize(
+    "store",
+    [
+        lambda box: setattr(box, "first", 1),
+        lambda box: vars(box).update(first=1),
+        lambda box: box.first,
+    ],
+)
+def test_an_attribute_that_only_some_paths_have_set_is_new_on_the_others(store, is_new):
+    def run(box, x):
+        box = Lazy() if is_new else box
+        space = vars(box)
+        if x > 0:
+            space["first"] = 0
+        box.second = 1
+        space["first"] = 3 if "first" in space else 4
+        return box
+
+    def by_attribute(box, x):
+        box = Lazy() if is_new else box
+        if x > 0:
+            store(box)
+        box.second = 1
+        box.first = box.first
+        return box
+
+    scenario(
+        lambda jit: [
+            vars(jit(fn)(Lazy(), jnp.float32(x))) for fn in (run, by_attribute) for x in (1, -1)
+        ]
+    )
 
 
 class Layer(eqx.Module):

@@ -174,7 +174,7 @@ class Delivery:
         if request.kind is Kind.READ or request.kind.may_do_anything:
             edits.refuse_stale_files()
             finalizers.before_a_call([*roots, *values])
-        self.lifetime = finalizers.Lifetime(request.name, here())
+        self.lifetime = finalizers.Lifetime(request.name, here(), len(current().scope.snapshots))
         self.reached = reach.found
         self.roots = [*roots, *lent, *(value for value in values if type(value) is Known)]
         if any(map(is_ref, self.reached.values())):  # The program has its memory.

@@ -16,6 +16,7 @@ from autojit._report.errors import Place, refusal
 from autojit._trace.context import current
 from autojit._trace.exprs import Expr
 from autojit._trace.sentinels import UNBOUND, Marker
+from autojit._values import key_orders
 from autojit._values.host import Host
 
 Changes = list[tuple[Record, list[Any] | None]]
@@ -77,7 +78,7 @@ def _edits(record: Record, keys: list[Any] | None) -> list[Any]:
     reshaped = isinstance(adapter, adapters.Sequence) and (
         adapter is not adapters.LIST or len(now) != size
     )
-    if keys is None or removes or reshaped:
+    if keys is None or removes or reshaped or key_orders.SLOT in now:
         shadows.open_slots(node)
         items = snapshots.contents(node, adapter)
         whole = lists.tracked([*items.values()]) if adapter is adapters.LIST else [*items.items()]
@@ -108,7 +109,8 @@ def _with_edits(
                 node += value
             elif key is _ALL:
                 undo.callback(adapter.fill, node, adapter.items(node))
-                adapter.fill(node, dict(enumerate(value) if adapter is adapters.LIST else value))
+                pairs = enumerate(value) if adapter is adapters.LIST else value
+                adapter.fill(node, {k: v for k, v in pairs if v is not UNBOUND})
             else:
                 undo.callback(_store, node, key, _store(node, key, value))
         before = [_marks(node, key) for node, key, *_ in edits]

@@ -9,18 +9,18 @@ from __future__ import annotations
 
 import dataclasses
 import io
-import types
 import weakref
 
 from autojit._context import buffers
 from autojit._context.signals import Refuse
 from autojit._context.tapes import Outcome
-from autojit._objects import snapshots
+from autojit._objects import adapter_lookup, snapshots
 from autojit._report.errors import AutojitError, Place, refusal
 from autojit._trace.context import current
 from autojit._values.foreign import Known, is_foreign
 
-_ENDINGS = "__enter__", "close"  # Code that calls one of these does not rely on a finalizer.
+# Code that calls one of these does not rely on a finalizer.
+_ENDINGS = "__enter__", "close", "cleanup", "wait", "communicate"
 
 
 @dataclasses.dataclass(eq=False)
@@ -29,6 +29,7 @@ class Lifetime:
 
     name: str  # of that call
     place: Place | None
+    depth: int  # of the regions around it
     ends_early: bool = False  # before a host call that could tell
     is_finalized: bool = False  # whether the result that the trace was given has a finalizer
 
@@ -50,8 +51,8 @@ class Lifetime:
 
 def _has_own(value: object) -> bool:
     """Whether an object has a finalizer in Python. The tape sees to a file's."""
-    is_own = isinstance(getattr(type(value), "__del__", None), types.FunctionType)
-    return is_own and not isinstance(value, io.IOBase) or type(value) is weakref.finalize
+    is_own = adapter_lookup.has_finalizer(type(value)) and not isinstance(value, io.IOBase)
+    return is_own or type(value) is weakref.finalize
 
 
 def has_one(value: object) -> bool:
@@ -73,9 +74,11 @@ def note(result: object, lifetime: Lifetime) -> None:
 
 
 def note_method(owner: object, name: str) -> None:
-    """Stop following an object that the code ends by itself."""
-    if name in _ENDINGS:
-        current().exposure.mortal.pop(id(owner), None)
+    """Stop following an object that the code ends by itself, on every path."""
+    trace = current()
+    _, lifetime = trace.exposure.mortal.get(id(owner), (None, None))
+    if lifetime and name in _ENDINGS and len(trace.scope.snapshots) <= lifetime.depth:
+        del trace.exposure.mortal[id(owner)]
 
 
 def before_a_call(given: list[object]) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import operator
 import types
 from collections.abc import Callable, Iterator
@@ -216,7 +217,8 @@ def next_or(iterator: object, default: object) -> Any:
 def _iterate(items: Foreign) -> Iterator[Any]:
     if (kept := _kept(uses.needed(items))) and kept.shape:
         return (protocol.item(items, k) for k in range(kept.shape[0]))
-    return iter(functools.partial(next_for_python, iterator_of(items)), END)
+    taken = map(next_for_python, itertools.repeat(iterator_of(items)))
+    return itertools.takewhile(functools.partial(operator.is_not, END), taken)
 
 
 def next_for_python(iterator: Foreign) -> Any:

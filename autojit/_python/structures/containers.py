@@ -15,10 +15,11 @@ from autojit._objects.lists import ListView
 from autojit._python import preludes, variables
 from autojit._python.structures import dicts, histories, ragged, sequences
 from autojit._trace.context import current
-from autojit._values import overloads, protocol
+from autojit._values import key_orders, overloads, protocol
 from autojit._values.unions import is_maybe_unset
 
-_WITH_UNSET_KEYS = "pop", "copy", "clear"  # the methods that need not know which keys a dict has
+# The methods that need not know which keys a dict has.
+_WITH_UNSET_KEYS = "keys", "values", "items", "pop", "copy", "clear"
 
 
 def length(items: Sized) -> Any:
@@ -99,13 +100,13 @@ def shallow(name: str, container: Any, /, *args: object) -> object:
         snapshots.will_change(container)
     if name == "keys" and (record := shadows.record_of(container)):
         record.count()
-        return lists.with_known_keys(container).keys()
+        return container.keys()
     if name in ("pop", "insert") and args:
         args = (variables.hashable(args[0]), *args[1:])
     if type(container) in adapters.TRACED_KEYS and name in _WITH_UNSET_KEYS:
         shadows.open_slots(container)
         if name == "pop":
-            dicts.will_delete(container)
+            key_orders.require_known(container)
         if name != "pop" or not (args and is_maybe_unset(container.get(args[0]))):
             return getattr(container, name)(*args)
         key = args[0]
@@ -171,9 +172,6 @@ _OF_SEQUENCES: dict[tuple[type, str], overloads.Replacement] = {
 overloads.METHODS |= _OF_SEQUENCES | {(set, "add"): _add}
 for _sequence, _search in itertools.product((list, tuple), ("index", "count")):
     overloads.METHODS[_sequence, _search] = functools.partial(search, _search)
-for _cls in dicts.TYPES:
-    for _name in ("keys", "values", "items", "popitem"):
-        overloads.METHODS[_cls, _name] = functools.partial(shallow, _name)
-for _cls, _name in itertools.product(adapters.TRACED_KEYS, _WITH_UNSET_KEYS):
+for _cls, _name in itertools.product(adapters.TRACED_KEYS, (*_WITH_UNSET_KEYS, "popitem")):
     overloads.METHODS[_cls, _name] = functools.partial(shallow, _name)
 overloads.replace(collections.Counter.copy, functools.partial(shallow, "copy"))  # It is in Python.

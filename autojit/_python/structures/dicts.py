@@ -4,22 +4,27 @@ from __future__ import annotations
 
 import collections
 import functools
+import operator
+import types
+from collections.abc import Callable, ItemsView, KeysView
 from typing import Any
 
-from autojit._control import union_split
+from autojit import _private
+from autojit._context.ownership import here
+from autojit._context.signals import Refuse
+from autojit._control import exceptions, union_split
 from autojit._control.looping import iterables
 from autojit._host import library
-from autojit._objects import adapters, lists, shadows, snapshots
+from autojit._objects import adapter_lookup, adapters, lists, piles, shadows, snapshots
 from autojit._python import preludes, variables
 from autojit._python.structures import keys
+from autojit._report.errors import refusal
 from autojit._trace.context import current
 from autojit._trace.sentinels import UNBOUND
-from autojit._values import host, key_orders, overloads, protocol, sizes
+from autojit._values import host, key_orders, overloads, protocol
 from autojit._values.deferred import Unread
 from autojit._values.host import Host
 from autojit._values.unions import Union, is_maybe_unset
-
-TYPES: tuple[type, ...] = dict, collections.defaultdict
 
 
 def has_key(mapping: dict[object, object], key: object) -> Any:
@@ -74,7 +79,7 @@ def value_of(mapping: Any, key: object) -> Any:
     if value is UNBOUND and getattr(mapping, "default_factory", None):
         value = protocol.callee(mapping.default_factory)()
         snapshots.will_change(mapping)
-        will_store(mapping, key)
+        key_orders.will_store(mapping, key)
         mapping[key] = value
     return present(value, key)
 
@@ -125,29 +130,80 @@ def update(mapping: dict[object, object], /, *others: object, **named: object) -
         others = preludes.load("update")(mapping, *others) or ()
     plain = (lists.opened(o) if type(o) is dict else library.call(dict, [o], {}) for o in others)
     for key, value in dict(*plain, **named).items():
-        will_store(mapping, key)
+        key_orders.will_store(mapping, key)
         mapping[key] = value
 
 
-def will_store(mapping: dict[object, object], key: object) -> None:
-    """Make `key` the last in the dict's order, on the paths on which a store will add it."""
-    if not is_maybe_unset(dict.get(mapping, key)):
-        return
-    is_in_place = key_orders.SLOT not in mapping and key == next(reversed(mapping))
-    if not is_in_place and (is_there := has_key(mapping, key)) is not True:
-        turns = key_orders.completed(mapping, mapping).turns
-        last = functools.reduce(functools.partial(sizes.calculate, "Max"), turns.values())
-        late = sizes.calculate("Add", last, 1)
-        turns[key] = sizes.calculate("Select", is_there, turns[key], late)
-        mapping[key_orders.SLOT] = key_orders.KeyOrder(turns)
+def is_unsure(mapping: object) -> bool:
+    """Whether `mapping` is a dict of which a traced test decides whether some key is there."""
+    values = mapping.values() if type(mapping) in adapters.TRACED_KEYS else ()  # type: ignore[attr-defined]
+    return any(map(is_maybe_unset, values))
 
 
-def will_delete(mapping: dict[object, object]) -> None:
-    """Refuse to take a key from a dict whose order is traced, which would move the others."""
-    if key_orders.SLOT in mapping:
-        lists.with_known_keys(mapping)
+def by_index(items: Any) -> iterables.Indexed | None:
+    """The keys, values or items of a dict, if a traced test decides which of them are there."""
+    is_view = isinstance(adapter_lookup.adapter_of(items), adapters.View)
+    if not is_unsure(mapping := _private.mapping_of(items) if is_view else items):
+        return None
+    key_orders.require_known(mapping)
+    shadows.open_slots(mapping)
+    names, size = key_orders.keys_of(mapping), length(mapping)
+
+    def at(index: Any) -> object:
+        key = names[index]
+        if not is_view or isinstance(items, KeysView):
+            return key
+        return (
+            (key, value_of(mapping, key))
+            if isinstance(items, ItemsView)
+            else value_of(mapping, key)
+        )
+
+    def there(index: Any) -> object:
+        error = refusal(
+            "unset-key", "This loop changes the keys of the dict that it runs over.", here()
+        )
+        if key_orders.keys_of(mapping) != names:
+            current().abandon(Refuse(error))
+        exceptions.raise_if(protocol.truth(protocol.operate("NotEq", length(mapping), size)), error)
+        return operator.index(index) < len(names) and has_key(mapping, names[index])
+
+    return iterables.Indexed(len(names) + 1, at, there)  # The last step only makes that check.
 
 
+@overloads.overload(collections.Counter)
+def _counter(fn: type, /, *args: object, **named: object) -> object:
+    """`Counter(keys)`, where traced tests may have chosen the keys."""
+    if named or len(args) != 1 or not _is_listing(args[0]):
+        return library.call(fn, args, named)
+    _count(fn.update, counter := fn(), *args)  # type: ignore[attr-defined]
+    return counter
+
+
+@overloads.overload(collections.Counter.update, collections.Counter.subtract)
+def _count(fn: Callable[..., None], counter: Any, /, *args: object, **named: object) -> None:
+    """Count some keys in or out."""
+    if named or len(args) != 1 or not _is_listing(args[0]):
+        return library.call(types.MethodType(fn, counter), args, named)  # type: ignore[no-any-return]
+    items = args[0] if type(args[0]) is list else [*protocol.iterate(args[0])]
+    if is_unsure(counter) or Union in map(type, items) or piles.is_ragged(items):
+        step = 1 if fn is collections.Counter.update else -1
+        return preludes.load("tally")(counter, items, step)  # type: ignore[no-any-return]
+    return library.call(types.MethodType(fn, counter), (items,), {})  # type: ignore[no-any-return]
+
+
+def _is_listing(value: object) -> bool:
+    return type(value) in (list, tuple, str) or issubclass(type(value), iterables.Lazy)
+
+
+@overloads.overload(collections.Counter.total)
+def _total(_: object, counter: dict[object, object], /) -> object:
+    """The sum of the counts, which needs neither their order nor which keys are there."""
+    shadows.open_slots(counter)
+    return protocol.callee(sum)([get(counter, key, 0) for key in key_orders.keys_of(counter)])
+
+
+for _name in "subtract", "total":  # They are then looked up without reading the counter.
+    overloads.METHODS[collections.Counter, _name] = getattr(collections.Counter, _name)
 for _cls in adapters.TRACED_KEYS:
-    overloads.METHODS |= {(_cls, fn.__name__): fn for fn in (get, setdefault)}
-overloads.METHODS |= {(cls, "update"): update for cls in TYPES}  # A counter's adds.
+    overloads.METHODS |= {(_cls, fn.__name__): fn for fn in (get, setdefault, update)}

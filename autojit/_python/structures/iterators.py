@@ -75,7 +75,7 @@ def by_index(items: Any, stack: bool = False) -> Indexed | None:
             count = Number(sizes.position(count), int, (0, pile.length))
         return Indexed(count, functools.partial(piles.item, pile), None, (items,))
     is_sequence = cls in (list, tuple) or (cls is collections.deque and ListView(items).has_runs)
-    return _sequence_by_index(items, stack) if is_sequence else None
+    return _sequence_by_index(items, stack) if is_sequence else dicts.by_index(items)
 
 
 def _sequence_by_index(items: Any, stack: bool) -> Indexed | None:
@@ -128,7 +128,7 @@ def _readied(items: Any) -> Any:
         return _readied(items.iterable)
     if cls is Union:
         return protocol.each_option(lambda option: tuple(protocol.iterate(option)), items)
-    if cls is list or cls in dicts.TYPES:
+    if cls is list or cls in adapters.TRACED_KEYS:
         return lists.opened(items)
     if is_array(items) or cls is Host:
         if not getattr(sample := host.sample(items), "shape", ()):
@@ -163,7 +163,8 @@ def _as_list(items: object) -> list[Any]:
         return ListView(items).copy()
     if is_foreign(items):
         return _as_list(uses.needed(uses.function(list, items)))
-    if issubclass(type(items), Lazy) or type(items) is Range or _is_traced_array(items):
+    is_traced = _is_traced_array(items) or dicts.by_index(items)
+    if issubclass(type(items), Lazy) or type(items) is Range or is_traced:
         return preludes.load("collect")(items)  # type: ignore[no-any-return]
     return list(protocol.iterate(items))
 

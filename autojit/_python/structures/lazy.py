@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import itertools
 import math
@@ -117,6 +118,8 @@ def _reversed(items: Any) -> Any:
         return inner._replace(at=mirrored(inner.at), there=mirrored(inner.there))
 
     def backwards() -> Any:
+        if type(items) is NDArray:  # Each element is read when it is reached.
+            return (protocol.item(items, at) for at in reversed(range(len(items))))
         if before is None:
             return reversed([*protocol.iterate(items)])
         size = len(lists.opened(lists.tracked(before)) if stacked.any_in(before) else before)
@@ -125,12 +128,16 @@ def _reversed(items: Any) -> Any:
     return Lazy(reversed, whole, backwards)
 
 
+def _pool(items: Any) -> Any:
+    """The items as they are now. The rows of a NumPy array are views, which see later writes."""
+    if type(items) is NDArray:
+        return copy.copy(items) if len(items.view.shape) == 1 else items
+    return items if type(items) is range or is_array(items) else protocol.as_list(items)
+
+
 def _product(*iterables: object, repeat: object = 1) -> Lazy:
     """`itertools.product`, as an iterable that a loop can also take by index."""
-    pools = [
-        x if type(x) in (range, NDArray) or is_array(x) else protocol.as_list(x) for x in iterables
-    ]
-    pools *= host.pin(repeat)
+    pools = [*map(_pool, iterables)] * host.pin(repeat)
 
     def whole(stack: bool) -> Indexed | None:
         parts = [
@@ -164,12 +171,17 @@ def _cycle(iterable: object, /) -> object:
     """`itertools.cycle`, which a loop can take by index over a sequence or an array."""
     if not (type(iterable) in (list, tuple, range) or is_array(iterable)):
         return library.call(itertools.cycle, (iterable,), {})
-    pool = iterable if is_array(iterable) else protocol.as_list(iterable)
-    size = host.pin(protocol.length(pool))
-    whole = Indexed(
-        None if size else 0, lambda k: protocol.item(pool, protocol.operate("Mod", k, size))
-    )
-    return Lazy(itertools.cycle, lambda _: whole, lambda: itertools.cycle(protocol.iterate(pool)))
+
+    def whole(_: bool) -> Indexed:
+        pool = iterable if is_array(iterable) else protocol.as_list(iterable)
+        size = host.pin(protocol.length(pool))
+
+        def at(k: object) -> Any:
+            return protocol.item(pool, protocol.operate("Mod", k, size))
+
+        return Indexed(None if size else 0, at, None, (iterable,) * (type(iterable) is list))
+
+    return Lazy(itertools.cycle, whole, lambda: itertools.cycle(for_loop_iterator(iterable)))
 
 
 def _dense(items: object, stack: bool) -> Indexed | None:

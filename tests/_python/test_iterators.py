@@ -1,0 +1,101 @@
+"""An iterator reads each item when Python's would, and takes no more of them."""
+
+import collections
+import itertools
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from oracle import check, refused, scenario
+
+from autojit import autojit
+
+SIGNS = (jnp.float32(1),), (jnp.float32(-1),)
+
+
+@pytest.mark.parametrize("length", [2, 3, 30])
+@pytest.mark.parametrize(
+    "items_of",
+    [
+        reversed,
+        itertools.accumulate,
+        lambda a: itertools.starmap(max, itertools.pairwise(a)),
+        lambda a: (x * y for x, y in itertools.product(a, a[:2])),
+    ],
+)
+def test_a_loop_sees_its_own_writes_to_an_array_where_python_does(items_of, length):
+    def run(a):
+        total, items = 0.0, items_of(a)
+        a[0] = 5
+        for item in items:
+            total += item
+            a += 1
+        return total, a
+
+    scenario(lambda jit: jit(run)(np.arange(float(length))))
+
+
+@pytest.mark.parametrize("length", [5, 30])
+def test_a_cycle_reads_its_list_on_the_first_round(length):
+    def run(x):
+        total, items = 0.0, [x, x + 1, x + 2]
+        for _, item in zip(range(length), itertools.cycle(items)):
+            total += item
+            items[2] = items[2] + 1
+        return total
+
+    check(run, *SIGNS)
+
+
+def test_in_stops_at_the_first_match():
+    def run(x):
+        seen = []
+        return int(x) in (seen.append(n) or n for n in (1, -1, 3)), seen
+
+    check(run, *SIGNS)
+    with refused("conditional-host-state"):
+        autojit(lambda x: (x in (items := iter([x * x, x])), next(items)))(*SIGNS[0])
+
+
+def test_arrays_from_the_host_are_not_compared_with_the_end():
+    def run(batches):
+        return sum(batch for _, batch in zip(range(2), batches, strict=True))
+
+    scenario(lambda jit: jit(run)(iter([np.ones(2), np.ones(2)])))
+
+
+@pytest.mark.parametrize("make", [dict, collections.OrderedDict, collections.Counter])
+@pytest.mark.parametrize("steps", [1, 50])
+def test_a_loop_over_a_dict_keeps_its_place_while_regions_change_the_values(make, steps):
+    def run(x):
+        table, seen = make({key: x * at for at, key in enumerate("abcde")}), []
+        del table["a"]
+        for key in table:
+            seen.append(key)
+            for _ in range(steps):
+                if x > 0:
+                    table[key] += 1
+        return table, seen
+
+    check(run, *SIGNS)
+
+
+def test_so_does_a_loop_over_a_deque():
+    def run(x):
+        queue, total = collections.deque([x, x * 2, x * 3]), 0
+        for item in queue:
+            total += item
+            if x > 0:
+                queue[2] = queue[2] + 1
+        return list(queue), total
+
+    check(run, *SIGNS)
+
+
+def test_so_does_the_callers_loop():
+    def body(jit):
+        table = collections.OrderedDict(a=jnp.ones(2), b=jnp.ones(2), c=jnp.ones(2))
+        halve = jit(lambda key: table.update({key: table[key] / 2}))
+        return [halve(key) for key in table], table
+
+    scenario(body)
