@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
+from autojit._host.calls import settings
 from autojit._objects import (
     adapter_lookup,
     adapters,
@@ -215,7 +216,11 @@ def collect() -> list[Write]:
                     f"`{write.label}` is changed, and code that is not rewritten reads it.",
                 )
     aliases.guard(records, {record for record, writes in found.items() if writes})
-    return [write for writes in found.values() for write in writes]
+    options = ((setter, now) for setter, now in settings.changed().items() if now)
+    set_options = [
+        Write("{0}(**{1})", (setter,), now, "NumPy's options") for setter, now in options
+    ]
+    return [*(write for writes in found.values() for write in writes), *set_options]
 
 
 def lasting(result: object, writes: list[Write]) -> Callable[[Any], bool]:

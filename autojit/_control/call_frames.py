@@ -63,6 +63,7 @@ class Frame:
         """The function's result, converted if the caller is a library."""
         if self.caller is None:
             return result
+        snapshots.lose_sight_of(result)
         converter = convert.ArgumentConverter(
             convert.DEVICE if self.is_nested else self.caller.mode
         )

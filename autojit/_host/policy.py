@@ -80,14 +80,15 @@ _EXCEPTIONS = {
         scipy.special.* scipy.linalg.* scipy.signal.* scipy.fft.* scipy.ndimage.*
         scipy.integrate.* scipy.interpolate.* scipy.spatial.distance.* scipy._lib._uarray*""",
     Kind.READ: """pathlib*.exists pathlib*.is_* pathlib*.read_* genericpath.* *.listdir glob.glob
-        numpy*.load numpy*.loadtxt numpy*.genfromtxt numpy*.fromfile numpy.datetime64""",
+        numpy*.load numpy*.loadtxt numpy*.genfromtxt numpy*.fromfile numpy*.fromregex
+        numpy.datetime64""",
     Kind.OUTPUT: "pprint.pp* equinox.*.tree_pprint flax.*.display",
     Kind.TRUSTED: "argparse.Namespace* argparse._AttributeHolder.*",
     Kind.BOUND: "sqlite3.* _sqlite3.* _thread.* threading.* signal.* tkinter.* matplotlib.*",
     Kind.EFFECT: """builtins.input builtins.help contextlib.chdir* functools.*.cache_* numpy*.save*
         numpy*.tofile numpy*.dump numpy*.*memmap equinox.*serialise_leaves flax.metrics.*
         flax.training.checkpoints.* flax.serialization.*bytes jax.*.st*_trace
-        jax.*.save_device_memory_profile""",
+        jax.*.save_device_memory_profile statistics.NormalDist.samples numpy.matlib.rand*""",
 }
 _PATTERNS = [(pattern, kind) for kind, row in _EXCEPTIONS.items() for pattern in row.split()]
 

@@ -262,10 +262,10 @@ def _is_plain_key(key: object) -> bool:
 
 def _shadow_keys(record: Record, items: Items) -> Items:
     """`items` with a shadow for each key that is an object, as the code will look them up."""
-    trace, shadowed = current(), {}
-    listed = Expr("[*{1}({0})]", (record.path, dict.keys), None)
+    trace, shadowed, keys = current(), {}, record.kind.base.keys  # type: ignore[attr-defined]
+    listed = Expr("[*{1}({0})]", (record.path, keys), None)
     trace.guard("len({0}) == {1}", listed, dict.__len__(record.real))
-    record.counted, real_keys = True, [id(key) for key in dict.keys(record.real)]
+    record.counted, real_keys = True, [id(key) for key in keys(record.real)]
     for key, value in items.items():
         if type(key) is not Marker:
             index = real_keys.index(id(key))
@@ -367,6 +367,8 @@ def constant(path: Expr) -> Any:
         host.fix(path)
     elif constants.compares_by_value(cls) and not issubclass(cls, (*NO_SLOTS, *weakref.ProxyTypes)):
         trace.guard(templates.EQUAL, path, value, host.same_value)
+        if cls.__dictoffset__ and trace.is_users(cls):  # An equal one may have other attributes.
+            trace.objects.opaque[id(value)] = path
     elif constants.guard_meaning(path):
         trace.objects.opaque[id(value)] = path  # The caller gets back the one that it gave.
     else:

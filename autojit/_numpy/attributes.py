@@ -115,6 +115,7 @@ def _flags(array: NDArray | Staged) -> Any:
     if type(array) is NDArray and contents.is_writeable(array):
         blank = np.empty(1, sample.dtype)  # Only its layout is looked at.
         sample = np.lib.stride_tricks.as_strided(blank, sample.shape, sample.strides)
+        sample = np.empty_like(sample) if array.is_owner and sample.flags.forc else sample
     flags = sample.flags
     current().objects.constants[id(flags)] = Expr("{0}", (flags,), flags, "flags")
     return flags

@@ -20,7 +20,7 @@ import numpy as np
 
 from autojit._context import ownership
 from autojit._host import callables, convert, library, policy, replay
-from autojit._host.calls import schedule, uses
+from autojit._host.calls import schedule, settings, uses
 from autojit._host.calls.request import Request
 from autojit._host.policy import Kind
 from autojit._numpy import casting, contents, functions, lowering, mutators, operands, varying_calls
@@ -46,6 +46,7 @@ _OF_TYPES = {
     np.iscomplexobj, np.isrealobj, np.can_cast, np.triu_indices_from, np.tril_indices_from,
     np.diag_indices_from,
 }  # fmt: skip
+_CLOCKS = {"now", "today"}  # what a `datetime64` is made from
 
 
 def _is_pure(fn: Any) -> bool:
@@ -194,6 +195,10 @@ def _placed(fn: Any, args: Any, kwargs: dict[str, Any], ufunc: Any, values: list
     has_arrays = NDArray in map(type, values)
     if place is Place.CONSTANT:
         (trial := Trial(fn, args, kwargs)).run()
+        if type(trial.result) is str:
+            settings.guard_printing()
+        if not _CLOCKS.isdisjoint(x for x in values if type(x) is str):
+            return uses.needed(schedule.call(Request(fn, args, kwargs, Kind.CLOCK, "datetime64")))
         views = trial.views(by_data=row is None) if has_arrays else None
         return trial.linked(protocol.adopted(trial.result, values)) if views is None else views
     is_of_types = fn in _OF_TYPES and args and not any(map(varying.is_varying, values))
@@ -246,6 +251,7 @@ def _on_host(fn: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             operands.leave_to_host(value)
     if places.isdisjoint((Place.KNOWN, Place.DEVICE)):
         args, kwargs = operands.mapped(contents.on_host, (args, kwargs))
+        fn = settings.for_line(is_unhandled=False)(fn)
         return trial.linked(protocol.adopted(replay.call(fn, args, kwargs), values))
     if not trial.shares_memory:  # The host is then sent no more than the views.
         args, kwargs = operands.mapped(contents.compact, (args, kwargs))

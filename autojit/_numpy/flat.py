@@ -2,26 +2,33 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from autojit._host import changes
 from autojit._numpy import calls, contents
 from autojit._objects import adapters
+from autojit._trace.context import current
 from autojit._values import protocol
 from autojit._values.ndarrays import NDArray, Staged
 
 
-@dataclasses.dataclass(eq=False)
+@protocol.with_fields
 class Flat(protocol.StandIn):
     """The stand-in for a flat iterator that has not been advanced."""
 
     array: NDArray | Staged
 
     def __iter__(self) -> Iterator[Any]:
-        return (_item(self, at) for at in range(_length(self)))
+        changes.will_advance(self)
+        return map(self.take, range(_length(self)))
+
+    def take(self, index: object) -> Any:
+        """The element at `index`, for a loop, after which no other can start."""
+        current().objects.drained[id(self)] = self, None
+        return _item(self, index)
 
 
 adapters.ADAPTERS[Flat] = adapters.Fields("array")
@@ -45,6 +52,8 @@ def _set_item(flat: Flat, key: object, value: object) -> None:
     row = calls.apply(np.reshape, (flat.array, -1), {})
     shape = np.shape(contents.sample(protocol.item(row, key)))
     if value.__class__ in (np.ndarray, list, tuple):
+        if not calls.apply(np.size, (value,), {}):
+            return
         value = calls.apply(np.resize, (value, shape), {})
     protocol.set_item(row, key, value)
     if type(flat.array) is NDArray and row.buffer is not flat.array.buffer:

@@ -163,7 +163,7 @@ def _skipping_nan(fn: Callable[..., Array]) -> Callable[..., Array]:
 
 def _polyval(_: Outcome, p: jax.Array, x: jax.Array) -> jax.Array:
     """NumPy starts from zero times `x`, which is NaN for an infinite one."""
-    return jnp.where(jnp.isinf(x) & bool(len(p)), np.nan, jnp.polyval(p, x))
+    return jnp.where(~jnp.isfinite(x) & bool(len(p)), np.nan, jnp.polyval(p, x))
 
 
 def _unravel(outcome: Outcome, indices: Array, shape: Any) -> tuple[Array, ...]:
@@ -209,7 +209,7 @@ add(
 )
 add("sliding_window_view", "", None, np.lib.stride_tricks)
 add("transpose swapaxes squeeze diagonal view", "", None, np.ndarray)
-add("atleast_1d atleast_2d atleast_3d broadcast_arrays", "*arrays", **_MOVES, **_COMMON)
+add("atleast_1d atleast_2d atleast_3d broadcast_arrays", "*arrays?", **_MOVES)
 add("real imag", "val!", **_MOVES, **_COMMON)
 # Views or copies
 add("reshape", "a! -shape order * -newshape -copy", _reshaped, **_MOVES)
@@ -231,7 +231,7 @@ add("linspace", "start! stop! num endpoint", _linspace, kinds="f")
 add("concatenate stack", "arrays+ axis * -dtype", **_MOVES)
 add("hstack vstack dstack column_stack", "tup+", **_MOVES)
 add("append", "arr! values! axis", **_MOVES)
-add("meshgrid", "*xi * indexing sparse -copy", **_MOVES, **_COMMON)
+add("meshgrid", "*xi? * indexing sparse -copy", **_MOVES)
 add("take", "a! indices? axis", _taking(jnp.take, None), **_MOVES)
 add("take_along_axis", "arr! indices? axis", _taking(jnp.take_along_axis, -1), **_MOVES)
 add("roll", "a! shift? axis")
@@ -254,7 +254,8 @@ add("sinc", "x!", lambda _, x: jnp.where(jnp.isinf(x), np.nan, jnp.sinc(x)), kin
 add("polyval", "p! x!", _polyval, kinds="fc")
 add("unravel_index", "indices! shape", _unravel)
 # Reductions and scans
-add("sum prod nansum nanprod", "a! axis -dtype * keepdims", **_NUMBERS)
+add("sum prod", "a! axis -dtype * keepdims", **_NUMBERS)
+add("nansum nanprod", "a! axis * keepdims", **_NUMBERS)
 add("mean", "a! axis -dtype * keepdims", _mean, kinds="fc")
 add("nanmean", "a! axis -dtype * keepdims", _skipping_nan(jnp.nanmean), kinds="f")
 add("nanstd", "a! axis * ddof keepdims", _skipping_nan(jnp.nanstd), **_INEXACT)

@@ -36,6 +36,15 @@ def _inverse(outcome: Outcome, a: Array) -> Any:
     return jnp.linalg.inv(a)
 
 
+def _determinant(_: Outcome, a: Array) -> Array:
+    """Zero wherever elimination finds it so, which JAX's formula for small matrices may miss."""
+    found: Array = jnp.linalg.det(a)
+    if a.shape[-1] not in (2, 3):
+        return found
+    pivots = jnp.diagonal(lax.linalg.lu(lax.stop_gradient(a))[0], axis1=-2, axis2=-1)
+    return jnp.where((pivots == 0).any(-1), found - lax.stop_gradient(found), found)
+
+
 def _cholesky(outcome: Outcome, a: Array) -> Array:
     lower = lax.linalg.cholesky(a, symmetrize_input=False)
     has_failed = jnp.isnan(lower).any((-2, -1)) & ~jnp.isnan(a).any((-2, -1))
@@ -86,7 +95,8 @@ _DOUBLE = {"home": np.linalg, "cast": Cast.DOUBLE}
 add("solve", "a! b!", _solve, **_DOUBLE)
 add("inv", "a!", _inverse, **_DOUBLE)
 add("cholesky", "a!", _cholesky, **_DOUBLE)
-add("det slogdet", "a!", **_DOUBLE)
+add("det", "a!", _determinant, **_DOUBLE)
+add("slogdet", "a!", **_DOUBLE)
 add("qr", "a!", **_DOUBLE)
 add("eigh", "a! UPLO", _eigh, **_DOUBLE)
 add("eigvalsh", "a! UPLO", lambda *args, **options: _eigh(*args, **options)[0], **_DOUBLE)

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from autojit._context.ownership import here
+from autojit._host.calls import print_and_log
 from autojit._ir.arithmetic import scalars
 from autojit._numpy import casting, contents, functions, linalg, operands, rows, ufuncs
 from autojit._numpy.contents import Place
@@ -48,7 +49,21 @@ def _cast(value: Any, dtype: np.dtype[Any], use: Callable[[Any], object]) -> Any
     array = operands.staged(value)
     if not array.ndim and type(contents.sample(value)) is not np.ndarray:
         casting.check_range(value, array, dtype, use)
+    check_cast(value, array, dtype, use)
     return casting.converted(array, dtype)
+
+
+def check_cast(
+    value: object, array: jax.Array, dtype: np.dtype[Any], use: Callable[[Any], object]
+) -> None:
+    """Raise for a list's Python numbers that `dtype` cannot hold, or warn as NumPy does."""
+    if type(value) in (list, tuple) and dtype.kind in "iu" and not np.can_cast(array.dtype, dtype):
+        for number in filter(numbers.is_number, operands.leaves(value)):
+            if type(number) not in host.NUMBERS:
+                casting.check_range(number, operands.staged(number), dtype, use)
+    if array.dtype.kind == "c" and dtype.kind not in "bc":
+        what = "Casting complex values to real discards the imaginary part"
+        print_and_log.warn(what, np.exceptions.ComplexWarning)
 
 
 def _loop_dtypes(fn: np.ufunc, args: Sequence[Any], dtype: object) -> Sequence[np.dtype[Any]]:
@@ -123,7 +138,7 @@ def of_function(row: Row, fn: Any, args: Sequence[Any], kwargs: dict[str, Any], 
         x for k, v in bound.items() if k[-1] != "?" and rows.is_data(k) for x in many.get(k, [v])
     ]
     given = [contents.sample(x) if _is_weak(x) else _dtype_of(x) for x in cast if x is not None]
-    dtype = row.cast.dtype(given, like) if given else np.dtype(object)
+    dtype = row.cast.dtype(given, like) if given or many else np.dtype(object)
     ints = [numbers.bounds_of(x) or device.int_range(np.int64) for x in cast if x.__class__ is int]
     if dtype.kind in "iu" and not row.only_moves and not all(device.fits(x, dtype) for x in ints):
         if row.cast is not Cast.COMMON or not np.can_cast(dtype, int):
@@ -133,7 +148,8 @@ def of_function(row: Row, fn: Any, args: Sequence[Any], kwargs: dict[str, Any], 
         raise Unsupported
 
     def use(value: object, number: object) -> object:
-        sampled = lambda x: number if x is value else contents.sample(x)  # noqa: E731
+        places = {*map(id, operands.leaves(value))}
+        sampled = lambda x: number if id(x) in places else contents.sample(x)  # noqa: E731
         args_, kwargs_ = operands.mapped(sampled, (tuple(args), kwargs))
         return fn(*args_, **kwargs_)
 
@@ -145,7 +161,8 @@ def of_function(row: Row, fn: Any, args: Sequence[Any], kwargs: dict[str, Any], 
 
     data: list[Any] = []
     for name, value in ((k, v) for k, v in bound.items() if rows.is_data(k)):
-        found = [*map(staged, value)] if name in many else staged(value, own=name[-1] == "?")
+        take = functools.partial(staged, own=name[-1] == "?")
+        found = [*map(take, value)] if name in many else take(value)
         data += found if name[0] == "*" else [found]
     constants = {k: v for k, v in bound.items() if not (rows.is_data(k) or k[0] == "-")}
     return _result(row, data, constants, like, (args, kwargs))

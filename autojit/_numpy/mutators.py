@@ -125,7 +125,8 @@ def _sort(apply: Apply, _: object, array: NDArray, *args: object, **kwargs: obje
 def _copy_to(
     apply: Apply, _: object, dst: NDArray, src: object, casting: object = None, where: object = True
 ) -> None:
-    src = apply(np.astype, (apply(np.asarray, (src,), {}), contents.buffer_of(dst).dtype), {})
+    dtype = contents.buffer_of(dst).dtype
+    src = apply(np.asarray, (src, dtype), {})
     protocol.set_item(dst, ..., src if where is True else apply(np.where, (where, src, dst), {}))
 
 

@@ -19,7 +19,7 @@ from autojit._host.policy import Kind
 from autojit._ir import casts, costs, scopes
 from autojit._ir.padding import dims
 from autojit._ir.strided import Move, View
-from autojit._numpy import casting, contents, operands, varying_subscripts
+from autojit._numpy import casting, contents, lowering, operands, varying_subscripts
 from autojit._numpy.contents import Place
 from autojit._numpy.index_errors import out_of_bounds
 from autojit._trace import index_tables, intervals
@@ -313,6 +313,7 @@ def assigned(value: object, like: Any, dtype: np.dtype[Any]) -> Staged:
     array = operands.staged(value)
     if not (array.ndim or is_constant or type(value) is NDArray or is_array(value)):
         casting.check_range(value, array, dtype, store)
+    lowering.check_cast(value, array, dtype, store)
     is_known = operands.place_of(value) <= Place.KNOWN
     return Staged(contents.fitted(array, np.shape(like), dtype), is_known)
 

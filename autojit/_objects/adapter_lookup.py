@@ -114,6 +114,8 @@ def _class_adapter(cls: type) -> adapters.Adapter | None:
             if adapters.ADAPTERS.get(native[0], inherited) is inherited and _is_plain(native[0])
             else None
         )
+    if issubclass(cls, BaseExceptionGroup):
+        return adapters.Group(cls)
     if issubclass(cls, BaseException):
         return adapters.Object(cls, BaseException if native[0] is object else native[0])
     if native[0] not in (object, types.SimpleNamespace) or cls is object or "_cython" in top:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import itertools
 import operator
 import types
 import weakref
@@ -27,12 +28,24 @@ from autojit._values import host, key_orders, stacked
 
 Items = dict[Any, Any]
 Step = tuple[str, tuple[Any, ...]]  # a template whose first field is the object, and the rest
-ATTRIBUTES = Marker("attributes")  # the slot of a container subclass's `__dict__`
+ATTRIBUTES = Marker("attributes")  # the slot of a container's `__dict__`
+MEMBERS = Marker("members")  # the slot of what its `__slots__` hold
 
 
 def attributes(node: object) -> dict[str, Any]:
     """The `__dict__` of `node`, got without running any hook of its class."""
     return object.__getattribute__(node, "__dict__")  # type: ignore[no-any-return]
+
+
+def _declared(cls: type) -> dict[str, Any]:
+    """The descriptors of the `__slots__` of a class, and of the fields of an exception in C."""
+    return {
+        name: member if "__slots__" in vars(parent) else _Optional(member)
+        for parent in reversed(cls.__mro__)
+        if "__slots__" in vars(parent) or BaseException in parent.__mro__[1:]
+        for name, member in vars(parent).items()
+        if type(member) is types.MemberDescriptorType and name != "__weakref__"
+    }
 
 
 class Adapter:
@@ -192,7 +205,7 @@ class Function(Adapter):
         return cells | {name: getattr(node, name) for name in names}
 
     def meta(self, node: Any) -> Any:
-        names = node.__name__, node.__qualname__, node.__module__, node.__doc__
+        names = _Described({name: getattr(node, name) for name in functools.WRAPPER_ASSIGNMENTS})
         scope = None if ownership.is_traced(node.__builtins__) else _ByIdentity(node.__globals__)
         return node.__code__, scope, names
 
@@ -203,7 +216,8 @@ class Function(Adapter):
             code = _rewrite.original(code)  # It is leaving the trace.
         cells = tuple(items[name] for name in code.co_freevars)
         node = types.FunctionType(code, scope, None, items["__defaults__"], cells)
-        node.__name__, node.__qualname__, node.__module__, node.__doc__ = names
+        for name, value in names.items():
+            setattr(node, name, value)
         node.__kwdefaults__, node.__dict__ = items["__kwdefaults__"], items["__dict__"]
         return node
 
@@ -221,6 +235,16 @@ class Function(Adapter):
 
 def _as_dict(scope: object) -> Any:
     return scope if isinstance(scope, dict) else vars(scope)
+
+
+class _Described(dict[str, object]):
+    """A function's names and annotations. Its code settles the second, so they are not compared."""
+
+    def __eq__(self, other: Any) -> bool:
+        return all(other[key] == value for key, value in self.items() if type(value) is str)
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(self["__qualname__"])
 
 
 class _ByIdentity:
@@ -258,10 +282,14 @@ class Cell(Mutable):
         return [] if self.items(node) else [("not {1}({0})", (self.items,))]
 
 
+def _members(node: object) -> tuple[tuple[str, object], ...]:
+    """The name and the value of each of an object's `__slots__` that is set."""
+    owner = Object(type(node), object)
+    return tuple((name, x) for name in owner.members if (x := owner.get(node, name)) is not UNBOUND)
+
+
 class Container(Adapter):
     """The adapter for a built-in container or a subclass, which is treated as `base` would be."""
-
-    extra: str | None = None  # an attribute that `meta` includes
 
     def __init__(self, base: Any) -> None:
         self.base = base
@@ -271,20 +299,27 @@ class Container(Adapter):
 
     def items(self, node: object) -> Items:
         items = self._elements(node)
-        if type(node) is not self.base and type(node).__dictoffset__:
+        if type(node).__dictoffset__:
             items[ATTRIBUTES] = attributes(node)
+        if type(node) is not self.base and _declared(type(node)):
+            items[MEMBERS] = _members(node)
         return items
 
     def _apart(self, node: Any, items: Items) -> Items:
         """Give `node` its attributes, and return the elements."""
-        if ATTRIBUTES not in items:
+        if ATTRIBUTES not in items and MEMBERS not in items:
             return items
-        object.__setattr__(node, "__dict__", items[ATTRIBUTES])
-        return {key: value for key, value in items.items() if key is not ATTRIBUTES}
+        if ATTRIBUTES in (items := dict(items)):
+            object.__setattr__(node, "__dict__", items.pop(ATTRIBUTES))
+        if MEMBERS in items:
+            owner, members = Object(type(node), object), dict(items.pop(MEMBERS))
+            for name in owner.members:
+                owner.store(node, name, members.get(name, UNBOUND))
+        return items
 
     def step(self, node: Any, key: object) -> Step:
-        if key is ATTRIBUTES:
-            return "{1}({0})", (attributes,)
+        if key is ATTRIBUTES or key is MEMBERS:
+            return "{1}({0})", (attributes if key is ATTRIBUTES else _members,)
         if type(node).__getitem__ is self.base.__getitem__ and not hasattr(
             type(node), "__missing__"
         ):
@@ -295,7 +330,7 @@ class Container(Adapter):
         return self.base.__getitem__(node, key)
 
     def label(self, base: str, key: object) -> str:
-        if key is ATTRIBUTES or not base:
+        if key is ATTRIBUTES or key is MEMBERS or not base:
             return base or str(key)
         return f"{base}[{key!r:.40}]" if type(key) in (str, int, bool, tuple) else f"{base}[...]"
 
@@ -361,7 +396,7 @@ class Set(Sequence):
         set.update(node, self._apart(node, items).values())
 
     def step(self, node: object, key: object) -> Step:
-        if key is ATTRIBUTES:
+        if type(key) is Marker:
             return super().step(node, key)
         return "[*{2}({0})][{1}]", (key, set.__iter__)
 
@@ -376,11 +411,17 @@ class Frozen(Container):
         return "[*{0}][{1}]", (key,)
 
 
+def _is_same_key(old: object, new: object) -> bool:
+    return old is new or not type(old).__dictoffset__ and host.same_value(old, new)
+
+
 def _refill(base: Any, mapping: dict[Any, Any], items: Items) -> None:
-    """Give a dict these items. Keys stay in place if they can, since a loop may be among them."""
-    for key in dict.keys(mapping) - items.keys() if dict.__len__(mapping) else ():
-        base.__delitem__(mapping, key)
-    if not all(map(operator.is_, base.keys(mapping), items)):
+    """Give a dict these items, so that a loop over it keeps its place if the keys are as they were.
+
+    That place is an index into the dict's table, in which a deleted key would leave a hole.
+    """
+    pairs = zip(base.keys(mapping), items, strict=False)
+    if dict.__len__(mapping) != len(items) or not all(itertools.starmap(_is_same_key, pairs)):
         base.clear(mapping)
     if base is dict:
         return dict.update(mapping, items)
@@ -404,6 +445,13 @@ class Mapping(Container, Mutable):
 
     def fill(self, node: dict[Any, Any], items: Items) -> None:
         _refill(self.base, node, key_orders.in_order(self._apart(node, items)))
+
+    def close_holes(self, node: Any) -> None:
+        """Lay a dict's table out as `fill` does, so that undoing a change moves no loop's place."""
+        if self.base is dict:
+            items = dict(dict.items(node))
+            dict.clear(node)
+            dict.update(node, items)
 
     def keys(self, node: object) -> list[Step]:
         keys = list(self.base.keys(node))
@@ -443,7 +491,7 @@ class _Optional:
         return self.member.__get__(node)
 
     def __set__(self, node: object, value: object) -> None:
-        if value is not None:
+        if value is not self.member.__get__(node):
             self.member.__set__(node, value)
 
 
@@ -452,21 +500,10 @@ class Object(Mutable):
 
     def __init__(self, cls: type, base: Any) -> None:
         self.base, self.has_dict = base, cls.__dictoffset__ != 0
-        self.members: dict[str, Any] = {
-            name: member
-            for parent in reversed(cls.__mro__)
-            if "__slots__" in vars(parent)
-            for name, member in vars(parent).items()
-            if type(member) is types.MemberDescriptorType
-        }
+        self.members = _declared(cls)
         if issubclass(cls, BaseException):
             own = "args", "__cause__", "__context__", "__suppress_context__"
             self.members |= {name: vars(BaseException)[name] for name in own}
-        if issubclass(cls, SystemExit):
-            self.members["code"] = vars(SystemExit)["code"]
-        if issubclass(cls, OSError):
-            own = "errno", "strerror", "filename", "filename2"
-            self.members |= {name: _Optional(vars(OSError)[name]) for name in own}
         # Libraries take such an object apart, and put its attributes back in an order of their own.
         self.is_reordered = jax.tree_util.is_tree_node(cls) or flax.is_nnx_class(cls)
         self.stamp = None
@@ -524,6 +561,21 @@ class Object(Mutable):
             except AttributeError:
                 return UNBOUND
         return attributes(node).get(name, UNBOUND) if self.has_dict else UNBOUND
+
+
+class Group(Adapter):
+    """The adapter for a class of exception groups, which cannot be made empty."""
+
+    def __init__(self, cls: type) -> None:
+        self.whole = Object(cls, BaseExceptionGroup)
+
+    def items(self, node: object) -> Items:
+        return self.whole.items(node)
+
+    def create(self, meta: Any, items: Items) -> Any:
+        node = BaseExceptionGroup.__new__(meta, items["message"], items["exceptions"])
+        self.whole.fill(node, items | {"exceptions": node.exceptions})
+        return node
 
 
 def _in_our_trace() -> bool:

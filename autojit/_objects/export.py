@@ -7,8 +7,10 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import enum
 import functools
 import types
+import weakref
 from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple
 
@@ -158,6 +160,10 @@ class Export(Flattener):
         opaque = adapter_of(value) is None and not self._is_leaf(value) and not _can_stay(value)
         if opaque:
             will_keep(value)
+        if type(value) is weakref.ref and getattr(value, "__callback__", None):
+            trace.refuse(
+                "cannot-leave", "A weak reference with a callback is kept after this call."
+            )
         if opaque or (not self.by_value and _is_of_local_class(value)):
             name = getattr(value, "stands_for", type(value)).__name__
             trace.refuse("cannot-leave", f"A {name} made in this call is kept after it.")
@@ -300,6 +306,9 @@ def _can_stay(value: object) -> bool:
         or id(value) in current().objects.constants
     ):
         return True
+    if isinstance(value, str | int | float) and not isinstance(value, enum.Enum):
+        if not all(map(constants.is_constant, getattr(value, "__dict__", {}).values())):
+            return False
     return constants.is_value(value) and not referents.holds_traced(value)
 
 

@@ -370,6 +370,8 @@ class Merge:
         else:
             alike = all(list(i) == keys for i in present) or all(map(flax.nnx_flags, present))
             alike |= has_turns and not odd
+        if isinstance(adapter, adapters.Mapping) and _respell_keys(present):
+            raise Mismatch(label, nodes)
         if not alike and nodes[0] is not current().faults.payloads:
             if odd and not isinstance(adapter, adapters.Sequence | adapters.Tuple):
                 raise Mismatch(
@@ -524,6 +526,13 @@ def _in_one_order(sides: Sequence[Items]) -> list[Any]:
             at = keys.index(key) if key in sides[0] else at
             keys[at:at] = [] if key in keys else [key]
     return keys
+
+
+def _respell_keys(sides: Sequence[Items]) -> bool:
+    """Whether the sides have keys that are equal and not the same, as 1 and True are."""
+    spelled = {key: key for key in sides[0] if type(key) is not str}
+    pairs = ((key, spelled[key]) for items in sides[1:] for key in items if key in spelled)
+    return not all(itertools.starmap(snapshots.same, pairs))
 
 
 def _keep_order(sides: Sequence[Items], keys: list[Any]) -> bool:

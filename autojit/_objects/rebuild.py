@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import jax
@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from autojit._ir import casts, costs, slicing, wide
+from autojit._objects import adapters
 from autojit._objects.graphdefs import MAYBE, PICKED, RUN, UNION, Const, Graphdef, Leaf, Node
 from autojit._report.errors import Place, refusal
 from autojit._trace.arrays import is_array, is_tracer
@@ -156,7 +157,10 @@ def finish_root(
 
     The nodes in `shared` are built once for all the items of a run.
     """
-    return _Finisher(shared, place, memo).finish(form, leaves, memo)
+    value = (finisher := _Finisher(shared, place, memo)).finish(form, leaves, memo)
+    for fill in finisher.postponed:
+        fill()
+    return value
 
 
 @dataclasses.dataclass
@@ -166,6 +170,8 @@ class _Finisher:
     shared: Container[Graphdef]
     place: Place | None
     memo: dict[Any, Any]  # what has been built, by its node or its serial
+    unfilled: set[Node] = dataclasses.field(default_factory=set)  # what is being built
+    postponed: list[Callable[[], None]] = dataclasses.field(default_factory=list)
 
     def known(self, value: object, what: str) -> Any:
         if _is_abstract(value):
@@ -189,10 +195,16 @@ class _Finisher:
             return self.choose(form, parts, leaves, made)
         if adapter.mutable:
             made[form] = adapter.blank(form.meta)
-        items = {
-            self.finish(key, leaves, made): self.finish(part, leaves, made)
-            for key, part in form.children
-        }
+            self.unfilled.add(form)
+        pairs = [
+            (self.finish(k, leaves, made), self.finish(v, leaves, made)) for k, v in form.children
+        ]
+        self.unfilled.discard(form)
+        hashed = (part if isinstance(adapter, adapters.Set) else key for key, part in form.children)
+        if adapter.mutable and not self.unfilled.isdisjoint(hashed):  # A hash may read attributes.
+            self.postponed.append(lambda: adapter.fill(made[form], dict(pairs)))
+            return made[form]
+        items = dict(pairs)
         if _Several in map(type, items.values()):
             items = dict(
                 enumerate(x for v in items.values() for x in (v if type(v) is _Several else [v]))

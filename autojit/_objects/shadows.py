@@ -187,6 +187,8 @@ def open_slots(node: object, sorts: bool = False) -> None:
         record.measure()
     elif record:
         record.count()
+    if isinstance(adapter, adapters.Mapping):
+        adapter.close_holes(node)  # A loop may be about to start.
     if isinstance(adapter, adapters.Mutable):
         items = adapter.items(node)
         if Unread in map(type, items.values()):

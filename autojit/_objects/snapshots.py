@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import sys
 import types
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, MappingView, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,6 +66,9 @@ def same(left: Any, right: Any) -> bool:
         return _is_converted(left, right) or _is_converted(right, left)
     if type(left) is not type(right):
         return False
+    if issubclass(type(left), tuple | str | int | float) and type(left).__dictoffset__:
+        if not same_items(adapters.attributes(left), adapters.attributes(right)):
+            return False
     if issubclass(type(left), tuple):
         return tuple.__len__(left) == tuple.__len__(right) and all(map(same, left, right))
     simple = type(left) in (int, float, complex, str, range) or issubclass(type(left), np.generic)
@@ -261,7 +264,8 @@ class InUse(Snapshot):
         if adapter_of(node) or protocol.is_stand_in(node):
             return found
         is_ours = ownership.package(cls.__module__) == "autojit"
-        wraps = hasattr(cls, "__next__") or is_ours and (callable(node) or hasattr(cls, "__iter__"))
+        wraps = is_ours and (callable(node) or hasattr(cls, "__iter__"))
+        wraps = wraps or issubclass(cls, Iterator | MappingView)
         return [*found, *gc.get_referents(node)] if wraps else found
 
 
@@ -294,6 +298,7 @@ class Side:
         if len(trace.scope.snapshots) >= costs.REGION_DEPTH:
             what = f"Traced branches and loops are nested {costs.REGION_DEPTH} deep here."
             trace.refuse("traced-recursion", what)
+        trace.flow.regions += 1
         snapshots = *trace.scope.snapshots, self.snapshot
         stamps = *trace.scope.stamps, core.get_opaque_trace_state()
         settings, modules, layers = parts.settings(), len(sys.modules), linen.State()
@@ -384,6 +389,19 @@ class Copy(NamedTuple):
     has_hidden: bool = False  # whether it has others, as in a stacked list
 
 
+def _parts(node: object) -> Iterable[object]:
+    adapter = adapter_of(node)
+    return () if adapter is None or adapter is adapters.FUNCTION else adapter.items(node).values()
+
+
+def lose_sight_of(value: object) -> None:
+    """Note that code which is not rewritten may keep the merged copies in `value`, unseen."""
+    if copies := current().objects.copies:
+        for node in graph.walk([value], _parts):
+            for key in map(id, copies[id(node)].twins) if id(node) in copies else ():
+                copies[key] = copies[key]._replace(has_hidden=True)
+
+
 def will_change(node: object, does: str = "changes") -> None:
     """Start again, or refuse, before a change to a merged copy or to its original.
 
@@ -407,7 +425,7 @@ def will_change(node: object, does: str = "changes") -> None:
     trace.refuse("ambiguous-object", f"This line {does} a {name} that an array chose.")
 
 
-def will_change_opaque(thing: Any) -> None:
+def will_change_opaque(thing: Any, is_store: bool = False) -> None:
     """Decline or refuse a change to an object with no adapter, if it might have to be undone.
 
     A region can be traced only if all that it does can be undone.
@@ -421,7 +439,7 @@ def will_change_opaque(thing: Any) -> None:
             what = f"This line changes a {type(thing).__name__} after a raise that is handled."
             trace.refuse("caught-exception", what)
     # No snapshot saves what passes for a value, as `np.poly1d` does, so it may be older than any.
-    is_unsaved = hasattr(type(thing), "__setitem__") and constants.is_value(thing)
+    is_unsaved = (is_store or hasattr(type(thing), "__setitem__")) and constants.is_value(thing)
     for snapshot in reversed(trace.scope.snapshots):
         if (
             is_unsaved

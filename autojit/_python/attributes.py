@@ -69,7 +69,7 @@ def _attribute(obj: Any, name: str, default: object = UNBOUND) -> Any:
             return Method(_OF_ARRAYS[name], obj)
         if name == "at":
             return indexing.Updater(obj)
-        return getattr(obj, name)
+        return protocol.callee(type)(obj) if name == "__class__" else getattr(obj, name)
     if issubclass(cls, (types.ModuleType, type)):
         return _namespace_attribute(obj, name)
     if cls is super:
@@ -360,6 +360,10 @@ def plain_set_attribute(obj: object, name: str, value: Any = UNBOUND) -> None:
     """`object.__setattr__`, or `object.__delattr__` if the value is UNBOUND."""
     obj, cls, deleting = shadows.twin(obj), type(obj), value is UNBOUND
     snapshots.will_change(obj)
+    if adapter_lookup.adapter_of(obj) is None and not isinstance(obj, type):
+        snapshots.will_change_opaque(obj, is_store=True)
+    if cls is types.FunctionType and name in vars(cls):
+        _will_describe(obj, name)
     if class_hooks.is_data_descriptor(cls, name):
         found = class_hooks.class_attribute(cls, name)
         fn = type(found) is property and (found.fdel if deleting else found.fset)
@@ -370,12 +374,21 @@ def plain_set_attribute(obj: object, name: str, value: Any = UNBOUND) -> None:
     if deleting and unions.is_maybe_unset(value := class_hooks.instance_attribute(obj, name)):
         value.needs_value()
     if deleting and (record := shadows.record_of(obj)):
-        record.lacks(name)
+        record.count()  # If it is set again, it moves behind all the others.
     if deleting and cls.__dictoffset__:
         key_orders.require_known(adapters.attributes(obj))
     elif isinstance(adapter := adapter_lookup.adapter_of(obj), adapters.Object):
         adapter.will_store(obj, name)
     return object.__delattr__(obj, name) if deleting else object.__setattr__(obj, name, value)
+
+
+def _will_describe(fn: object, name: str) -> None:
+    """Check a store to a function's name or defaults, which is neither undone nor written back."""
+    if shadows.record_of(fn):
+        current().refuse(
+            "cannot-leave", f"This line sets `{name}` of one of the caller's functions."
+        )
+    snapshots.will_change_opaque(fn)
 
 
 def imported(module: str, package: str | None, name: str) -> object:

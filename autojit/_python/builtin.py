@@ -70,7 +70,15 @@ def _extreme(
 def _looping(fn: Any, *args: object, **kwargs: object) -> Any:
     if len(args) < 2 or kwargs:
         return library.call(fn, args, kwargs)
-    return preludes.load({map: "mapped", filter: "filtered"}.get(fn, "reduced"))(*args)
+    if fn is functools.reduce:
+        return preludes.load("reduced")(*args)
+    each, *sources = args[0], *map(iterables.begun, args[1:])
+    stream = preludes.load("mapped" if fn is map else "filtered")(each, *sources)
+    stream.stands_for = fn
+    if fn is map:  # Unlike a generator, it goes on after an exception.
+        call = functools.partial(_called, each)
+        stream.make = lambda: map(call, *map(iterables.for_loop_iterator, sources))
+    return stream
 
 
 @overload(itertools.accumulate, itertools.pairwise)
@@ -87,10 +95,9 @@ def _iter(fn: Callable[..., object], *args: object) -> object:
     trace, site = current(), ownership.site()
     if site in trace.notes.lasting:
         return uses.lasting(fn, *args)
-    rows = len(args) == 1 and (
-        is_array(args[0]) or type(args[0]) is NDArray
-    )  # Cut one at a time, they can be folded.
-    iterator = protocol.iterate(*args) if rows else library.call(fn, args, {})
+    # Rows that are cut one at a time can be folded, and a set keeps the caller's order.
+    is_ours = len(args) == 1 and (is_array(args[0]) or type(args[0]) in (NDArray, set))
+    iterator = protocol.iterate(*args) if is_ours else library.call(fn, args, {})
     if not is_foreign(iterator):
         trace.objects.iterators[id(iterator)] = iterator, site
     return iterator
@@ -111,15 +118,17 @@ def _tree_all(_: object, tree: object, **options: object) -> object:
 
 
 @overload(jax.tree.map, jax.tree_util.tree_map, jax.tree.reduce, jax.tree_util.tree_reduce)
-@overload(itertools.starmap)
+@overload(itertools.starmap, itertools.groupby)
+@overload(itertools.takewhile, itertools.dropwhile, itertools.filterfalse)
 def _calling(fn: Callable[..., object], *args: object, **kwargs: object) -> object:
     """Call `fn`, whose own calls of a library's function are as ours: `tree.map(float, x)`."""
 
     def ours(arg: object) -> object:
-        is_code = callable(arg) and not protocol.is_stand_in(arg) and constants.is_constant(arg)
+        inner = arg.func if type(arg) is functools.partial else arg
+        is_code = callable(arg) and not protocol.is_stand_in(inner) and constants.is_constant(inner)
         return callables.Method(_called, arg) if is_code else arg
 
-    return library.call(fn, [*map(ours, args)], kwargs)
+    return library.call(fn, [*map(ours, args)], {k: ours(v) for k, v in kwargs.items()})
 
 
 def _called(fn: object, /, *args: object) -> object:
@@ -134,6 +143,8 @@ overloads.replace(jax.block_until_ready, lambda x: x)
 def _list(fn: Callable[..., object], items: object = (), /) -> object:
     if fn is list and (history := histories.of(items)):
         return history.window(None, None)
+    if fn is tuple and type(items) is tuple:
+        return items
     collected = protocol.as_list(items)
     return collected if fn is list else tuple(lists.opened(collected))
 

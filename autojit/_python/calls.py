@@ -237,6 +237,8 @@ def _call_by_name(caller: Any, obj: object, /) -> object:
 def _member(cls: type[enum.Enum], /, *args: object, **kwargs: object) -> object:
     """Look up a member of an enum by its value, which may be traced."""
     if len(args) == 1 and type(args[0]) is Number:
+        if inspect.getattr_static(cls, "_missing_") is not vars(enum.Enum)["_missing_"]:
+            args[0].needs_value()  # It may make a member, as a `Flag` does.
         return preludes.load("member")(tuple(cls), args[0], cls.__qualname__)
     return library.call(cls, tuple(map(host.pin, args)), kwargs)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -15,6 +16,7 @@ from autojit._host.policy import Kind
 from autojit._numpy import contents
 from autojit._objects import adapter_lookup, adapters, graphdefs, namespaces, shadows
 from autojit._objects.lists import ListView
+from autojit._rewrite import mentions
 from autojit._trace.arrays import is_tracer
 from autojit._trace.context import current
 from autojit._trace.exprs import Expr
@@ -25,7 +27,6 @@ from autojit._values.host import Host
 from autojit._values.ndarrays import NDArray, Staged
 from autojit._values.numbers import Number
 from autojit._values.stacked import Run
-from autojit._values.unions import Union
 
 _CONVERSIONS: dict[str, Callable[[Any], Any]] = {"s": str, "r": repr, "a": ascii}
 
@@ -46,11 +47,22 @@ def render(fn: Callable[..., Any], *args: object, is_text: bool = True) -> Any:
     if known := [leaf for leaf in walk.leaves if type(leaf) is Known]:  # It may yet change.
         subject = None if known[1:] else known[0]
         return schedule.call(Request(fn, args, {}, Kind.READ, "format", subject))
+    for cls in filter(current().is_users, {*map(type, walk.nodes)}):
+        _refuse_changes_by_text(cls)
     edits.refuse_stale(edits.missed(shown=args))
     now = [Host(leaf.expr) if type(leaf) is Host else leaf for leaf in walk.leaves]
     # The arguments are rebuilt, since their lists and arrays may yet change.
     given = graphdefs.build(graphdef, now, {})
     return Later(settings.for_line(is_unhandled=True)(fn), given, is_text)
+
+
+def _refuse_changes_by_text(cls: type) -> None:
+    """Refuse a class whose text sets an attribute, since the host makes that text from a copy."""
+    for name in "__str__", "__repr__", "__format__":
+        code = getattr(inspect.unwrap(getattr(cls, name)), "__code__", None)
+        if code and mentions.stored_attributes(code):
+            what = f"`{cls.__name__}.{name}` sets an attribute, and shows a value that is traced."
+            current().refuse("needs-a-value", what)
 
 
 def _guard_constants(args: tuple[Any, ...]) -> None:
@@ -65,7 +77,7 @@ def _guard_constants(args: tuple[Any, ...]) -> None:
 
 
 def _is_unknown(value: object) -> bool:
-    held = type(value) in (Later, Union, Run, stacked.Maybe) or is_foreign(value)
+    held = type(value) in (Later, Run, stacked.Maybe) or is_foreign(value)
     return held or leaf_types.is_traced(value)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import dataclasses
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -12,14 +13,14 @@ from autojit import _private
 from autojit._control import truth
 from autojit._control.looping import iterables
 from autojit._host import library
-from autojit._objects import namespaces, shadows
+from autojit._objects import graphdefs, namespaces, shadows
 from autojit._python import identity
 from autojit._python.structures import ranges
 from autojit._trace.arrays import is_tracer
 from autojit._trace.context import current
 from autojit._trace.exprs import Expr
 from autojit._trace.sentinels import UNBOUND, Marker
-from autojit._values import failures, host, overloads, protocol
+from autojit._values import failures, host, overloads, protocol, varying
 from autojit._values.deferred import Later
 from autojit._values.host import Host
 from autojit._values.ndarrays import Staged
@@ -34,6 +35,12 @@ _UNSET = Marker("unset")
 def _getattr(
     fn: Callable[..., object], obj: object, name: object, default: object = UNBOUND, /
 ) -> object:
+    if fn is hasattr or default is not UNBOUND:  # A stand-in has other attributes than its value.
+        is_numpy = type(obj) in varying.NUMPY_KINDS or host.is_numpy(host.sample(obj))
+        if is_numpy and not hasattr(protocol.python_type(obj), host.pin(name)):
+            return False if fn is hasattr else default
+        if is_tracer(obj) and hasattr(_private.ARRAY, host.pin(name)):
+            return fn is hasattr or protocol.attribute(obj, host.pin(name))
     try:
         with failures.Opaque(() if fn is getattr and default is UNBOUND else AttributeError):
             value = protocol.attribute(obj, host.pin(name), default if fn is getattr else _UNSET)
@@ -82,6 +89,15 @@ def _isinstance(_: object, value: object, kinds: Any, /) -> bool:
     return isinstance(value, kinds) if cls is type(value) else issubclass(cls, kinds)
 
 
+@overload(dataclasses.asdict, dataclasses.astuple)
+def _as_plain_data(fn: Callable[..., object], obj: object, /, **options: object) -> object:
+    """These copy a choice among values whole, so it must have no dataclass to take apart."""
+    for union in graphdefs.outline(obj, lambda value: type(value) is Union)[1]:
+        if graphdefs.outline(union, dataclasses.is_dataclass)[1]:
+            union.needs_value()
+    return library.call(fn, (obj,), options)
+
+
 @overload(vars)
 def _vars(fn: Callable[..., object], obj: object, /) -> object:
     if namespaces.is_users_namespace(obj):
@@ -99,7 +115,8 @@ def _dir(fn: Callable[..., object], obj: Any, /) -> object:
 
 @overload(np.isscalar)
 def _isscalar(fn: Callable[..., object], value: object, /) -> object:
-    return type(value) in (Number, Staged) or fn(host.sample(value))
+    is_text = type(value) is Later and value.is_text
+    return is_text or type(value) in (Number, Staged) or fn(host.sample(value))
 
 
 @overload(callable)

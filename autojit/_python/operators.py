@@ -9,11 +9,12 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from autojit import _private
-from autojit._control import truth
+from autojit._control import exceptions, truth
 from autojit._host import callables, changes, class_hooks, library, policy
 from autojit._host.calls import uses
 from autojit._host.convert import PIN, ArgumentConverter
@@ -77,9 +78,7 @@ def _computed(name: str, operands: tuple[Any, ...]) -> Any:
     if VaryingNDArray in types and any(map(is_array, operands)):
         return on_varying(name, *operands)
     if numeric and (Number in types or any(map(is_array, operands))):
-        if name == "Pow" and _is_integer_power(*operands):
-            run = scalars.integer_power
-        return run(*map(protocol.to_device, operands))
+        return _on_arrays(name, operands)(*map(protocol.to_device, operands))
     if Host in types and all(x is None or host.is_host(x) for x in operands):
         return host.compute(TEMPLATES[name], *operands)
     if numeric and not any(map(ndarrays.is_stand_in, operands)):
@@ -97,13 +96,7 @@ def on_varying(name: str, *operands: object) -> object:
         return protocol.truth(*operands)
     if not all(map(contents.is_array_like, operands)):
         return _on_objects(name, operands)
-    is_power = (
-        name == "Pow" and type(operands[1]) in (Host, Number) and operands[1].__class__ is int
-    )
-    is_inexact = is_power and jnp.issubdtype(protocol.attribute(operands[0], "dtype"), jnp.inexact)
-    return library.call(
-        scalars.integer_power if is_inexact else _function(name), operands, {}, "jax"
-    )
+    return library.call(_on_arrays(name, operands), operands, {}, "jax")
 
 
 @protocol.operate.of(Later)
@@ -141,9 +134,30 @@ def _real_power(base: object, exponent: object) -> object:
     return protocol.operate("Pow", base, exponent)
 
 
-def _is_integer_power(base: Any, exponent: object) -> bool:
-    moving = type(exponent) in (Host, Number) and numbers.kind_of_number(exponent) is int
-    return moving and is_array(base) and jnp.issubdtype(base.dtype, jnp.inexact)
+def _is_moving_power(base: object, exponent: object) -> bool:
+    """Whether this is an array and a Python int, which JAX would not see to be one."""
+    is_moving = type(exponent) in (Host, Number) and numbers.kind_of_number(exponent) is int
+    return is_moving and varying.is_jax(base)
+
+
+def _on_arrays(name: str, operands: tuple[Any, ...]) -> Callable[..., Any]:
+    """The function that applies an operator, once its operands are JAX's arrays."""
+    if name != "Pow" or not _is_moving_power(*operands):
+        return _function(name)
+    if jnp.issubdtype(operands[0].dtype, jnp.inexact):
+        return scalars.integer_power
+    low, high = numbers.bounds_of(operands[1]) or (-1, sys.maxsize)
+    if low < 0:
+        error = TypeError("Integers cannot be raised to negative powers")
+        exceptions.raise_if(protocol.truth(protocol.operate("Lt", operands[1], 0)), error)
+    bits = min(high, jnp.iinfo(jnp.result_type(int)).max).bit_length()  # type: ignore[no-untyped-call]
+    return functools.partial(scalars.wrapping_power, bits=bits)
+
+
+@overloads.overload(jnp.power, jnp.pow)
+def _power(fn: Callable[..., object], *args: object) -> object:
+    is_moving = len(args) == 2 and _is_moving_power(*args)
+    return protocol.operate("Pow", *args) if is_moving else library.call(fn, args, {})
 
 
 def _fields(value: Any) -> Any:
@@ -153,9 +167,8 @@ def _fields(value: Any) -> Any:
         return tuple(value)
     if not (dataclasses.is_dataclass(type(value)) and _private.is_generated(equal)):
         return value
-    return tuple(
-        protocol.attribute(value, f.name) for f in dataclasses.fields(type(value)) if f.compare
-    )
+    owner = next(cls for cls in type(value).__mro__ if "__eq__" in vars(cls))
+    return tuple(protocol.attribute(value, f.name) for f in dataclasses.fields(owner) if f.compare)
 
 
 def _on_objects(name: str, operands: tuple[Any, ...]) -> Any:
@@ -203,9 +216,11 @@ def _by_users_method(name: str, left: object, right: object, args: tuple[object,
     if not callables.is_rewritten(class_hooks.class_attribute(type(left), method)):
         return NotImplemented
     result = class_hooks.special(left, method, *args)
-    if result is NotImplemented and differ:
+    if result is NotImplemented and (differ or name in _MIRRORS):
         if class_hooks.class_attribute(type(right), mirror) is not UNBOUND:
-            return class_hooks.special(right, mirror, left)
+            result = class_hooks.special(right, mirror, left)
+    if result is NotImplemented and name in ("Eq", "NotEq"):
+        return comparison("Is" if name == "Eq" else "IsNot", left, right)
     return result
 
 
@@ -236,6 +251,11 @@ def in_place(name: str, target: object, value: object) -> object:
     if type(target) in (NDArray, VaryingNDArray):
         return numpy_operators.in_place(name, target, value)
     if type(target) is list and name == "Add":
+        if hasattr(value.__class__, "__radd__"):  # It comes first, so an array is not appended.
+            if is_array(value) or protocol.is_stand_in(value) or host.is_numpy(value):
+                return protocol.operate(name, target, value)
+            if (result := class_hooks.special(value, "__radd__", target)) is not NotImplemented:
+                return result
         containers.extend(target, value)
         return target
     if is_array(target) or type(target) is Later or not hasattr(target.__class__, method):
@@ -266,6 +286,9 @@ def _contains(item: object, container: Any) -> Any:
         return protocol.truth(protocol.attribute(equal, "any")())
     if containers.is_plain_member(container, item):
         return item in container
+    if is_array(item) and type(container) in (*adapters.TRACED_KEYS, set, frozenset):
+        with jax.core.eval_context():
+            return jax.device_put(0) in container  # Python's own TypeError.
     item = keys.as_key(item)
     if number := numbers.kind_of_number(container):
         return 0 in number()  # Python's own TypeError.
@@ -301,3 +324,7 @@ def comparison(name: str, left: object, right: object) -> object:
         return protocol.operate(name, left, right)
     result = identity.is_same(left, right) if name in ("Is", "IsNot") else _contains(left, right)
     return truth.negation(result) if name in ("IsNot", "NotIn") else result
+
+
+overloads.replace(operator.is_, functools.partial(comparison, "Is"))
+overloads.replace(operator.is_not, functools.partial(comparison, "IsNot"))

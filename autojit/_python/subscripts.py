@@ -177,5 +177,5 @@ def _length(obj: Any) -> object:
     if is_array(obj) or cls in (Host, tuple, str, range, np.ndarray):
         return len(host.sample(obj))
     if callables.is_rewritten(class_hooks.class_attribute(cls, "__len__")):
-        return class_hooks.special(obj, "__len__")
+        return protocol.callee(operator.index)(class_hooks.special(obj, "__len__"))
     return library.call(len, (obj,), {})

@@ -55,6 +55,7 @@ def mapping(value: object) -> object:
 
 def yielded(value: object) -> object:
     """A generator's item, readied for any code, since a generator cannot tell who takes it."""
+    snapshots.lose_sight_of(value)
     converter = current().scope.caller
     return convert.ArgumentConverter(converter.mode if converter else convert.KEEP)(value)
 

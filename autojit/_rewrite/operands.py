@@ -11,6 +11,7 @@ from autojit._rewrite import syntax
 from autojit._rewrite.syntax import assign, at, fresh
 
 OPERAND = "@operand"
+_HOOK, _CALL = 1, 2  # a property or a special method, and any function
 
 
 def _parts(node: ast.AST) -> list[ast.AST]:
@@ -45,19 +46,29 @@ def _lasting(node: ast.AST) -> ast.AST | None:
     return node.iter if isinstance(node, ast.For) else None
 
 
-def _waiting(node: ast.AST, waits: bool, found: set[ast.AST]) -> bool:
-    """Add the operands in `node` that wait for a call. Returns whether `node` makes one."""
-    calls = False
+def _runs(node: ast.AST) -> int:
+    """What `node` itself may run of the user's."""
+    if _is_call(node):
+        return _CALL
+    return _HOOK * isinstance(node, ast.Attribute | ast.Subscript | ast.BinOp | ast.Compare)
+
+
+def _waiting(node: ast.AST, waits: int, found: set[ast.AST]) -> int:
+    """Add the operands in `node` that wait for other code. Returns the most that `node` may run."""
+    runs = 0
     for part in reversed(_parts(node)):
-        is_result = isinstance(part, ast.Call | ast.Subscript | ast.Attribute)
+        is_variable = isinstance(part, ast.Name) and part.id[0] != "@"
+        is_result = is_variable or isinstance(part, ast.Call | ast.Subscript | ast.Attribute)
+        # A variable or a container holds the operand too, unless a call takes it out.
+        is_alone = max(runs, waits) >= (_HOOK if _is_call(part) else _CALL)
         is_loaded = not isinstance(getattr(part, "ctx", None), ast.Store | ast.Del)
         is_callee = part is getattr(node, "func", None) and _is_dotted(part)
-        if part is _lasting(node) or (calls or waits) and is_result and is_loaded and not is_callee:
+        if part is _lasting(node) or is_alone and is_result and is_loaded and not is_callee:
             found.add(part)
         # A display holds its items, but any other operation is done with them when it ends.
         is_display = not is_result and isinstance(part, ast.expr | ast.keyword)
-        calls |= _waiting(part, is_display and (calls or waits), found)
-    return calls or _is_call(node)
+        runs = max(runs, _waiting(part, is_display * max(runs, waits), found))
+    return max(runs, _runs(node))
 
 
 class _Naming(ast.NodeTransformer):
@@ -75,6 +86,6 @@ class _Naming(ast.NodeTransformer):
 
 def name(statement: ast.stmt) -> list[ast.stmt]:
     """Name each operand that waits in a statement, and return those that let go of them."""
-    _waiting(statement, False, operands := set[ast.AST]())
+    _waiting(statement, 0, operands := set[ast.AST]())
     (naming := _Naming(operands)).visit(statement)
     return [at(assign(each, None), syntax.header(statement)) for each in naming.names]

@@ -249,6 +249,7 @@ class Flow:
     forgone: set[str] = field(default_factory=set)  # the needs that would have kept values known
     python_loops: list[Any] = field(default_factory=list)  # each `Loop` that ran as Python
     iterations: int = 0  # of those loops
+    regions: int = 0  # the sides and loop bodies that have been traced
     nested_splits: int = 0  # uses of a union that were made for one option of another
     host_trips: int = 0  # of the longest rolled loop that left the device nothing to do
     # Each function of which JAX may have cached a trace, and the region that it holds in, if any.

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 from autojit._report.errors import Place
 from autojit._trace.context import current
 from autojit._trace.sentinels import UNBOUND
-from autojit._values.protocol import StandIn
+from autojit._values.protocol import StandIn, with_fields
 
 
 class Unread(StandIn):
@@ -37,7 +36,7 @@ class Unread(StandIn):
     __bool__ = __eq__ = __repr__ = __hash__ = __call__ = __iter__ = __len__ = needs_value
 
 
-@dataclasses.dataclass(eq=False)
+@with_fields
 class Conflict(StandIn):
     """A stand-in for a variable that one program cannot hold. Only reading it is refused."""
 
@@ -49,7 +48,7 @@ class Conflict(StandIn):
         current().refuse(self.kind, self.what, self.place)
 
 
-@dataclasses.dataclass(eq=False)
+@with_fields
 class Later(StandIn):
     """Text, or NumPy's summary of a list: `fn(*args)`, once the host has the traced values."""
 

@@ -5,13 +5,12 @@ Each use of one is a host call, so nothing about it is frozen. `_python/host` ha
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, NoReturn
 
 from autojit._trace.context import current
 from autojit._trace.exprs import Expr
-from autojit._values.protocol import StandIn
+from autojit._values.protocol import StandIn, with_fields
 
 
 class Foreign(StandIn):
@@ -61,7 +60,7 @@ class Untyped(NamedTuple):
         trace.restart()
 
 
-@dataclasses.dataclass(eq=False, repr=False, slots=True)
+@with_fields
 class Held(Foreign):
     """The result of a call in the program. The tape keeps it, and the program has its handle."""
 
@@ -76,7 +75,7 @@ class Held(Foreign):
         return self.kind.cls
 
 
-@dataclasses.dataclass(eq=False, repr=False, slots=True)
+@with_fields
 class Unused(Foreign):
     """A result that nothing has used so far, and that the program so does not ask for.
 
@@ -90,7 +89,7 @@ class Unused(Foreign):
         self.kind.ask(on_device=True)
 
 
-@dataclasses.dataclass(eq=False, repr=False, slots=True)
+@with_fields
 class BoundMethod(Foreign):
     """A method of a foreign object."""
 

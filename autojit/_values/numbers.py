@@ -17,7 +17,7 @@ from autojit._trace import intervals
 from autojit._trace.arrays import is_array
 from autojit._trace.context import current
 from autojit._trace.exprs import Bounds, evaluator
-from autojit._trace.operator_names import TEMPLATES
+from autojit._trace.operator_names import COMPARISONS, DUNDERS, TEMPLATES
 from autojit._values import device, failures, host, protocol
 from autojit._values.host import NUMBERS, Host
 from autojit._values.protocol import StandIn
@@ -53,6 +53,7 @@ class Number(StandIn):
     @staticmethod
     def operate(name: str, *operands: object) -> Any:
         """Apply an operator: as Python to numbers, and as JAX where one meets an array."""
+        operands = tuple(_as_built_in(x, name) for x in operands)
         if all(is_number(x) or host.is_numpy(host.sample(x)) for x in operands):
             return protocol.operate(name, *operands)
         if not all(is_array(x) or is_number(x) for x in operands):
@@ -73,6 +74,18 @@ class Number(StandIn):
         return self
 
     __copy__ = __deepcopy__
+
+
+def _as_built_in(value: Any, name: str) -> object:
+    """An `IntEnum`'s member or the like as a plain number, if it leaves this operator as it is."""
+    cls = type(value)
+    base: Any = int if issubclass(cls, int) else float
+    if cls in NUMBERS or not issubclass(cls, base) or host.is_numpy(value):
+        return value
+    own = (f"__{DUNDERS[each]}__" for each in COMPARISONS) if name in COMPARISONS else ()
+    methods = *own, f"__r{DUNDERS[name]}__"
+    is_plain = all(getattr(cls, each, None) is getattr(base, each, None) for each in methods)
+    return base.__pos__(value) if is_plain else value
 
 
 def _range_of(dtype: np.dtype[Any]) -> Bounds | None:

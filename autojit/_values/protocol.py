@@ -9,9 +9,10 @@ To be merged by a branch, carried by a loop or returned, a stand-in also needs a
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, Generic, NoReturn, ParamSpec, TypeVar
+from typing import Any, ClassVar, Generic, NoReturn, ParamSpec, TypeVar, dataclass_transform
 
 from autojit._trace.context import current
 from autojit._trace.exprs import Expr
@@ -19,6 +20,7 @@ from autojit._trace.sentinels import UNBOUND
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Kind = TypeVar("Kind", bound="StandIn")
 Rule = TypeVar("Rule", bound=Callable[..., object])
 
 
@@ -33,6 +35,14 @@ class StandIn:
         """Refuse a use that needs the real value."""
         what = f"This line needs the value of a {type(self).__name__}, which is traced."
         current().refuse("needs-a-value", what)
+
+
+@dataclass_transform(eq_default=False)
+def with_fields(cls: type[Kind]) -> type[Kind]:
+    """Give a stand-in a dataclass's `__init__`, but nothing for `dataclasses.asdict` to see."""
+    made: Any = dataclasses.dataclass(eq=False, repr=False)(cls)
+    del made.__dataclass_fields__
+    return cls
 
 
 def is_stand_in(value: object) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Container, Iterable
 from typing import Any, NoReturn
 
@@ -11,14 +10,14 @@ from autojit._trace.sentinels import UNBOUND
 from autojit._values import protocol
 from autojit._values.host import NUMBERS, with_operators
 from autojit._values.numbers import Number
-from autojit._values.protocol import StandIn
+from autojit._values.protocol import StandIn, with_fields
 
 # The tag of a `Union`'s option: a number's is its place in `NUMBERS`, and a constant has its own.
 DATA = len(NUMBERS)  # any other value
 
 
 @with_operators
-@dataclasses.dataclass(eq=False)
+@with_fields
 class Union(StandIn):
     """One of several unlike values, such as None or an array. `tag` is the key of which."""
 

@@ -11,12 +11,14 @@ import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from autojit._context.signals import Refuse
+from autojit._control import exceptions
 from autojit._host import changes
 from autojit._objects import graph, lists, snapshots
 from autojit._objects.lists import ListView
-from autojit._report.errors import Place
+from autojit._report.errors import Place, refusal
 from autojit._trace.context import current
-from autojit._values import protocol, stacked
+from autojit._values import numbers, protocol, stacked
 from autojit._values.unions import is_maybe_unset
 
 
@@ -50,8 +52,19 @@ class Lazy:
         fed_by: Callable[[], Feed | None] | None = None,
     ) -> None:
         self.fed_by = fed_by
-        self.stands_for, self.whole, self._start = stands_for, whole, start
+        self.stands_for, self.whole, self.make = stands_for, whole, start
         self.iterator: Iterator[Any] | None = None
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self.stands_for
+
+    def __getattr__(self, name: str) -> object:
+        """A generator's `close`, `send` and the like."""
+        if name[0] == "_" or not hasattr(self.stands_for, name):
+            raise AttributeError(f"{self.stands_for.__name__!r} object has no attribute {name!r}")
+        changes.will_use(self)
+        return getattr(self.start(), name)
 
     def __iter__(self) -> Lazy:
         return self
@@ -59,7 +72,7 @@ class Lazy:
     def start(self) -> Iterator[Any]:
         """Start the plain iterator, after which no loop can take the items as a whole."""
         if self.iterator is None:
-            self.iterator = self._start()
+            self.iterator = self.make()
         return self.iterator
 
     def __next__(self) -> Any:
@@ -78,6 +91,7 @@ class Stream(Lazy):
     def __init__(
         self, items: object, pull: Callable[..., Any], push: Callable[..., object]
     ) -> None:
+        items = begun(items)
         super().__init__(types.GeneratorType, lambda _: None, lambda: pull(items))
         self.push = functools.partial(push, items)
 
@@ -123,9 +137,15 @@ def has_changed(items: Iterable[object], before: list[object]) -> bool:
     return len(now) != len(before) or not all(map(snapshots.same, now, before))
 
 
-def may_raise_midway(items: object) -> bool:
-    """Whether the user's code makes each item, so that a raise would leave the earlier ones."""
-    return type(items) in (Stream, types.GeneratorType)
+def is_made_stepwise(items: object) -> bool:
+    """Whether code may run between two items, and see those that are stored, or raise."""
+    return _is_iterator(items) and not protocol.is_stand_in(items)
+
+
+def begun(items: object) -> object:
+    """`items` as a lazy iterator keeps them: after `iter`, if that may run code or raise."""
+    is_scalar = items is None or numbers.is_number(items)
+    return protocol.iterate(items) if is_scalar or current().is_users(type(items)) else items
 
 
 class Sources:
@@ -134,28 +154,39 @@ class Sources:
     def __init__(self, iterator: Iterator[object]) -> None:
         every = graph.walk([iterator], lambda each: filter(_is_iterator, _held_by(each)))
         held = (x for it in every if type(it) is not types.GeneratorType for x in _held_by(it))
-        kinds, self._choices = (dict, collections.deque), len(current().flow.merged)
+        kinds, self._regions = (dict, collections.deque), current().flow.regions
         self._tests = [(x, _resize_test(x)) for x in held if issubclass(type(x), kinds)]
 
-    def require_settled(self, place: Place | None) -> None:
-        """Refuse if an array now decides whether one was resized, and so whether Python raises."""
-        before, self._choices = self._choices, len(current().flow.merged)
-        for source, was_resized in self._tests if self._choices != before else ():
-            if was_resized():
-                what = f"This loop's {type(source).__name__} changes its size under a traced test."
-                current().refuse("ragged-list", f"{what} Loop over a copy of it.", place)
+    def require_settled(self, going: Any, place: Place | None) -> None:
+        """Refuse where the loop is `going` on, if an array may decide whether one was resized."""
+        before, self._regions = self._regions, current().flow.regions
+        for source, was_resized in self._tests if self._regions != before else ():
+            what = f"This loop's {type(source).__name__} changes its size under a traced test."
+            error = refusal("ragged-list", f"{what} Loop over a copy of it.", place)
+            if (resized := was_resized()) is True or resized is not False and going is True:
+                current().abandon(Refuse(error))
+            if resized is not False:
+                exceptions.raise_if(protocol.operate("BitAnd", going, resized), error)
 
 
-def _resize_test(source: dict[Any, Any] | collections.deque[Any]) -> Callable[[], bool]:
-    """A test of whether a traced choice has since added or removed any of its entries."""
-    if isinstance(source, dict):
-        unsure = sum(map(is_maybe_unset, dict.values(source)))
-        return lambda: sum(map(is_maybe_unset, dict.values(source))) != unsure
-    probe = collections.deque.__iter__(source)
+def _resize_test(source: dict[Any, Any] | collections.deque[Any]) -> Callable[[], Any]:
+    """A test of whether any of its entries has since been added or removed, which may be traced."""
+    if isinstance(source, dict) and not isinstance(source, collections.OrderedDict):
+        keys, unsure = [*dict.keys(source)], sum(map(is_maybe_unset, dict.values(source)))
+
+        def has_lost_keys() -> Any:
+            if [*dict.keys(source)] != keys:
+                return True
+            is_alike = sum(map(is_maybe_unset, dict.values(source))) == unsure
+            return not is_alike and protocol.operate("NotEq", protocol.length(source), len(keys))
+
+        return has_lost_keys
+    probe = (collections.OrderedDict if isinstance(source, dict) else collections.deque).__iter__
+    iterator = probe(source)  # type: ignore[arg-type]
 
     def was_changed() -> bool:
         try:
-            next(probe, None)
+            next(iterator, None)
         except RuntimeError:
             return True
         return False

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import types
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -91,7 +92,8 @@ def _pushed(loop: Loop, items: iterables.Stream) -> None:
     except StopIteration as error:
         if error in own:
             raise
-        raise exceptions.raising(RuntimeError("generator raised StopIteration")) from error
+        if items.stands_for is types.GeneratorType:  # It merely ends a `map` or a `filter`.
+            raise exceptions.raising(RuntimeError("generator raised StopIteration")) from error
 
 
 def _by_index(loop: Loop, source: Indexed, items: object) -> None:
@@ -199,8 +201,8 @@ def _as_python(loop: Loop, iterator: Iterator[object]) -> None:
             break
         sources = sources or iterables.Sources(iterator)
         loop.step(functools.partial(loop.run, index, iterables.screened(item)))
-        if loop.going() is True:  # A change just before a `break` does no harm.
-            sources.require_settled(loop.place)
+        if (going := loop.going()) is not False:  # A change just before a `break` does no harm.
+            sources.require_settled(going, loop.place)
     if type(going) is not bool:
         current().objects.drained[id(iterator)] = iterator, None
 

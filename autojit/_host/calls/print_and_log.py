@@ -33,11 +33,13 @@ def _print(*args: object, **kwargs: Any) -> None:
 
 
 LOG_LEVELS = {"debug": 10, "info": 20, "warning": 30, "error": 40, "exception": 40, "critical": 50}
+LOG_LEVELS["fatal"] = 50
 
 
 def log(logger: object, name: str, /, *args: object, **kwargs: object) -> None:
     """A call of `logging`. The record points at the user's line, and not at our callback."""
-    level, *args = args if name == "log" else (LOG_LEVELS[name], *args)  # type: ignore[assignment]
+    first = [kwargs.pop("level")] if name == "log" and "level" in kwargs else []
+    level, *args = (*first, *args) if name == "log" else (LOG_LEVELS[name], *args)  # type: ignore[assignment]
     if kwargs.get("stack_info"):
         what = "This line logs the stack, which is gone when the program runs."
         current().refuse("hidden-state", what)

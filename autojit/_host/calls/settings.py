@@ -11,11 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autojit._context.ownership import here
+from autojit._host import convert
 from autojit._report.errors import AutojitError, Place, refusal
 from autojit._trace.context import current
-from autojit._values import failures
+from autojit._values import failures, overloads
 
 Function = Callable[..., object]
+_PRINTING, _ERRORS = "NumPy's print options", "np.geterr()"
 
 
 class _Settings(NamedTuple):
@@ -53,11 +55,12 @@ def for_line(is_unhandled: bool) -> Callable[[Function], Function]:
     If it `is_unhandled`, the program cannot take its exception to a handler, so that is refused.
     """
     trace = current()
+    printing, errors = changed().values()
     outer = {*map(id, trace.host.filters)}
     return _Settings(
         [each for each in warnings.filters if id(each) not in outer],
-        _if_changed(np.get_printoptions, trace.numpy.printing, "NumPy's print options"),
-        _if_changed(np.geterr, trace.numpy.errors, "np.geterr()"),
+        printing,
+        errors,
         failures.catchable() if is_unhandled else (),
         here(),
     ).around
@@ -71,6 +74,23 @@ def _if_changed(read: Callable[[], Any], first: object, label: str) -> dict[str,
     return now
 
 
+def changed() -> dict[Function, dict[str, Any]]:
+    """The options of NumPy's that the call has set, by the function that sets them."""
+    numpy = current().numpy
+    return {
+        np.set_printoptions: _if_changed(np.get_printoptions, numpy.printing, _PRINTING),
+        np.seterr: _if_changed(np.geterr, numpy.errors, _ERRORS),
+    }
+
+
+@overloads.overload(np.set_printoptions, np.seterr)
+def _set(fn: Function, *args: object, **kwargs: object) -> object:
+    """Set options. Whether that changes any, and so has to be done at each call, is guarded."""
+    guard_printing()
+    current().rely_on(np.geterr, current().numpy.errors, _ERRORS)
+    return fn(*map(convert.whole, args), **convert.whole(kwargs))
+
+
 def guard_printing() -> None:
     """Make the program good only for the print options that NumPy had as the call began."""
-    current().rely_on(np.get_printoptions, current().numpy.printing, "NumPy's print options")
+    current().rely_on(np.get_printoptions, current().numpy.printing, _PRINTING)

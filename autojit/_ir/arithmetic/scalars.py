@@ -61,7 +61,23 @@ def disguised(constant: jax.Array, other: jax.Array) -> jax.Array:
 @jax.custom_jvp
 def integer_power(base: jax.Array, exponent: jax.Array) -> jax.Array:
     """`base ** exponent` for a traced int, with a Python int's derivatives at 0 to every order."""
-    return base**exponent
+    if base.dtype.kind == "c":
+        return base**exponent
+    # A float would round the exponent, and with it whether that is odd.
+    size = (
+        cast(abs(base), base.dtype if base.dtype.itemsize > 2 else np.dtype("f4"), False)
+        ** exponent
+    )
+    power = jnp.where(jnp.signbit(base) & (exponent % 2 == 1), -size, size)
+    return cast(power, base.dtype, jax.typeof(base).weak_type)  # type: ignore[no-any-return]
+
+
+def wrapping_power(base: jax.Array, exponent: jax.Array, bits: int) -> jax.Array:
+    """`base ** exponent` for integers and an exponent of this many bits. JAX reads only six."""
+    power, square = base**0, base**1
+    for bit in range(bits):
+        power, square = jnp.where(exponent >> bit & 1, power * square, power), square * square
+    return power
 
 
 @integer_power.defjvp

@@ -201,6 +201,8 @@ class Step:
             if is_change and eqn.primitive.name == "scan":
                 close()
                 add(inner := self._inner[id(eqn)], [eqn])
+                # It may read its array as it was before, which is restored only as it is undone.
+                kept += [var for var in inner.inputs if var in places and var not in now.values()]
                 ends = (eqn.outvars[at] for at in inner.step.arrays)
                 kept += [var for var in ends if var not in places]
                 continue

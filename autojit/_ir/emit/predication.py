@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend import core
 
-from autojit._ir import casts, costs, editing, jaxprs, scopes, shields
+from autojit._ir import casts, costs, editing, jaxprs, scopes, shields, traits
 from autojit._ir.editing import Atom
 from autojit._ir.jaxprs import Env
 from autojit._ir.traits import is_relabelling
@@ -89,7 +89,10 @@ def _operands_if(
         return [scopes.select(taken, value, old), *starts]
     indices, value = operands
     if name in ("scatter-add", "scatter-sub"):  # This leaves the index for the vectorizer to see.
-        return [indices, scopes.select(taken, value, casts.zeros(jax.typeof(value)))]
+        nothing = casts.zeros(jax.typeof(value))
+        if name == "scatter-add" and traits.is_inexact(jax.typeof(value).dtype):
+            nothing = lax.full_like(nothing, -0.0)  # Adding 0.0 would change -0.0.
+        return [indices, scopes.select(taken, value, nothing)]
     nowhere = lax.full_like(indices, 2**31 - 1)
     return [lax.select(taken, indices, nowhere), *scopes.droppable([value])]
 

@@ -30,16 +30,20 @@ def _touches_little(eqn: core.JaxprEqn) -> bool:
 
 def is_useful(closed: core.ClosedJaxpr) -> bool:
     """Whether a loop reads or writes a few elements of a large array, or another pass applies."""
-    return _is_useful(closed.eqns, in_loop=False)
+    return _is_useful(closed.jaxpr, in_loop=False)
 
 
-def _is_useful(eqns: Sequence[core.JaxprEqn], in_loop: bool) -> bool:
+def _is_useful(jaxpr: core.Jaxpr, in_loop: bool) -> bool:
+    eqns = jaxpr.eqns
     if in_loop and any(map(_touches_little, eqns)):
         return True
-    inner = ((eqn, jaxpr) for eqn in eqns for jaxpr in jaxprs.inner_jaxprs(eqn))
-    if any(_is_useful(x.eqns, in_loop or eqn.primitive.name in traits.LOOPS) for eqn, x in inner):
+    inner = ((eqn, each) for eqn in eqns for each in jaxprs.inner_jaxprs(eqn))
+    if any(
+        _is_useful(jaxprs.opened(x), in_loop or eqn.primitive.name in traits.LOOPS)
+        for eqn, x in inner
+    ):
         return True
-    return sums.has_any(eqns) or bool(overlaps.writes(eqns))
+    return sums.has_any(eqns) or any(overlaps.find(eqns, () if in_loop else jaxpr.outvars))
 
 
 def is_spoilt_by_mapping(closed: core.ClosedJaxpr, mapped: core.ClosedJaxpr) -> bool:
@@ -88,7 +92,8 @@ def _run(jaxpr: core.Jaxpr, carries: Sequence[core.Var] | None, env: Env) -> Non
         return _in_place(closed, None if carries is None else closed.jaxpr.invars)
 
     plan = fences.plan(jaxpr.eqns, carries or (), jaxpr.outvars)
-    unfused = plan.read_back | overlaps.writes(jaxpr.eqns)
+    reshaped, exposed = overlaps.find(jaxpr.eqns, jaxpr.outvars if carries is None else ())
+    unfused = plan.read_back | reshaped
     for fenced, eqn in plan.steps:
         fences.apply(fenced, env, jaxpr.invars)
         name, args = eqn.primitive.name, jaxprs.operands(eqn, env)
@@ -99,6 +104,8 @@ def _run(jaxpr: core.Jaxpr, carries: Sequence[core.Var] | None, env: Env) -> Non
             eqn = editing.with_inner(eqn, side)
         if not unfused.isdisjoint(eqn.outvars):
             results = fences.apart(eqn, env, jaxpr.invars)
+        elif not exposed.isdisjoint(eqn.outvars):
+            results = jax.lax.optimization_barrier(jaxprs.bind(eqn, args))
         elif name == "cond" and carries is not None:
             results = branches.run(eqn, args)
         else:

@@ -240,7 +240,7 @@ def _joined(sizes: Sizes, parts: Sequence[Padded], axis: int, shape: Sequence[Di
     arrays = [sizes.arranged(x, wanted).array for x in parts]
     room, own = dims.room(shape[axis]), _replaced(wanted, axis, sizes.prefix(shape[axis]))
     starts = [*itertools.accumulate((x.shape[axis] for x in parts), initial=0)][:-1]
-    fixed = sum(not dims.varies(start) for start in starts)
+    fixed = next((at for at, start in enumerate(starts) if dims.varies(start)), len(starts))
     array = lax.concatenate(arrays[:fixed], axis)
     later = [*zip(starts, arrays, strict=True)][fixed:]
     ends = [dims.room(start) + x.shape[axis] for start, x in later]

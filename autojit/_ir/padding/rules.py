@@ -77,6 +77,8 @@ def aligned(sizes: Sizes, shape: Sequence[Any], operands: Sequence[Padded]) -> l
 @rule(*_ELEMENTWISE)
 def _elementwise(sizes: Sizes, eqn: Eqn, *operands: Padded) -> Padded:
     given = aligned(sizes, shape := shape_of(eqn), operands)
+    if not traits.has_fixed_slope(eqn):  # One element for a whole axis is one too many for none.
+        given = aligned(sizes, shape, [*map(sizes.solid, given)])
     layouts = next(x.layouts for x in given if x.shape)
     lengths = [
         max(n) if all(n) else 0
@@ -130,12 +132,17 @@ def _reduction(sizes: Sizes, eqn: Eqn, x: Padded) -> Padded:
 def _scan(sizes: Sizes, eqn: Eqn, x: Padded) -> Padded:
     axes = [eqn.params["axis"]]
     x = sizes.solid(x, axes)
-    if "log" in eqn.primitive.name:  # Its derivative is NaN wherever all so far are the identity.
-        x = sizes.compact(x, axes)
-        neutral: Any = jnp.finfo(x.array.dtype).min if eqn.params["reverse"] else 0  # type: ignore[no-untyped-call]
+    if "log" not in eqn.primitive.name:
+        result = rebind(eqn, x.filled(identity(eqn.primitive.name, x.array.dtype), axes))
+        return Padded(result, x.shape, x.layouts).zeroed()
+    x = sizes.compact(x, axes)  # Its derivative is NaN wherever all so far are the identity.
+    if eqn.params["reverse"]:
+        result = rebind(eqn, x.filled(jnp.finfo(x.array.dtype).min, axes))  # type: ignore[no-untyped-call]
+        greatest = lax.cummax(lax.stop_gradient(x.filled(-math.inf, axes)), axes[0], reverse=True)
+        result = lax.select(greatest == -math.inf, greatest, result)
     else:
-        neutral = identity(eqn.primitive.name, x.array.dtype)
-    return Padded(rebind(eqn, x.filled(neutral, axes)), x.shape, x.layouts).zeroed()
+        result = rebind(eqn, x.filled(0, axes))
+    return Padded(result, x.shape, x.layouts).zeroed()
 
 
 @rule("sort")
@@ -209,6 +216,8 @@ def _convolution(sizes: Sizes, eqn: Eqn, left: Padded, right: Padded) -> Padded:
     for at, (low, high) in enumerate(params["padding"]):  # Zeros are added to reach the last place.
         shapes = left.shape, right.shape, shape_of(eqn)
         own, kernel, out = (x[spec[at + 2]] for x, spec in zip(shapes, numbers, strict=True))
+        if dims.varies(kernel) and dims.varies(out):
+            raise NoRule("the zeros that pad its kernel would spread a NaN")
         reach = (dims.room(out) - 1) * params["window_strides"][at]
         reach += (dims.room(kernel) - 1) * params["rhs_dilation"][at] + 1
         length = (dims.room(own) - 1) * params["lhs_dilation"][at] + 1

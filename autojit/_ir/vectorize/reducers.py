@@ -60,7 +60,7 @@ def mask(chunk: Chunk, rows: Env, guards: Sequence[Predicate], shape: Sequence[i
 def identity(operation: str, dtype: np.dtype[Any]) -> np.ndarray:
     """The value that changes nothing as an operand of `operation`."""
     if operation not in ("max", "min"):
-        return np.asarray({"mul": 1, "and": -1}.get(operation, 0)).astype(dtype)
+        return np.asarray({"mul": 1, "and": -1}.get(operation, -0.0)).astype(dtype)
     if dtype.kind in "iu":
         return np.asarray(getattr(np.iinfo(dtype), "min" if operation == "max" else "max"), dtype)
     return np.asarray(-np.inf if operation == "max" else np.inf, dtype)

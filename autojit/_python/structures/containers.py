@@ -72,7 +72,7 @@ def enqueue(queue: collections.deque[object], item: object) -> None:
 def extend(items: list[Any], more: object) -> None:
     """`list.extend`, in which what a loop makes stays stacked."""
     snapshots.will_change(items)
-    if iterables.may_raise_midway(more):
+    if iterables.is_made_stepwise(more):
         return preludes.load("extend")(items, more)  # type: ignore[no-any-return]
     entries = protocol.as_list(more)
     items.extend(entries)
@@ -100,6 +100,7 @@ def shallow(name: str, container: Any, /, *args: object) -> object:
         snapshots.will_change(container)
     if name == "keys" and (record := shadows.record_of(container)):
         record.count()
+        adapters.DICT.close_holes(container)
         return container.keys()
     if name in ("pop", "insert") and args:
         args = (variables.hashable(args[0]), *args[1:])

@@ -7,7 +7,7 @@ import functools
 import operator
 import types
 from collections.abc import Callable, ItemsView, KeysView
-from typing import Any
+from typing import Any, cast
 
 from autojit import _private
 from autojit._context.ownership import here
@@ -126,7 +126,7 @@ def setdefault(mapping: dict[object, object], key: object, default: object = Non
 def update(mapping: dict[object, object], /, *others: object, **named: object) -> None:
     """`dict.update`."""
     snapshots.will_change(mapping)
-    if len(others) == 1 and iterables.may_raise_midway(others[0]):
+    if len(others) == 1 and iterables.is_made_stepwise(others[0]):
         others = preludes.load("update")(mapping, *others) or ()
     plain = (lists.opened(o) if type(o) is dict else library.call(dict, [o], {}) for o in others)
     for key, value in dict(*plain, **named).items():
@@ -185,8 +185,9 @@ def _count(fn: Callable[..., None], counter: Any, /, *args: object, **named: obj
     """Count some keys in or out."""
     if named or len(args) != 1 or not _is_listing(args[0]):
         return library.call(types.MethodType(fn, counter), args, named)  # type: ignore[no-any-return]
-    items = args[0] if type(args[0]) is list else [*protocol.iterate(args[0])]
-    if is_unsure(counter) or Union in map(type, items) or piles.is_ragged(items):
+    is_lazy = iterables.is_made_stepwise(items := cast(Any, args[0]))
+    items = items if is_lazy or type(items) is list else [*protocol.iterate(items)]
+    if is_lazy or is_unsure(counter) or Union in map(type, items) or piles.is_ragged(items):
         step = 1 if fn is collections.Counter.update else -1
         return preludes.load("tally")(counter, items, step)  # type: ignore[no-any-return]
     return library.call(types.MethodType(fn, counter), (items,), {})  # type: ignore[no-any-return]

@@ -61,9 +61,8 @@ def by_index(items: Any, stack: bool = False) -> Indexed | None:
         row = functools.partial(varying_subscripts.row if cls is VaryingNDArray else _row, items)
         return Indexed(protocol.length(items), row, None, (items,))
     if cls is Flat:
-        return Indexed(
-            protocol.length(items), functools.partial(protocol.item, items), None, (items,)
-        )
+        changes.will_advance(items)
+        return Indexed(protocol.length(items), items.take, None, (items,))
     if issubclass(cls, Lazy):
         changes.will_use(items)
         whole = items.whole(stack) if items.iterator is None else None
@@ -148,7 +147,13 @@ def _readied(items: Any) -> Any:
             changes.will_use(items)
         return items
     if callables.is_rewritten(class_hooks.class_attribute(cls, "__iter__")):
-        return class_hooks.special(items, "__iter__")
+        iterator = class_hooks.special(items, "__iter__")
+        # Whoever takes it will call `iter` again, which must not reach the user's `__iter__`.
+        return (
+            map(next, itertools.repeat(iterator))
+            if current().is_users(type(iterator))
+            else iterator
+        )
     return _from_library(library.call(iter, (items,), {}))
 
 

@@ -6,6 +6,7 @@ import copy
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -17,6 +18,7 @@ from autojit._control.looping import progress
 from autojit._control.looping.iterables import (
     Indexed,
     Lazy,
+    begun,
     by_position,
     for_loop_iterator,
     has_changed,
@@ -47,6 +49,7 @@ def _enumerate(iterable: object, start: object = 0) -> Lazy | Marked[object]:
     """`enumerate`, as an iterable that a loop can also take by index."""
     if type(iterable := progress.unwrapped(iterable)) is Marked:
         return Marked(_enumerate(iterable.iterable, start), **iterable.wishes)
+    start, iterable = protocol.callee(operator.index)(start), begun(iterable)
 
     def whole(stack: bool) -> Indexed | None:
         inner = _dense(iterable, stack)
@@ -66,6 +69,7 @@ def _zip(*iterables: object, strict: bool = False) -> Lazy | Marked[object]:
     for marked in (each for each in iterables if type(each) is Marked):
         bare = [each.iterable if each is marked else each for each in iterables]
         return Marked(_zip(*bare, strict=strict), **marked.wishes)
+    iterables = tuple(map(begun, iterables))
 
     def whole(stack: bool) -> Indexed | None:
         lazy = [id(each) for each in iterables if isinstance(each, Lazy)]

@@ -8,10 +8,12 @@ from collections.abc import Callable
 from typing import Any
 
 from autojit._control import exceptions
+from autojit._control.looping import iterables
 from autojit._host import library
 from autojit._ir import costs
 from autojit._objects import lists, merge, piles, shadows, snapshots
 from autojit._objects.lists import ListView
+from autojit._python import preludes
 from autojit._trace.arrays import is_array, is_tracer
 from autojit._trace.context import current
 from autojit._values import host, leaf_types, protocol, sizes, spans, stacked, varying
@@ -190,6 +192,8 @@ def _clear(items: Items, /) -> None:
 
 def extend(queue: collections.deque[Any], more: object, /) -> None:
     """`deque.extend`."""
+    if iterables.is_made_stepwise(more):
+        return preludes.load("extend")(queue, more)  # type: ignore[no-any-return]
     entries = protocol.as_list(more)
     if not (ListView(entries).has_runs or ListView(queue).has_runs):
         library.call(queue.extend, (entries,), {})

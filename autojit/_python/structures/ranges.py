@@ -40,6 +40,10 @@ class Range:
         self.start, self.stop, self.step = start, stop, step
         self.length = preludes.load("range_length")(start, stop, step) if length is None else length
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return range
+
     def at(self, index: object) -> Any:
         """The item at `index`, with the bounds that the range's ends give it."""
         if any(type(part) is Number for part in (index, self.start, self.step)):

@@ -174,7 +174,7 @@ def _chosen(items: Any, index: Any) -> Any:
     trace = current()
     # The host would give a copy of a list.
     is_looked_up = type(index) is Host and lists.is_table(items)
-    if is_looked_up and (host.is_indexed(index) or {list, dict, set}.isdisjoint(map(type, items))):
+    if is_looked_up and (host.is_indexed(index) or not any(map(_holds_mutables, items))):
         return host.compute("{0}[{1}]", items, index)
     if host.is_indexed(index) and not ListView(items).has_runs:
         host.pin(index)  # Stacking is a copy, which folding weighs.
@@ -202,6 +202,12 @@ def _chosen(items: Any, index: Any) -> Any:
     item, _ = lists.at(run, index, site)
     choices.note_unknown([item])
     return item
+
+
+def _holds_mutables(item: Any) -> bool:
+    return (
+        any(map(_holds_mutables, item)) if type(item) is tuple else type(item) in (list, dict, set)
+    )
 
 
 def _by_branches(items: list[Any], index: object, first: int) -> Any:

@@ -1,0 +1,79 @@
+"""Compiled loops and padded arrays agree with Python at the edges of their arithmetic."""
+
+import jax
+import jax.numpy as jnp
+import pytest
+from behaviour import outcome
+from jax import lax
+from oracle import check, refused, scenario
+
+from autojit import autojit
+
+X = jnp.array([3.0, -1, 4, -1.5, 5, -9, 2, 0])
+
+
+def test_a_piece_after_varying_ones_that_add_up_to_a_fixed_length():
+    def filled(x):
+        kept = x[x > 0]
+        return jnp.concatenate([kept, -jnp.ones(8 - len(kept)), jnp.array([99.0])])
+
+    check(filled, (X,), (-X,))
+
+
+@pytest.mark.parametrize("power", [pow, jnp.power])
+def test_a_power_takes_every_bit_of_a_moving_exponent(power):
+    def hashed(digits, base):
+        total = jnp.uint32(0)
+        for i in range(100):
+            total = total + digits[i] * power(base, i)
+        return total
+
+    check(hashed, (jnp.arange(100, dtype=jnp.uint32), jnp.uint32(31)))
+    signs = jnp.array([-1, 1], jnp.bfloat16)
+    check(lambda base: jnp.stack([power(base, i) for i in range(255, 290)]), (signs,))
+
+
+def test_an_integer_has_no_negative_power():
+    def powers(base, n):
+        return base ** int(n)
+
+    scenario(lambda jit: outcome(jit(powers), jnp.array([1, 2]), jnp.int32(-1))[0])
+
+
+def test_the_derivative_of_a_loop_that_reads_its_array_as_it_was():
+    def relaxed(a):
+        time = jnp.float32(0)
+        while time < 3:
+            old = a
+            for j in range(1, 40):
+                a = a.at[j].set(jnp.tanh(jnp.dot(old, a) * 0.01))
+            time = time + 1
+        return (a * a).sum()
+
+    scenario(lambda jit: jax.grad(jit(relaxed))(jnp.linspace(0, 1, 100)), tol=1e-4)
+
+
+def test_an_empty_array_adds_nothing_to_a_derivative():
+    def loss(w, x):
+        return jnp.log(jnp.full(x[x > 100].shape, w)).sum() + w
+
+    scenario(lambda jit: jax.grad(jit(loss))(0.0, X))
+
+
+def test_a_running_sum_of_no_mass_is_minus_infinity():
+    check(lambda x: lax.cumlogsumexp(jnp.log(x[x >= 0]), reverse=True), (X,))
+
+
+def test_a_kernel_of_varying_size_is_refused():
+    with refused("varying-size"):
+        autojit(lambda x: lax.conv(x[None, None], x[x > 3][None, None], (1,), "VALID"))(X)
+
+
+def test_an_addition_that_is_not_made_keeps_the_sign_of_zero():
+    def counted(a, x):
+        for i in range(30):
+            if x[i] > 0:
+                a = a.at[i].add(1.0)
+        return jnp.signbit(a)
+
+    check(counted, (-jnp.zeros(300), -jnp.ones(30)))
