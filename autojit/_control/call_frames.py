@@ -63,7 +63,8 @@ class Frame:
         """The function's result, converted if the caller is a library."""
         if self.caller is None:
             return result
-        snapshots.lose_sight_of(result)
+        if not self.is_nested:  # JAX keeps only the leaves.
+            snapshots.lose_sight_of(result)
         converter = convert.ArgumentConverter(
             convert.DEVICE if self.is_nested else self.caller.mode
         )

@@ -57,14 +57,17 @@ def _as_key(seed: object) -> object:
 
 
 def _cast_on_host(fn: object, args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
-    """The arguments of a call that casts a Python number to an integer type, if it is one."""
+    """The arguments of a call that casts numbers to a dtype, if it is one."""
     at, name, dtype = 0, "", fn if type(fn) is type(jnp.int32) else None
     if fn is jax.random.fold_in:
         at, name, dtype = 1, "data", jnp.uint32
-    elif fn is jnp.full or fn is jnp.array or fn is jnp.asarray:
-        at, name = (1, "fill_value") if fn is jnp.full else (0, "")
+    elif fn is jnp.full_like and args:
+        at, name = 1, "fill_value"
+        dtype = kwargs.get("dtype", [*args, None, None][2]) or getattr(args[0], "dtype", None)
+    elif fn is jnp.full or fn is jax.lax.full or fn is jnp.array or fn is jnp.asarray:
+        at, name = (1, "fill_value") if fn is jnp.full or fn is jax.lax.full else (0, "object")
         dtype = kwargs.get("dtype", [*args, None, None, None][at + 1])
-    if dtype is None or not jnp.issubdtype(dtype, jnp.integer):
+    if dtype is None or not jnp.issubdtype(dtype, jnp.number):
         return args, kwargs
     named = {key: _fitted(v, dtype) if key == name else v for key, v in kwargs.items()}
     return [_fitted(v, dtype) if i == at else v for i, v in enumerate(args)], named
@@ -74,6 +77,14 @@ def _fitted(value: Any, dtype: jax.typing.DTypeLike) -> Any:
     """`value` cast on the host. JAX would round to float32 first, and wrap where Python raises."""
     if type(value) in (list, tuple) and not ListView(value).has_runs:
         return type(value)(_fitted(item, dtype) for item in lists.opened(value))
+    if not jnp.issubdtype(dtype, jnp.integer):
+        is_long = type(value) is Staged and value.tracer.dtype == np.int64
+        return numbers.as_dtype(value.tracer, dtype) if is_long else value
+    if type(value) is Number and value.kind in (int, float):
+        if value.kind is float or not device.fits(
+            value.bounds, jax.dtypes.canonicalize_dtype(dtype)
+        ):
+            return numbers.as_dtype(value.tracer, dtype)
     if type(value) is Staged and value.tracer.dtype.kind in "iuf":
         return casts.cast(value.tracer, jax.dtypes.canonicalize_dtype(dtype), False)
     if type(value) is Host and type(value.expr.value) is float:

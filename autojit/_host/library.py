@@ -73,6 +73,8 @@ def _modes(fn: object, module: str, package: str) -> Sequence[Mode]:
         return [PIN]
     if package in _CARRIERS:
         return KEEP, PIN
+    if fn is jax.ShapeDtypeStruct or fn is jax.ds:  # They keep a traced int without complaint.
+        return _ARRAYS, PIN
     if fn is jax.lax.fori_loop:  # With traced bounds, reverse mode could not cross it.
         return Mode("pin", "device", "device", pure=True), _ARRAYS
     # Whether a library made the function, as `grad(f)` does.
@@ -110,7 +112,9 @@ def call(fn: Any, args: Sequence[object], kwargs: dict[str, Any], package: str =
             named = dict(zip(kwargs, values[len(args) :], strict=True))
             return call(fn, values[: len(args)], named, module)
 
-        computes = _modes(fn, module, package)[0] in (DEVICE, _TRANSPARENT) and package != _FILTERS
+        # Only a function that promotes its arguments to one dtype may be given the widest option.
+        computes = _modes(fn, module, package)[0] == DEVICE and not any(map(_is_code, values))
+        computes = computes and fn is not jnp.broadcast_arrays
         values = covers.absorbed(values) if computes and not isinstance(fn, type) else values
         return (
             protocol.each_option(again, *values) if Union in map(type, values) else again(*values)

@@ -448,7 +448,7 @@ class Mapping(Container, Mutable):
 
     def close_holes(self, node: Any) -> None:
         """Lay a dict's table out as `fill` does, so that undoing a change moves no loop's place."""
-        if self.base is dict:
+        if not isinstance(node, collections.OrderedDict):
             items = dict(dict.items(node))
             dict.clear(node)
             dict.update(node, items)

@@ -532,7 +532,7 @@ def _respell_keys(sides: Sequence[Items]) -> bool:
     """Whether the sides have keys that are equal and not the same, as 1 and True are."""
     spelled = {key: key for key in sides[0] if type(key) is not str}
     pairs = ((key, spelled[key]) for items in sides[1:] for key in items if key in spelled)
-    return not all(itertools.starmap(snapshots.same, pairs))
+    return any(constants.is_constant(a) and not snapshots.same(a, b) for a, b in pairs)
 
 
 def _keep_order(sides: Sequence[Items], keys: list[Any]) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import importlib
+import itertools
 import logging
 import sys
 import types
@@ -67,6 +68,8 @@ def _attribute(obj: Any, name: str, default: object = UNBOUND) -> Any:
     if is_array(obj):
         if name in _OF_ARRAYS and is_tracer(obj):
             return Method(_OF_ARRAYS[name], obj)
+        if name in ("device", "sharding") and (only := _only_device()):
+            return only if name == "device" else jax.sharding.SingleDeviceSharding(only)
         if name == "at":
             return indexing.Updater(obj)
         return protocol.callee(type)(obj) if name == "__class__" else getattr(obj, name)
@@ -111,6 +114,11 @@ def _attribute(obj: Any, name: str, default: object = UNBOUND) -> Any:
     ):
         return getattr(obj, name)
     return library.call(getattr, (obj, name), {})
+
+
+def _only_device() -> object:
+    """The device of every array, if the process has no other."""
+    return jax.devices()[0] if (jax.default_backend(), jax.device_count()) == ("cpu", 1) else None
 
 
 def _read(path: Expr, name: str) -> Any:
@@ -361,7 +369,9 @@ def plain_set_attribute(obj: object, name: str, value: Any = UNBOUND) -> None:
     obj, cls, deleting = shadows.twin(obj), type(obj), value is UNBOUND
     snapshots.will_change(obj)
     if adapter_lookup.adapter_of(obj) is None and not isinstance(obj, type):
-        snapshots.will_change_opaque(obj, is_store=True)
+        innermost = itertools.islice(ownership.user_frames(), 1)
+        is_new = any(frame.f_code.co_name in ("__new__", "__init__") for frame in innermost)
+        snapshots.will_change_opaque(obj, is_store=not is_new)
     if cls is types.FunctionType and name in vars(cls):
         _will_describe(obj, name)
     if class_hooks.is_data_descriptor(cls, name):

@@ -16,13 +16,14 @@ from typing import Any
 from autojit import _private
 from autojit._context import markers, ownership, returns
 from autojit._context.decorated import Decorated
-from autojit._control import call_frames, union_split
+from autojit._control import call_frames, exceptions, truth, union_split
 from autojit._host import callables, class_hooks, library, policy, shadowing
 from autojit._host.calls import guesses, print_and_log, schedule, uses
 from autojit._host.calls.request import Request
 from autojit._host.policy import Kind
 from autojit._objects import annotated, constants, lists, shadows
 from autojit._python import attributes, preludes, variables
+from autojit._report.errors import refusal
 from autojit._trace.context import current
 from autojit._trace.exprs import Expr
 from autojit._trace.sentinels import UNBOUND
@@ -238,7 +239,10 @@ def _member(cls: type[enum.Enum], /, *args: object, **kwargs: object) -> object:
     """Look up a member of an enum by its value, which may be traced."""
     if len(args) == 1 and type(args[0]) is Number:
         if inspect.getattr_static(cls, "_missing_") is not vars(enum.Enum)["_missing_"]:
-            args[0].needs_value()  # It may make a member, as a `Flag` does.
+            is_member = preludes.load("contains")([each.value for each in cls], args[0])
+            what = f"`{cls.__name__}` would make a member for this traced value."
+            error = refusal("needs-a-value", what, ownership.here())
+            exceptions.raise_if(truth.negation(is_member), error)
         return preludes.load("member")(tuple(cls), args[0], cls.__qualname__)
     return library.call(cls, tuple(map(host.pin, args)), kwargs)
 

@@ -107,6 +107,7 @@ class Updater:
         shape = [size for at, size in enumerate(sizes) if at not in window.dropped]
         value: Any = args[0] if type(args[0]) is Union else protocol.to_device(args[0])
         plain = name == "set" and (is_array(value) or numbers.is_number(value))
+        plain = plain and not (type(value) is int and abs(value) >= 2**31)
         if plain and jnp.result_type(array, value) == array.dtype and jnp.ndim(value) <= len(shape):
             part = jnp.broadcast_to(value, shape)
         else:

@@ -26,7 +26,7 @@ from autojit._python import formatting, identity, preludes
 from autojit._python.host import foreign
 from autojit._python.numeric import arithmetic, floats
 from autojit._python.structures import containers, dicts, keys
-from autojit._trace.arrays import is_array
+from autojit._trace.arrays import is_array, is_tracer
 from autojit._trace.context import current
 from autojit._trace.operator_names import ARITHMETIC, COMPARISONS, DUNDERS, TEMPLATES
 from autojit._trace.sentinels import UNBOUND
@@ -63,6 +63,8 @@ def _computed(name: str, operands: tuple[Any, ...]) -> Any:
         return arithmetic.arithmetic(name, *operands)
     if name in ("Not", "Bool") and ndarrays.is_stand_in(operands[0]):
         return truth.negation(*operands) if name == "Not" else protocol.truth(*operands)
+    if name == "Pow" and _is_whole_power(*operands):  # Eager JAX takes it for a Python int.
+        return _power(jnp.power, operands[0], Number(operands[1], int))
     run = _function(name)
     if types <= _PLAIN or all(type(x) in NUMBERS or is_array(x) for x in operands):
         return run(*operands)
@@ -116,6 +118,8 @@ def _on_deferred(name: str, *operands: object) -> object:
 @protocol.operate.of(Union)
 def _on_unions(name: str, *operands: object) -> object:
     given = (covers if any(map(is_array, operands)) else numpy_operators).absorbed(operands)
+    if name == "Pow":  # JAX treats a whole exponent differently.
+        given = [given[0], operands[1]]
     if Union not in map(type, given):
         return protocol.operate(name, *given)
     if (result := covers.folded(name, given)) is None:
@@ -134,15 +138,21 @@ def _real_power(base: object, exponent: object) -> object:
     return protocol.operate("Pow", base, exponent)
 
 
-def _is_moving_power(base: object, exponent: object) -> bool:
-    """Whether this is an array and a Python int, which JAX would not see to be one."""
-    is_moving = type(exponent) in (Host, Number) and numbers.kind_of_number(exponent) is int
-    return is_moving and varying.is_jax(base)
+def _is_moving_int(value: object) -> bool:
+    """Whether `value` stands for an int, which as an exponent JAX would not see to be one."""
+    return type(value) in (Host, Number, Staged) and issubclass(value.__class__, int | np.integer)
+
+
+def _is_whole_power(base: Any, exponent: Any) -> bool:
+    """Whether an integer is raised to a scalar that is an integer, and concrete in plain Python."""
+    is_whole = type(base) is int or is_array(base) and jnp.issubdtype(base.dtype, jnp.integer)
+    is_scalar = is_tracer(exponent) and not exponent.ndim and current().is_innermost()
+    return is_whole and is_scalar and jnp.issubdtype(exponent.dtype, jnp.integer)
 
 
 def _on_arrays(name: str, operands: tuple[Any, ...]) -> Callable[..., Any]:
     """The function that applies an operator, once its operands are JAX's arrays."""
-    if name != "Pow" or not _is_moving_power(*operands):
+    if name != "Pow" or not (_is_moving_int(operands[1]) and varying.is_jax(operands[0])):
         return _function(name)
     if jnp.issubdtype(operands[0].dtype, jnp.inexact):
         return scalars.integer_power
@@ -156,8 +166,11 @@ def _on_arrays(name: str, operands: tuple[Any, ...]) -> Callable[..., Any]:
 
 @overloads.overload(jnp.power, jnp.pow)
 def _power(fn: Callable[..., object], *args: object) -> object:
-    is_moving = len(args) == 2 and _is_moving_power(*args)
-    return protocol.operate("Pow", *args) if is_moving else library.call(fn, args, {})
+    if len(args) == 2 and _is_whole_power(*args):
+        return protocol.operate("Pow", *args)
+    if len(args) != 2 or not (_is_moving_int(args[1]) or type(args[1]) is Union):
+        return library.call(fn, args, {})
+    return protocol.operate("Pow", library.call(jnp.asarray, args[:1], {}), args[1])
 
 
 def _fields(value: Any) -> Any:

@@ -264,7 +264,9 @@ def applied(array: Any, key: object, name: str, /, *args: object, **options: obj
     operation = questions.Operation("a subscript")
     while True:
         with contextlib.suppress(Again), operation.running():
-            steps = Narrowing(array, parts, axes, "mode" not in options)
+            steps = Narrowing(
+                array, parts, axes, not options.keys() & {"mode", "wrap_negative_indices"}
+            )
             result = (
                 steps.read(**options) if name == "get" else steps.updated(name, *args, **options)
             )

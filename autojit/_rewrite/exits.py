@@ -93,7 +93,10 @@ class _Lowering:
             node.items, node.body = node.items[:1], [at(ast.With(node.items[1:], node.body), node)]
         outer, self.protected = self.protected, self.protected or not isinstance(node, ast.If)
         for holder, field in syntax.blocks(node):
-            setattr(holder, field, self.block(getattr(holder, field)))
+            # A `finally` block has no exits of ours, and must leave a pending one as it is.
+            lowering = _Lowering(False) if field == "finalbody" else self
+            lowering.protected = self.protected
+            setattr(holder, field, lowering.block(getattr(holder, field)))
         self.protected = outer
         if isinstance(node, ast.Try | ast.TryStar) and body_leaves:
             node.orelse = _unless(self._skip(), node.orelse)

@@ -274,6 +274,14 @@ def _keeps_type(template: str, args: list[Any]) -> bool:
     return scalars and NAMES.get(template, "Pow") not in ("Pow", "Min", "Max", "Select")
 
 
+def _may_overflow(args: list[Any]) -> bool:
+    """Whether a float meets an int that may be too large to become one."""
+    kinds = [type(value_of(arg)) for arg in args]
+    ints = (arg for arg, kind in zip(args, kinds, strict=True) if kind is int)
+    unbounded = any(type(x) is Expr and x.axes and not x.bounds for x in ints)
+    return unbounded and not {float, complex}.isdisjoint(kinds)
+
+
 def _for_each_iteration(template: str, args: list[Any]) -> Any:
     trace, name = current(), NAMES.get(template, "")
     expr = index_tables.rebuilt(template, args)
@@ -285,6 +293,8 @@ def _for_each_iteration(template: str, args: list[Any]) -> Any:
     else:
         total = name not in ("Div", "FloorDiv", "Mod", "LShift", "RShift") or expr.bounds
         total = total and _keeps_type(template, args)
+    if name in ("Add", "Sub", "Mult", "Div", "FloorDiv", "Mod") and _may_overflow(args):
+        total = False
     if name in ("Min", "Max", "Select"):
         total = len({index_tables.signature(value_of(arg)) for arg in args[-2:]}) == 1
     axis = index_tables.innermost(expr)

@@ -145,6 +145,18 @@ def narrow(array: jax.Array, bounds: Bounds | None = None) -> Any:
     return narrowed
 
 
+def as_dtype(array: jax.Array, dtype: Any) -> Any:
+    """Python's or NumPy's scalars on the device, cast once from their full width. All must fit."""
+    dtype = casts.dtype_of(dtype)
+    if dtype.kind in "iu" and array.dtype.kind in "iuf" and not np.can_cast(array.dtype, dtype):
+        low, high = device.int_range(dtype)
+        with wide.enabled():
+            exact = casts.cast(array, np.dtype(float), True)
+            lost = ~((exact > low - 1.0) & (exact < high + 1.0)).all()
+        failures.overflow_if(lost, f"A number that does not fit is cast to {dtype}.")
+    return casts.cast(array, dtype, False)
+
+
 @protocol.exactly.of(Number)
 def _exactly(value: Number) -> Any:
     return value.tracer

@@ -114,6 +114,8 @@ class Cut(NamedTuple):
 def forwards(part: slice) -> tuple[bool, slice, slice]:
     """A slice as three steps: whether to reverse the axis, a slice with a step of 1, and a step."""
     step = 1 if part.step is None else host.pin(part.step).__index__()
+    if not step:
+        raise ValueError("slice step cannot be zero")
     ends = [part.start, part.stop]
     if step < 0:
         ends = [x if x is None else calculate("Sub", -1, sizes.integer(x)) for x in ends]

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from behaviour import f32, i32, noise, same_as_python
-from oracle import refused
+from oracle import check, refused
 
 from autojit import autojit
 
@@ -345,3 +345,18 @@ def test_a_cycle_runs_until_a_traced_break(jit):
         return x
 
     return [settle(jnp.full(2, start), [jnp.ones(2), -jnp.ones(2)]) for start in (0.0, 9.0)]
+
+
+def test_a_loop_in_a_finally_leaves_a_pending_return_as_it_is():
+    def closing(x):
+        try:
+            return x * 2
+        finally:
+            for attempt in range(3):
+                try:
+                    print(1 / attempt)
+                    break
+                except ZeroDivisionError:
+                    pass
+
+    check(closing, (jnp.ones(2),))

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from behaviour import outcome
 from jax import lax
@@ -77,3 +78,36 @@ def test_an_addition_that_is_not_made_keeps_the_sign_of_zero():
         return jnp.signbit(a)
 
     check(counted, (-jnp.zeros(300), -jnp.ones(30)))
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda n: jnp.array([k * 0.3 / 0.1 for k in range(40)], dtype=int),
+        lambda n: jnp.int32(int(n) * 0.3 / 0.1),
+        lambda n: jnp.full_like(n, int(n) * 0.3 / 0.1),
+        lambda n: jnp.array([100], jnp.uint8) * jnp.power(2, int(n)),
+        lambda n: jnp.zeros(5, jnp.uint32).at[int(n) : int(n) + 2].set(0xFFFFFFFF),
+        lambda n: jnp.zeros((2, 3)).at[-int(n), : -int(n)].set(1, wrap_negative_indices=False),
+        lambda n: jnp.broadcast_arrays(X, 1 if n > 0 else 0.5),
+        lambda n: jax.grad(lambda w, k: (w * k, k), has_aux=True)(X[0], max(0, -float(n))),
+    ],
+)
+def test_jax_takes_a_traced_number_as_it_takes_pythons(fn):
+    check(fn, (jnp.int32(1),))
+
+
+def test_a_traced_number_has_to_fit_its_dtype():
+    with refused("integer-overflow"):
+        autojit(lambda n: jnp.uint8(int(n)))(jnp.int32(300))
+
+
+def test_a_polynomial_has_a_second_derivative_at_zero():
+    def polynomial(x):
+        return sum(x**k for k in np.arange(40))
+
+    scenario(lambda jit: jax.grad(jax.grad(jit(polynomial)))(0.0))
+
+
+def test_a_type_has_a_size_that_changes():
+    check(lambda n: jax.eval_shape(jnp.sin, jax.ShapeDtypeStruct((n,), "f4")).shape, (1,), (2,))

@@ -44,3 +44,9 @@ def test_a_delay_line(steps):
         return total
 
     check(filtered, (np.asarray(X, float),))
+
+
+@pytest.mark.parametrize("wrap", [jax.jit, jax.checkpoint])
+def test_a_write_inside_a_call(wrap):
+    shift = wrap(lambda a: a.at[1:].set(a[:-1] * 2))
+    check(lambda a: jnp.cumsum(shift(a + 1)), (X,))

@@ -1,6 +1,5 @@
 """NumPy's options, checks and warnings act in a call, and after it, as they do in Python."""
 
-import functools
 import logging
 import random
 import statistics
@@ -103,19 +102,13 @@ def test_a_trusted_library_draws_at_each_call():
     scenario(body)
 
 
-def test_a_cache_is_filled_only_on_the_path_that_python_takes():
-    def body(jit):
-        gain = 1
+def test_options_that_a_raise_would_skip_are_refused():
+    def checked(x):
+        assert x[0] > 5
+        np.set_printoptions(precision=2)
 
-        @functools.cache
-        def offset(n):
-            return n * gain
-
-        step = jit(lambda x: x + offset(1) if x > 0 else x)
-        first, gain = step(jnp.float32(-1)), 5
-        return first, step(jnp.float32(1))
-
-    scenario(body)
+    with refused("conditional-host-state"):
+        autojit(checked)(jnp.asarray(X))
 
 
 def test_every_way_to_log_names_the_users_function(caplog):

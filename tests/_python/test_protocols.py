@@ -220,7 +220,7 @@ def until_none(x):
 @pytest.mark.parametrize(
     ("fn", "kind"),
     [
-        (lambda x: Permission(positives(x)), "needs-a-value"),
+        (lambda x: Permission(positives(x) + 1), "needs-a-value"),
         (lambda x: str(Counting(x)), "needs-a-value"),
         (until_none, "needs-a-value"),
         (lambda x: dataclasses.asdict(Point(Point(1) if x[0] > 0 else None)), "sides-differ"),

@@ -9,7 +9,7 @@ import itertools
 import operator
 import types
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from autojit._context.signals import Refuse
 from autojit._control import exceptions
@@ -65,6 +65,9 @@ class Lazy:
             raise AttributeError(f"{self.stands_for.__name__!r} object has no attribute {name!r}")
         changes.will_use(self)
         return getattr(self.start(), name)
+
+    def __reduce_ex__(self, protocol: object) -> NoReturn:
+        current().refuse("needs-a-value", "This line copies an iterator. Use `itertools.tee`.")
 
     def __iter__(self) -> Lazy:
         return self
@@ -139,7 +142,13 @@ def has_changed(items: Iterable[object], before: list[object]) -> bool:
 
 def is_made_stepwise(items: object) -> bool:
     """Whether code may run between two items, and see those that are stored, or raise."""
-    return _is_iterator(items) and not protocol.is_stand_in(items)
+    if protocol.is_stand_in(items) or not _is_iterator(items):
+        return False
+    parts = graph.walk(
+        [items], lambda x: _held_by(x) if _is_iterator(x) or type(x) is tuple else ()
+    )
+    is_code = (Lazy, types.GeneratorType, types.FunctionType, types.MethodType, functools.partial)
+    return any(issubclass(type(x), is_code) or current().is_users(type(x)) for x in parts)
 
 
 def begun(items: object) -> object:
@@ -156,6 +165,13 @@ class Sources:
         held = (x for it in every if type(it) is not types.GeneratorType for x in _held_by(it))
         kinds, self._regions = (dict, collections.deque), current().flow.regions
         self._tests = [(x, _resize_test(x)) for x in held if issubclass(type(x), kinds)]
+
+    def require_unchanged(self, place: Place | None) -> None:
+        """Refuse a loop that has replaced keys, where Python goes by the layout of the dict."""
+        for source, was_resized in self._tests:
+            if was_resized() is True:
+                what = f"This loop changes the keys of its {type(source).__name__}."
+                current().refuse("ragged-list", f"{what} Loop over a copy of it.", place)
 
     def require_settled(self, going: Any, place: Place | None) -> None:
         """Refuse where the loop is `going` on, if an array may decide whether one was resized."""

@@ -31,6 +31,10 @@ from autojit._values.ndarrays import NDArray
 from autojit._values.numbers import Number
 from autojit._values.unions import Union
 
+_OF_DICTS: tuple[type, ...] = tuple(
+    type(iter(view({}))) for view in (dict.keys, dict.values, dict.items)
+)
+
 
 def for_loop(
     items: Any,
@@ -125,7 +129,9 @@ def _by_index(loop: Loop, source: Indexed, items: object) -> None:
         elif index >= costs.PEELED_TRIPS:
             trace.flow.declined[loop.site] = loop.reason
         lists = [(each, [*each]) for each in source.lists if type(each) in (list, deque)]
-        loop.step(iteration, protocol.truth(source.there(index)) if source.there else there)
+        if source.there:
+            there = protocol.operate("BitAnd", there, protocol.truth(source.there(index)))
+        loop.step(iteration, there)
         if any(itertools.starmap(iterables.has_changed, lists)):
             trace.unroll(loop.site, "its body changes the list")
             what = "This loop changes the list that it runs over, whose length is traced."
@@ -198,6 +204,8 @@ def _as_python(loop: Loop, iterator: Iterator[object]) -> None:
         with loop.scope():
             item = next(iterator, UNBOUND) if going is True else _next_if(going, iterator, loop)
         if item is UNBOUND:
+            if sources and isinstance(iterator, _OF_DICTS):
+                sources.require_unchanged(loop.place)
             break
         sources = sources or iterables.Sources(iterator)
         loop.step(functools.partial(loop.run, index, iterables.screened(item)))

@@ -94,20 +94,24 @@ def must_roll(
 def _roll_within(loop: Loop, capacity: int, source: Indexed | None, first: int) -> None:
     """Run as a loop of fixed length, and have the call run again if that was too short."""
     source = source or Indexed(None, lambda _: None)
-    length = source.length
+    length, counts = source.length, source.there
 
     def there(index: object) -> Any:
         return length is None or protocol.truth(protocol.operate("Lt", index, length))
 
+    def taken(index: object) -> Any:
+        test = there(index)
+        return protocol.operate("BitAnd", test, protocol.truth(counts(index))) if counts else test
+
     bounds = numbers.bounds_of(length)
     end = min(first + capacity, bounds[1]) if bounds else first + capacity
-    bounded = Indexed(end, source.at, None if length is None else there, source.lists)
+    bounded = Indexed(end, source.at, None if length is None else taken, source.lists)
     for index in range(first, end):
         if roll(loop, bounded, index):
             break
         if index >= first + costs.PEELED_TRIPS:
             loop.refuse(loop.reason)
-        loop.step(functools.partial(loop.run_at, bounded, index), there(index))
+        loop.step(functools.partial(loop.run_at, bounded, index), taken(index))
     unfinished = protocol.operate("BitAnd", loop.going(), there(end))
     if unfinished is not False:
         what, test = "A loop that fills a list", protocol.to_device(unfinished)

@@ -38,8 +38,6 @@ def call(fn: Any, args: Sequence[object], kwargs: dict[str, Any]) -> Any:
         return UNBOUND
     args = [host.pin(arg) if host.is_indexed(arg) else arg for arg in args]
     quiet = not leaves and _is_quiet([fn, *map(host.sample, values)])
-    if quiet and trace.scope.conditions:  # Python might fill the entry later, from other values.
-        quiet = all(map(callable, graph.walk([fn], _named_by)))
     if not quiet and trace.scope.axes and not trace.scope.conditions:
         trace.decline(trace.scope.axes[-1], f"its body calls `{fn.__name__}`, which has a cache")
     bound = bool(args and shadows.record_of(args[0]))  # The cache must get the object itself.

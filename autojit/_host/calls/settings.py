@@ -86,6 +86,9 @@ def changed() -> dict[Function, dict[str, Any]]:
 @overloads.overload(np.set_printoptions, np.seterr)
 def _set(fn: Function, *args: object, **kwargs: object) -> object:
     """Set options. Whether that changes any, and so has to be done at each call, is guarded."""
+    if any(each.scope for _, each in current().faults.outstanding()):
+        what = "This line sets NumPy's options after a traced `raise`. Use a `with` block."
+        current().refuse("conditional-host-state", what)
     guard_printing()
     current().rely_on(np.geterr, current().numpy.errors, _ERRORS)
     return fn(*map(convert.whole, args), **convert.whole(kwargs))

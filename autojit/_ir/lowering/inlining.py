@@ -1,4 +1,4 @@
-"""Open the calls in and around loops, so that later passes see each array's whole life."""
+"""Open calls in and around loops and risky writes, so that passes see each array's whole life."""
 
 import functools
 from typing import Any
@@ -8,7 +8,7 @@ from jax import lax
 from jax.extend import core
 
 from autojit._ir import casts, editing, jaxprs, scopes, shields, traits, wide
-from autojit._ir.lowering import rewriting
+from autojit._ir.lowering import overlaps, rewriting
 
 _TRANSPARENT = {
     "closed_call", "eval_jaxpr", "custom_jvp_call", "custom_vjp_call", "autojit_linear",
@@ -31,7 +31,7 @@ def _is_transparent(eqn: core.JaxprEqn) -> bool:
 
 def _is_worth_opening(eqn: core.JaxprEqn, in_loop: bool) -> bool:
     has_array = in_loop and any(map(rewriting.is_large, (*eqn.invars, *eqn.outvars)))
-    return has_array or traits.has_loop([eqn])
+    return has_array or traits.has_loop([eqn]) or overlaps.are_inside(eqn)
 
 
 def _step(in_loop: bool, eqn: core.JaxprEqn, args: list[Any]) -> list[Any]:

@@ -47,6 +47,12 @@ def find(eqns: Sequence[core.JaxprEqn], outputs: Sequence[Atom]) -> Overlaps:
     return found
 
 
+def are_inside(eqn: core.JaxprEqn) -> bool:
+    """Whether a call or a branch has a write at risk, at any depth."""
+    inner = (x for each in jaxprs.every_eqn([eqn]) for x in jaxprs.inner_jaxprs(each))
+    return any(any(find(jaxpr.eqns, jaxpr.outvars)) for jaxpr in inner)
+
+
 def _sources(eqns: Sequence[core.JaxprEqn], bits: dict[Any, int]) -> dict[Any, int]:
     """For each variable, the bits of the arrays that it is made from."""
     sources = dict(bits)

@@ -7,14 +7,16 @@ appended so far.
 from __future__ import annotations
 
 import collections
+import copy
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from autojit._control import truth
-from autojit._objects import shadows
+from autojit._objects import memory, shadows, snapshots
 from autojit._objects.lists import ListView
 from autojit._trace.arrays import is_array, is_tracer
 from autojit._trace.context import current
@@ -22,6 +24,7 @@ from autojit._trace.exprs import Expr, fields, value_of
 from autojit._values import host, numbers, protocol, stacked
 from autojit._values.deferred import Later
 from autojit._values.host import Host
+from autojit._values.ndarrays import NDArray
 
 _SCALARS = frozenset(host.NUMBERS)
 
@@ -116,6 +119,22 @@ def _applied(fn: Callable[..., object], parts: Iterable[Sequence[object]], *args
         return fn(items, *args)
 
 
+def _without_arrays(
+    fn: Callable[..., object], parts: Iterable[Sequence[object]], *args: object
+) -> object:
+    """As `_applied`, for a past that has no NumPy array in it."""
+    if any(type(item) is np.ndarray for item in next(iter(parts))):
+        raise TypeError
+    return _applied(fn, parts, *args)
+
+
+def _applier() -> Callable[..., object]:
+    """The past is read before the call, so it must hold no array that the call may have changed."""
+    records = current().objects.records.values()
+    is_stale = any(x.kind is memory.BUFFER and snapshots.is_written(x) for x in records)
+    return _without_arrays if is_stale else _applied
+
+
 def _is_numeric(item: Any) -> bool:
     if host.is_numpy(item):
         return bool(item.dtype.kind in "biufc")
@@ -128,7 +147,7 @@ def _result(fn: Callable[..., object], history: History, *args: object) -> Any:
     parts.value = [*map(value_of, parts.args)]
     label = f"{fn.__name__}({history.record.path.label})"
     try:
-        path = _step(_applied, fn, parts, *map(host.argument, args), label=label)
+        path = _step(_applier(), fn, parts, *map(host.argument, args), label=label)
     except Exception:  # The ordinary way raises it too.
         return None
     path.key = f"{history.record.path.key}/{fn.__name__}"
@@ -149,10 +168,11 @@ def deferred(fn: Callable[..., object], items: object) -> Later | None:
     if (history := of(items)) is None:
         return None
     try:
-        past = _step(_applied, list, Expr("[{0}]", [last := history.past()], [last.value]))
+        past = _step(_applier(), list, Expr("[{0}]", [last := history.past()], [last.value]))
     except TypeError:
         return None
-    return Later(_of_both, (fn, Host(past), history.recent), is_text=False)
+    recent = [copy.copy(x) if type(x) is NDArray else x for x in history.recent]
+    return Later(_of_both, (fn, Host(past), recent), is_text=False)
 
 
 def _of_both(fn: Callable[..., object], past: list[object], recent: list[object]) -> object:

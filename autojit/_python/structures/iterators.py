@@ -140,7 +140,8 @@ def _readied(items: Any) -> Any:
     if cls in (tuple, range, str, Range, np.ndarray):
         return items
     if isinstance(adapter_lookup.adapter_of(items), adapters.View) and not shadows.record_of(items):
-        lists.with_known_keys(_private.mapping_of(items))
+        mapping = lists.with_known_keys(_private.mapping_of(items))
+        adapters.DICT.close_holes(mapping)
         return items  # Making the view has read as much of its dict as it shows.
     if adapter_lookup.adapter_of(items) is None:
         if not constants.is_value(items):

@@ -29,6 +29,7 @@ from autojit._values import covers, failures, host, leaf_types, overloads, proto
 from autojit._values.foreign import is_foreign
 from autojit._values.overloads import overload
 from autojit._values.stacked import Column, Run
+from autojit._values.unions import Union, is_mixed
 
 
 @overload(sorted)
@@ -45,7 +46,7 @@ def _sorted(
     else:
         run = view.as_run() if len(keys) > 1 or view.has_runs else None
     parts = (run.item if type(run.item) is tuple else [run.item]) if run else ()
-    parts = [*map(covers.cover, parts)]
+    mixed, parts = [part for part in parts if is_mixed(part)], [*map(covers.cover, parts)]
     columns = [part for part in parts if type(part) is Column]
     flat = all(map(leaf_types.is_leaf, parts)) and all(map(_is_of_scalars, columns))
     if not flat or all(map(leaf_types.is_on_host, columns)):
@@ -53,6 +54,8 @@ def _sorted(
         order = fn(range(len(keys)), key=keys.__getitem__, reverse=reverse)
         return [*map(lists.opened(items).__getitem__, order)]
     assert run
+    for union in mixed:
+        _refuse_false_ties(union)
     start, count = run.span or (0, run.length)
     arrays = [*map(leaf_types.on_device, reversed(columns))]
     if run.span:  # The rows that are no items come last.
@@ -71,6 +74,20 @@ def _sorted(
     if run.span:
         return preludes.load("first_picked")(items, order - sizes.position(start))
     return preludes.load("picked")(items, order)
+
+
+def _refuse_false_ties(keys: Union) -> None:
+    """Refuse where Python numbers differ, and are equal in the dtype of the arrays among them."""
+    dtype = leaf_types.on_device(covers.cover(keys)).dtype
+    for tag, option in keys.options.items():
+        if type(option) is Column and option.python in (int, float) and tag != keys.cover:
+            with wide.enabled():
+                exact = jax.lax.stop_gradient(leaf_types.on_device(option)).astype(float)
+                exact = jnp.sort(jnp.where(leaf_types.on_device(keys.tag) == tag, exact, jnp.nan))
+                rounded = exact.astype(dtype)
+                ties = ((exact[:-1] < exact[1:]) & (rounded[:-1] == rounded[1:])).any()
+            what = f"Python numbers are sorted among arrays, and {dtype} cannot tell two apart."
+            failures.fail_if(ties, refusal("needs-a-value", what, here()))
 
 
 @overload(heapq.nlargest, heapq.nsmallest)
@@ -99,7 +116,7 @@ def _most_common(_: object, counter: object, n: int | None = None) -> object:
 
 def _is_of_scalars(column: Column) -> bool:
     aval = leaf_types.type_of(column).aval
-    return aval is not None and aval.ndim == 1
+    return aval is not None and aval.ndim == 1 and aval.dtype.kind != "c"
 
 
 def _sort(items: list[Any], /, **options: object) -> None:

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from autojit._host import library
-from autojit._ir import casts, wide
+from autojit._ir import casts
 from autojit._numpy import operands
 from autojit._objects import graphdefs, lists
 from autojit._objects.lists import ListView
@@ -21,7 +21,7 @@ from autojit._values.stacked import Column, Run
 from autojit._values.unions import Union, is_mixed
 
 
-def _stacked(items: Sequence[object], dtype: object) -> Any:
+def _stacked(items: Sequence[object], dtype: Any) -> Any:
     """What `jnp.array(items)` holds, for a list with runs in it, or None if they are unlike."""
     run = ListView(items).as_run()
     if run is None or run.mask is not None and leaf_types.is_on_host(run.mask):
@@ -32,7 +32,7 @@ def _stacked(items: Sequence[object], dtype: object) -> Any:
         covers.require_widest(
             unions, [each.python if each.is_number else each.aval for each in firm]
         )
-    array = _item_array(run.item, (run.length,))
+    array = _item_array(run.item, (run.length,), dtype)
     return (
         array
         if array is None or run.mask is None
@@ -40,32 +40,29 @@ def _stacked(items: Sequence[object], dtype: object) -> Any:
     )
 
 
-def _narrowed(array: jax.Array) -> Any:
-    return (
-        casts.cast(array, casts.dtype_of(array.dtype), False)
-        if wide.is_wide(array.dtype)
-        else array
-    )
-
-
-def _item_array(item: object, lead: tuple[int, ...]) -> Any:
+def _item_array(item: object, lead: tuple[int, ...], dtype: Any) -> Any:
     """An item of a run as one array with the leading axes `lead`, or None if that cannot be."""
     if lead and type(item) in (list, tuple, Run) and lists.is_shared(item):
-        array = _item_array(item, ())
+        array = _item_array(item, (), dtype)
         return None if array is None else jax.lax.broadcast(array, lead)
     if type(item) is Run:  # An inner run has an axis of its own.
-        return _item_array(item.item, (*lead, item.length))
+        return _item_array(item.item, (*lead, item.length), dtype)
     item = covers.cover(item)
     if type(item) is Column:
         array = leaf_types.on_device(item)
-        return numbers.narrow(array) if item.python in host.NUMBERS else _narrowed(array)
+        if item.python is None:
+            return array if dtype is None else casts.cast(array, casts.dtype_of(dtype), False)
+        if dtype is None and item.python in host.NUMBERS:
+            return numbers.narrow(array)
+        return numbers.as_dtype(array, array.dtype if dtype is None else dtype)
     if type(item) is NDArray:
-        return _narrowed(operands.item_array(item, lead))
+        array = operands.item_array(item, lead)
+        return casts.cast(array, casts.dtype_of(array.dtype if dtype is None else dtype), False)
     if leaf_types.is_leaf(item):
         return jax.lax.broadcast(protocol.to_device(item), lead)
     if type(item) not in (list, tuple) or not item or any(map(stacked.is_ragged, item)):
         return None
-    parts = [_item_array(entry, lead) for entry in item]
+    parts = [_item_array(entry, lead, dtype) for entry in item]
     if any(part is None for part in parts):
         return None
     axis = len(lead)
@@ -83,7 +80,7 @@ def _joined(fn: Any, array: Any, rest: Sequence[object], kwargs: dict[str, Any])
     if fn in (jnp.array, jnp.asarray):
         strong = {} if rest or kwargs.get("dtype") is not None else {"dtype": array.dtype}
         return library.call(fn, (array, *rest), kwargs | strong)
-    if fn is jnp.stack and not kwargs.keys() <= {"axis"}:
+    if fn is jnp.stack and not kwargs.keys() <= {"axis"} or fn is jnp.vstack and (rest or kwargs):
         return library.call(fn, (array, *rest), kwargs)
     if fn is jnp.stack:
         axis = host.pin(rest[0] if rest else kwargs.get("axis", 0))
@@ -99,10 +96,14 @@ def _array(fn: Callable[..., object], *args: object, **kwargs: object) -> object
     if type(items) in (list, tuple) and (
         ListView(items).has_runs or any(ListView(x).has_runs for x in items)
     ):
-        array = _stacked(items, kwargs.get("dtype"))
+        takes_lists = fn in (jnp.array, jnp.asarray)
+        dtype = args[1] if takes_lists and args[1:] else kwargs.get("dtype")
+        entries = (x.item if type(x) is Run else x for x in ListView(items).entries())
+        is_invalid = not takes_lists and any(type(x) in (list, tuple) for x in entries)
+        array = None if is_invalid else _stacked(items, dtype)
         if array is not None:
             joined = functools.partial(_joined, fn, array, args[1:], kwargs)
-            is_like_none = fn in (jnp.array, jnp.asarray) and (array.ndim, array.dtype) == (
+            is_like_none = takes_lists and (array.ndim, array.dtype) == (
                 1,
                 casts.dtype_of(float),
             )

@@ -1,0 +1,88 @@
+"""A list that a compiled loop has left stacked is read as Python would read its items."""
+
+import collections
+import math
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from behaviour import outcome
+from oracle import check, refused, scenario
+
+from autojit import autojit
+
+X = jnp.sin(jnp.arange(40.0) * 1.7)
+
+
+def zipped_with_a_selection(x):
+    large = [v for v in x if v > 0.8]
+    return jnp.array([a * b for a, b in zip(large, x[x < 0], strict=False)])
+
+
+def zipped_with_a_short_range(x):
+    large, total = [v for v in x if v > 0.5], x[0]
+    for i in range(40):
+        for axis, v in zip(range(i % 3), large, strict=False):
+            total += x.reshape(2, 4, 5).sum(axis).max() * v
+    return total
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        zipped_with_a_selection,
+        zipped_with_a_short_range,
+        lambda x: jnp.array([v * 10**9 for v in np.arange(40)], dtype=jnp.float32),
+        lambda x: jnp.array([(i + 2**24 + 1, x[i]) for i in range(40)], dtype=int),
+        lambda x: jnp.vstack([x[:2] * i for i in range(40)], dtype=jnp.float16),
+        lambda x: sorted(v if v > 0 else 0.5 + i for i, v in enumerate(x)),
+        lambda x: jnp.array([100, 2], jnp.uint8) ** jnp.argmax(x[:3] * 0 + jnp.arange(3)),
+    ],
+)
+def test_it_gives_what_python_gives(fn):
+    check(fn, (X,))
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: jnp.stack([(v, v) for v in x]),
+        lambda x: [v for v in x if v > 0][::0],
+        lambda x: sum(x[0] * min(1, 1 / (0.5 * math.factorial(i))) for i in range(200)),
+    ],
+)
+def test_it_raises_what_python_raises(fn):
+    scenario(lambda jit: outcome(jit(fn), X)[0])
+
+
+def test_python_floats_that_only_float32_ties_are_not_sorted():
+    with refused("needs-a-value"):
+        autojit(lambda x: sorted(v if v > 0 else 1e9 - i for i, v in enumerate(x)))(X)
+
+
+@pytest.mark.parametrize("make", [list, lambda: collections.deque(maxlen=4)])
+def test_the_sum_of_a_history_sees_a_write_to_one_of_its_arrays(make):
+    def step(history, row, x):
+        row += x
+        history.append(row)
+        return sum(history)
+
+    def body(jit):
+        history, row = make(), np.ones(2)
+        return [jit(step)(history, row, np.ones(2) * i) for i in range(5)]
+
+    scenario(body)
+
+
+def test_the_mean_of_a_history_misses_a_later_write():
+    def step(history, x):
+        history.append(row := np.asarray(x[:2]) * 1.0)
+        mean = np.mean(history)
+        row += 100
+        return mean
+
+    def body(jit):
+        history = []
+        return [jit(step)(history, X * i) for i in range(5)]
+
+    scenario(body)
