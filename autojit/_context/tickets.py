@@ -31,6 +31,7 @@ class Ticket:
     def __init__(self, values: Sequence[Any]) -> None:
         self.values, self.awaited = values, True
         self.errors: list[BaseException] = []
+        self.audits: Sequence[Callable[..., None]] = ()
         self.scratch: dict[Any, Any] = {}  # what one callback leaves for the next
         self.thread = threading.get_ident()  # JAX runs callbacks in any.
         self.later: list[Callable[[], object]] = []  # for that thread, once the program has ended
@@ -100,6 +101,7 @@ def call(
     """
     inputs[at] = number = 1 + next(_numbers) % (2**31 - 1)
     ticket = _open[number] = Ticket(values)
+    ticket.audits = audits
     try:
         with jax.transfer_guard_host_to_device("allow"):  # The number, and JAX's own token.
             results = awaited(program, inputs, ticket)

@@ -73,7 +73,7 @@ def call(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], ufunc: Any) -> An
         )
     trial = _tried(fn, args, kwargs, contents.SAMPLE_LENGTH)
     other = _tried(fn, args, kwargs, 2 * contents.SAMPLE_LENGTH)
-    if (same := trial.argument()) is not None:
+    if (same := trial.argument()) is not None and callables.name_of(fn) != "squeeze":
         return same
     if not all(map(contents.is_array_like, jax.tree.leaves(trial.result))) or fn is np.ndim:
         if fn in (np.ndim, np.result_type, np.iscomplexobj, np.isrealobj):

@@ -2,6 +2,7 @@
 
 The slots in question are compared, before and after. Those that only earlier lines read may change,
 unless the call is going to read them again, as it does if it is traced or run a second time.
+The checks that are quick also run `midway`, after each host call that may do anything.
 """
 
 from __future__ import annotations
@@ -119,10 +120,13 @@ def _check(
     before = items(node)
     arrays = {k: before[k].tobytes() for k in later if type(before.get(k)) is np.ndarray}
 
-    def check(again: bool = False) -> None:
+    def check(again: bool = False, midway: bool = False) -> None:
+        if midway and len(before) > reachability.LINKS:
+            return
         labels = earlier | later if again else later
         changed = [*graph.changed(before, items(node))]
-        changed += [key for key, old in arrays.items() if before[key].tobytes() != old]
+        compared = {} if midway else arrays
+        changed += [key for key, old in compared.items() if before[key].tobytes() != old]
         for key in (key for key in changed if whole is not False or key in labels):
             what = f"This function on the host changes `{labels.get(key, whole)}`, which the call"
             raise refusal("hidden-state", f"{what} reads. Change it in the call alone.", place)
@@ -131,7 +135,7 @@ def _check(
 
 
 def _only_once(why: str) -> Callable[..., None]:
-    def check(again: bool = False) -> None:
+    def check(again: bool = False, midway: bool = False) -> None:
         if again:
             what = f"The host gave something unforeseen, after {why}."
             raise refusal("host-result-type", what, None)
@@ -142,8 +146,8 @@ def _only_once(why: str) -> Callable[..., None]:
 def _of_results(tape: tapes.Tape, place: Place | None) -> Callable[..., None]:
     """A check that the arrays which the host gave before the program stay as they were."""
 
-    def check(again: bool = False) -> None:
-        if name := tape.changed_result():
+    def check(again: bool = False, midway: bool = False) -> None:
+        if name := not midway and tape.changed_result():
             what = f"The host changes a NumPy array that `{name}` gave earlier. Copy it there."
             raise refusal("hidden-state", what, place)
 
@@ -154,8 +158,8 @@ def _of_array(array: np.ndarray, label: str, place: Place | None) -> Callable[..
     """A check that an array stays as it is, which both the program and a callback are given."""
     earlier = array.copy()
 
-    def check(again: bool = False) -> None:
-        if not buffers.is_unchanged(array, earlier):
+    def check(again: bool = False, midway: bool = False) -> None:
+        if not (midway or buffers.is_unchanged(array, earlier)):
             what = f"A function on the host changes `{label}`, which the call reads."
             raise refusal("hidden-state", f"{what} Work on a copy.", place)
 

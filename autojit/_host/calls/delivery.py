@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import operator
 import threading
@@ -114,7 +115,13 @@ class Recipe(NamedTuple):
         ]
         before = [form.kind.items(memo[form]) for form, _ in copies]
         earlier = buffers.snapshot(arrays) if is_wild else arrays
+        context = contextvars.copy_context()
         found = tapes.outcome(fn, args, kwargs)
+        for variable, value in contextvars.copy_context().items() if is_wild else ():
+            # It runs in a copy of the caller's context. `decimal` sets one just by being used.
+            if context.get(variable) is not value and variable.name != "decimal_context":
+                what = f"`{self.name}` sets the context variable `{variable.name}`."
+                return Outcome(error=refusal("hidden-state", what, self.place))
         if found.error is not None:
             return found
         found = found._replace(is_unshared=buffers.is_unshared(found, 0))
@@ -176,6 +183,8 @@ class Delivery:
             finalizers.before_a_call([*roots, *values])
         self.lifetime = finalizers.Lifetime(request.name, here(), len(current().scope.snapshots))
         self.reached = reach.found
+        if request.kind.may_do_anything:
+            lending.guard_foreign([x for x in (*roots, *values) if type(x) is Known])
         self.roots = [*roots, *lent, *(value for value in values if type(value) is Known)]
         if any(map(is_ref, self.reached.values())):  # The program has its memory.
             current().refuse("hidden-state", f"`{request.name}` can reach a `jax.Ref`.")

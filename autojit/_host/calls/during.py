@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import logging
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -52,7 +53,10 @@ class _Job:
         elsewhere = self.recipe.kind is Kind.BOUND and threading.get_ident() != ticket.thread
         handle = tapes.current().reserve()
         if not (ticket.awaited and (ticket.later or elsewhere)):
-            return self._run(ticket.values, arrays, handle)
+            given = self._run(ticket.values, arrays, handle)
+            for audit in ticket.audits if self.recipe.kind.may_do_anything else ():
+                audit(midway=True)  # A later call may change it back.
+            return given
         if self.gives == "value" or self.options:
             what = f"`{self.recipe.name}` has to wait for the caller's thread, and so for the end"
             raise refusal("hidden-state", f"{what} of the program.", self.recipe.place)
@@ -160,6 +164,8 @@ def _note_effect(request: Request, delivery: Delivery) -> None:
         audits.note_call(delivery.reached)
     if request.kind is Kind.OUTPUT and request.subject is None:
         return
+    if request.kind is Kind.OUTPUT and request.subject is logging.FileHandler:
+        return trace.exposure.disturbed.add(reachability.LOGS)
     stays_inside = request.kind in (Kind.CLOCK, Kind.DRAW)
     trace.exposure.disturbed.update(delivery.reached, [] if stays_inside else [reachability.WORLD])
     if trace.scope.indices:

@@ -98,6 +98,7 @@ def _with_edits(
     **kwargs: object,
 ) -> object:
     """Call `fn` with the edits made. Refuse its change to an edited slot, which would be lost."""
+    added = [(node, label) for node, key, _, label in edits if _is_new_key(node, key)]
     with contextlib.ExitStack() as undo:
         for node, key, value, _ in edits:
             adapter: Any = adapter_of(node)
@@ -114,12 +115,23 @@ def _with_edits(
             else:
                 undo.callback(_store, node, key, _store(node, key, value))
         before = [_marks(node, key) for node, key, *_ in edits]
+        lasts = [next(reversed(node), None) for node, _ in added]
         result = fn(*args, **kwargs)
+        for (node, label), last in zip(added, lasts, strict=True):
+            if next(reversed(node), None) is not last:  # The call's key is written back after it.
+                what = f"This function on the host adds a key after the call has added `{label}`."
+                raise refusal("hidden-state", what, place)
         for (node, key, _, label), marks in zip(edits, before, strict=True):
             if not graph.is_unchanged(marks, _marks(node, key)):
                 what = f"`{label}` is changed both by the call and by this function on the host."
                 raise refusal("hidden-state", f"{what} Change it in the call alone.", place)
     return result
+
+
+def _is_new_key(node: object, key: object) -> bool:
+    """Whether an edit adds a key to a dict, other than to a module's."""
+    is_data = isinstance(node, dict) and "__builtins__" not in node
+    return is_data and type(key) is not Marker and key not in node  # type: ignore[operator]
 
 
 def _marks(node: Any, key: object) -> dict[Any, object]:

@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterable
+import gc
+import itertools
+import logging
+import types
+import weakref
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from autojit._context import tickets
+from autojit._host.calls import reachability
 from autojit._objects import adapters, graph, shadows, snapshots
 from autojit._objects.adapter_lookup import adapter_of
 from autojit._trace.arrays import is_tracer
@@ -48,6 +54,35 @@ def choose(values: list[object]) -> list[Any]:
         trace.guard("{2}({0}, {1}) == {3}", given, others, _reached, reached)
         trace.guard("{1}({0}, {2}())", given, _are_concrete, tickets.is_eager)
     return [record.shadow for record in lent]
+
+
+def guard_foreign(known: list[Any]) -> None:
+    """Guard that these lead to no more of what the call has changed. Only their class is fixed."""
+    trace = current()
+    changed = [r for r in trace.objects.records.values() if known and snapshots.is_written(r)]
+    for each in known if changed and not trace.detached else ():
+        others = Expr(f"({fields(len(changed))})", [record.path for record in changed], None)
+        held = _held_by(each.expr.value, [record.real for record in changed])
+        try:
+            first: Callable[[], object] = weakref.ref(each.expr.value)
+        except TypeError:
+            first = type(None)
+        trace.guard(
+            "{0} is {4}() or {2}({0}, {1}) <= {3}", each.expr, others, _held_by, held, first
+        )
+
+
+def _held_by(root: object, changed: Iterable[object]) -> set[int]:
+    """The places among the `changed` objects of those that a foreign one holds."""
+
+    def parts(value: Any) -> Iterable[object]:
+        if type(value) is types.FunctionType:
+            return value.__closure__ or ()
+        is_far = issubclass(type(value), type | types.ModuleType | logging.Logger)
+        return () if is_far else [x for x in gc.get_referents(value) if type(x) not in _PLAIN]
+
+    found = {*map(id, itertools.islice(graph.walk([root], parts), reachability.OPAQUE_OBJECTS))}
+    return {at for at, each in enumerate(changed) if id(each) in found}
 
 
 def _reached(roots: Iterable[object], changed: Iterable[object]) -> list[bool]:

@@ -45,7 +45,13 @@ def log(logger: object, name: str, /, *args: object, **kwargs: object) -> None:
         current().refuse("hidden-state", what)
     kwargs["exc_info"] = _described(kwargs.get("exc_info", name == "exception"))
     place, _ = _blamed(kwargs.get("stacklevel", 1))
-    schedule.show(_log, [logger, place, level, *args], kwargs, name, _users_parts(logger))
+    trace, parts = current(), _parts(logger)
+    if trace.reads.is_first(logger, "handlers"):
+        trace.rely_on(functools.partial(_classes, logger), _classes(logger), "a logger's handlers")
+    own = [x.extra for x in parts if isinstance(x, logging.LoggerAdapter)]
+    own += [x for x in parts if trace.is_users(getattr(x, "__func__", x))]
+    file = next((logging.FileHandler for x in parts if isinstance(x, logging.FileHandler)), None)
+    schedule.show(_log, [logger, place, level, *args], kwargs, name, own, file)
 
 
 def _described(info: object) -> list[tuple[BaseException, list[Any]]] | None:
@@ -74,15 +80,18 @@ def _with_tracebacks(described: list[Any] | None) -> Any:
     return type(error), error, error.__traceback__
 
 
-def _users_parts(logger: object) -> list[Any]:
-    """The user's filters, handlers and formatters that a record passes, and adapters' context."""
+def _parts(logger: object) -> list[Any]:
+    """The adapters, loggers, filters, handlers and formatters that a record passes."""
     parts = [logging.getLogRecordFactory(), logging.root if logger is logging else logger]
     for part in parts:
         links = [getattr(part, name, None) for name in ("logger", "parent", "formatter")]
         links += [*getattr(part, "handlers", ()), *getattr(part, "filters", ())]
         parts += [link for link in links if link is not None and link not in parts]
-    contexts = [part.extra for part in parts if isinstance(part, logging.LoggerAdapter)]
-    return [*contexts, *(x for x in parts if current().is_users(getattr(x, "__func__", x)))]
+    return parts
+
+
+def _classes(logger: object) -> list[type]:
+    return [*map(type, _parts(logger))]
 
 
 def _log(

@@ -11,6 +11,7 @@ import itertools
 import logging
 import sys
 import types
+import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -33,6 +34,7 @@ OPAQUE_OBJECTS = 5000  # looked at inside foreign ones. Past it, they may lead t
 _PER_FUNCTION = 25  # of those objects, which reading an installed package's function counts as
 # Among the ids of what was reached: files, the environment and foreign objects; and every object.
 WORLD, ANYTHING = 0, 1
+LOGS = 2  # among the ids of what was changed: the files that loggers write, and no other
 
 Use = tuple[Any, Chain]
 _PLAIN = {type(None), bool, int, float, complex, str, bytes}
@@ -203,6 +205,8 @@ class Reach:
     def _of_opaque(self, value: Any) -> Iterable[Use]:
         """What an object with no adapter holds, as the garbage collector sees it."""
         cls = type(value)
+        if cls in weakref.ProxyTypes:
+            return self._everything()
         if cls is types.GeneratorType and (frame := value.gi_frame):
             if ownership.is_users(frame.f_globals.get("__name__", ""), current().own_package):
                 variables = dict(frame.f_locals)

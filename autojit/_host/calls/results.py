@@ -63,10 +63,11 @@ class Tree:
 
 @dataclasses.dataclass(frozen=True)
 class Raises:
-    """An exception with one text."""
+    """An exception with one text, and with the same arguments, attributes and cause."""
 
     cls: type
     text: str
+    state: Hashable
     error: BaseException = dataclasses.field(compare=False)
 
 
@@ -138,7 +139,25 @@ def of_outcome(found: Outcome, is_exact: bool = False) -> Type:
     """The type of what a call returned or raised."""
     if found.error is None:
         return of_value(found.value, is_exact)
-    return Raises(type(found.error), str(found.error), copy.copy(found.error))
+    return Raises(type(found.error), str(found.error), _state(found.error), _twin(found.error))
+
+
+def _twin(error: BaseException) -> BaseException:
+    """A copy that runs no constructor, which may take other arguments than `args`."""
+    adapter: Any = adapter_lookup.adapter_of(error)
+    return (
+        adapter.create(adapter.meta(error), adapter.items(error)) if adapter else copy.copy(error)
+    )
+
+
+def _state(value: Any) -> Hashable:
+    """What else a handler can tell of an exception. Its twin keeps the objects alive."""
+    if isinstance(value, BaseException):
+        return _state((id(type(value)), value.args, value.__cause__, *vars(value).items()))
+    if type(value) in (tuple, list):
+        return (*map(_state, value),)
+    is_plain = value is None or type(value) in (*host.NUMBERS, str, bytes)
+    return repr(value) if is_plain or isinstance(value, np.generic) else id(value)
 
 
 def _join(one: Type, other: Type) -> Type | None:
@@ -269,4 +288,4 @@ def received(of: Type, outputs: Iterator[jax.Array], site: Hashable, is_new: boo
         if of.adapter.mutable:  # A change to it starts the trace again, with the site noted.
             current().objects.copies[id(node)] = snapshots.Copy(node, site, has_hidden=True)
         return node
-    return of.value if isinstance(of, Fixed) else copy.copy(of.error)
+    return of.value if isinstance(of, Fixed) else _twin(of.error)

@@ -18,7 +18,7 @@ from autojit._report.decisions import Decision
 from autojit._trace import parts
 from autojit._trace.context import current
 from autojit._values import failures
-from autojit._values.foreign import Known
+from autojit._values.foreign import Known, Unused
 
 
 def call(request: Request) -> Any:
@@ -61,7 +61,9 @@ def _in_the_program(request: Request, delivery: Delivery, why: str) -> Any:
     result = during.call(request, delivery, trace_cache.is_recording())
     if not why:  # The calls that follow are to be reported as a real call would make them.
         trace.faults.first["code"] = code
-    trace.host.has_callbacks |= bool(why) and request.kind is not Kind.PURE
+    trace.host.has_callbacks |= bool(why) and (
+        request.kind is not Kind.PURE or type(result) is Unused
+    )
     return result
 
 
@@ -114,7 +116,10 @@ def _is_disturbed(request: Request) -> bool:
     key = None if subject is None else id(subject.expr.value if type(subject) is Known else subject)
     if request.site in trace.notes.late or reachability.is_disturbed(key):
         return True
-    if request.kind is Kind.READ and trace.scope.indices:  # The loop may be waiting for a file.
+    # A loop may be waiting for a file.
+    if request.kind is Kind.READ and (
+        trace.scope.indices or reachability.is_disturbed(reachability.LOGS)
+    ):
         return True
     if trace.scope.indices:
         trace.exposure.hoisted[request.site] = key

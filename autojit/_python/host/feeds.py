@@ -7,10 +7,11 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from autojit._control import branches
+from autojit._control import branches, exceptions
 from autojit._control.looping.iterables import Feed, Indexed, Lazy, Take
 from autojit._host import library
 from autojit._host.calls import uses
+from autojit._numpy import casting
 from autojit._python.host import foreign
 from autojit._values import numbers, protocol
 from autojit._values.foreign import Held, is_foreign
@@ -93,6 +94,8 @@ def _first(items: object, count: object) -> Feed | None:
 def _islice(fn: Callable[..., Any], items: object, /, *bounds: object) -> object:
     if not (is_fed(items) and len(bounds) == 1 and numbers.kind_of_number(bounds[0]) is int):
         return library.call(fn, (items, *bounds), {})
+    if error := casting.error_of(lambda: fn((), -1)):
+        exceptions.raise_if(protocol.truth(protocol.operate("Lt", bounds[0], 0)), error)
     start = functools.partial(library.call, fn, (items, *bounds), {})
     return Lazy(itertools.islice, lambda _: None, start, functools.partial(_first, items, *bounds))
 

@@ -179,7 +179,11 @@ def is_same(left: Any, right: Any) -> Any:
     """`left is right`, where either is foreign."""
     others = [x for x in map(uses.needed, (left, right)) if not is_foreign(x)]
     if left is right or any(
-        x is None or x is END or host.is_host(x) or is_array(x) for x in others
+        x is None
+        or x is END
+        or (host.is_host(x) and type(host.sample(x)) is not str)
+        or is_array(x)
+        for x in others
     ):
         return left is right
     return uses.needed(schedule.call(Request(operator.is_, (left, right), {}, Kind.PURE, "is")))
@@ -193,6 +197,9 @@ def contains(item: object, container: Foreign) -> Any:
 def iterator_of(items: Any) -> Any:
     """`iter(items)`."""
     is_iterator = uses.is_typed(items) and hasattr(items.python_type(), "__next__")
+    is_iterator = is_iterator and not inspect.isfunction(
+        getattr(items.python_type(), "__iter__", None)
+    )
     return items if is_iterator else _special(items, "__iter__", iter)
 
 
