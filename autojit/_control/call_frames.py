@@ -41,7 +41,8 @@ class Frame:
             self.caller = trace.scope.caller
             # Whether it runs in a JAX trace of the library's own, such as that of a `scan`.
             self.is_nested = bool(self.caller) and not trace.is_innermost()
-            exits.enter_context(trace.inside(caller=None, cached=False))
+            nested = trace.scope.nested or self.is_nested
+            exits.enter_context(trace.inside(caller=None, cached=False, nested=nested))
             if self.caller:
                 self.caller.widened.close()
                 exits.enter_context(trace_cache.called_back(_users_code(sys._getframe(1))))

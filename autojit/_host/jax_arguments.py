@@ -63,7 +63,8 @@ def _cast_on_host(fn: object, args: Sequence[Any], kwargs: dict[str, Any]) -> Ar
         at, name, dtype = 1, "data", jnp.uint32
     elif fn is jnp.full_like and args:
         at, name = 1, "fill_value"
-        dtype = kwargs.get("dtype", [*args, None, None][2]) or getattr(args[0], "dtype", None)
+        like = getattr(host.sample(args[0]), "dtype", None)
+        dtype = kwargs.get("dtype", [*args, None, None][2]) or like
     elif fn is jnp.full or fn is jax.lax.full or fn is jnp.array or fn is jnp.asarray:
         at, name = (1, "fill_value") if fn is jnp.full or fn is jax.lax.full else (0, "object")
         dtype = kwargs.get("dtype", [*args, None, None, None][at + 1])

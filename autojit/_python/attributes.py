@@ -68,7 +68,7 @@ def _attribute(obj: Any, name: str, default: object = UNBOUND) -> Any:
     if is_array(obj):
         if name in _OF_ARRAYS and is_tracer(obj):
             return Method(_OF_ARRAYS[name], obj)
-        if name in ("device", "sharding") and (only := _only_device()):
+        if name in ("device", "sharding") and (only := _only_device(obj)):
             return only if name == "device" else jax.sharding.SingleDeviceSharding(only)
         if name == "at":
             return indexing.Updater(obj)
@@ -116,8 +116,10 @@ def _attribute(obj: Any, name: str, default: object = UNBOUND) -> Any:
     return library.call(getattr, (obj, name), {})
 
 
-def _only_device() -> object:
-    """The device of every array, if the process has no other."""
+def _only_device(array: Any) -> object:
+    """The device of an array that has no mesh, if the process has no other."""
+    if current().scope.nested or not jax.typeof(array).sharding.mesh.empty:
+        return None
     return jax.devices()[0] if (jax.default_backend(), jax.device_count()) == ("cpu", 1) else None
 
 

@@ -30,7 +30,17 @@ from autojit._trace.arrays import is_array, is_tracer
 from autojit._trace.context import current
 from autojit._trace.operator_names import ARITHMETIC, COMPARISONS, DUNDERS, TEMPLATES
 from autojit._trace.sentinels import UNBOUND
-from autojit._values import covers, host, ndarrays, numbers, overloads, protocol, sizes, varying
+from autojit._values import (
+    covers,
+    host,
+    ndarrays,
+    numbers,
+    overloads,
+    protocol,
+    rooms,
+    sizes,
+    varying,
+)
 from autojit._values.deferred import Later
 from autojit._values.foreign import is_foreign
 from autojit._values.host import NUMBERS, Host
@@ -145,9 +155,11 @@ def _is_moving_int(value: object) -> bool:
 
 def _is_whole_power(base: Any, exponent: Any) -> bool:
     """Whether an integer is raised to a scalar that is an integer, and concrete in plain Python."""
-    is_whole = type(base) is int or is_array(base) and jnp.issubdtype(base.dtype, jnp.integer)
-    is_scalar = is_tracer(exponent) and not exponent.ndim and current().is_innermost()
-    return is_whole and is_scalar and jnp.issubdtype(exponent.dtype, jnp.integer)
+    if not is_tracer(exponent) or exponent.ndim or not jnp.issubdtype(exponent.dtype, jnp.integer):
+        return False
+    is_whole = is_array(base) and jnp.issubdtype(base.dtype, jnp.integer)
+    is_whole = is_whole or numbers.kind_of_number(base) is int
+    return is_whole and not current().scope.nested and rooms.results_are_concrete()
 
 
 def _on_arrays(name: str, operands: tuple[Any, ...]) -> Callable[..., Any]:

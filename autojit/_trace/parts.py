@@ -190,6 +190,7 @@ class Exposure:
     sources: dict[int, object] = field(default_factory=dict)  # what callbacks' results may hold
     sent: dict[object, set[int]] = field(default_factory=dict)  # where each site may keep arrays
     disturbed: set[int] = field(default_factory=set)  # what calls in the program may have changed
+    logs: set[str] = field(default_factory=set)  # the files that its loggers write
     keepers: dict[int, Any] = field(default_factory=dict)  # each foreign result, and its loans
     mortal: dict[int, Any] = field(default_factory=dict)  # foreign results, with their `Lifetime`
     loans: list[Any] = field(default_factory=list)  # each `Loan` that the host may keep elsewhere
@@ -299,4 +300,5 @@ class Scope(NamedTuple):
     caller: Any = None  # the `ArgumentConverter` of a library call whose own code is running
     in_split: bool = False  # whether an operation is being done on one option of a union
     sealed: int = 0  # how many of the axes a library call hides its own state from
+    nested: bool = False  # whether this is inside a JAX trace of a library's, as that of a `vmap`
     cached: bool = False  # whether JAX may cache the running code, which so must see no shadow

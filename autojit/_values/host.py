@@ -29,6 +29,7 @@ from autojit._values import protocol
 from autojit._values.protocol import StandIn
 
 NUMBERS = (bool, int, float, complex)
+_GENTLE = "Add", "Sub", "Mult", "FloorDiv", "Mod", "USub", "Abs", "Min", "Max", "Select"
 _DISPLAYS: dict[type, str] = {tuple: "({})", list: "[{}]", dict: "dict([{}])"}
 
 
@@ -278,8 +279,9 @@ def _may_overflow(args: list[Any]) -> bool:
     """Whether a float meets an int that may be too large to become one."""
     kinds = [type(value_of(arg)) for arg in args]
     ints = (arg for arg, kind in zip(args, kinds, strict=True) if kind is int)
-    unbounded = any(type(x) is Expr and x.axes and not x.bounds for x in ints)
-    return unbounded and not {float, complex}.isdisjoint(kinds)
+    parts = upstream([*ints], lambda expr: bool(expr.axes) and not expr.bounds)
+    is_steep = any(NAMES.get(part.template) not in _GENTLE for part in parts)
+    return is_steep and not {float, complex}.isdisjoint(kinds)
 
 
 def _for_each_iteration(template: str, args: list[Any]) -> Any:

@@ -145,14 +145,15 @@ def narrow(array: jax.Array, bounds: Bounds | None = None) -> Any:
     return narrowed
 
 
-def as_dtype(array: jax.Array, dtype: Any) -> Any:
-    """Python's or NumPy's scalars on the device, cast once from their full width. All must fit."""
+def as_dtype(array: jax.Array, dtype: Any, rows: Any = None) -> Any:
+    """Python's or NumPy's scalars, cast once from their full width. Those in `rows` must fit."""
     dtype = casts.dtype_of(dtype)
     if dtype.kind in "iu" and array.dtype.kind in "iuf" and not np.can_cast(array.dtype, dtype):
         low, high = device.int_range(dtype)
         with wide.enabled():
             exact = casts.cast(array, np.dtype(float), True)
-            lost = ~((exact > low - 1.0) & (exact < high + 1.0)).all()
+            lost = ~((exact > low - 1.0) & (exact < high + 1.0))
+        lost = (lost if rows is None else lost.T & rows).any()
         failures.overflow_if(lost, f"A number that does not fit is cast to {dtype}.")
     return casts.cast(array, dtype, False)
 

@@ -163,3 +163,30 @@ def stamped(x, metrics):
 def test_a_change_that_the_call_would_miss_is_refused(fn):
     with refused("hidden-state"):
         autojit(fn)(X, {})
+
+
+def test_host_code_may_put_an_option_back():
+    @on_host
+    def quietly(x):
+        old = np.seterr(all="ignore")
+        print(np.asarray(x) / 0)
+        np.seterr(**old)
+
+    check(lambda x: quietly(x), (X,))
+
+
+def test_an_exception_with_equal_data_needs_no_new_program():
+    @on_host
+    def ask(x):
+        raise LookupError("busy", {"code": 503})
+
+    def asked(x):
+        try:
+            ask(x)
+        except LookupError as error:
+            return x * error.args[1]["code"]
+
+    compiled = check(asked, (X,))
+    before = compiled.cache_info().misses
+    compiled(X)
+    assert compiled.cache_info().misses == before

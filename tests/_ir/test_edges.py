@@ -111,3 +111,14 @@ def test_a_polynomial_has_a_second_derivative_at_zero():
 
 def test_a_type_has_a_size_that_changes():
     check(lambda n: jax.eval_shape(jnp.sin, jax.ShapeDtypeStruct((n,), "f4")).shape, (1,), (2,))
+
+
+def test_a_mapped_exponent_may_be_negative():
+    def power(n):
+        return jnp.where(n >= 0, 2**n, 0)
+
+    scenario(lambda jit: jax.vmap(jit(power))(jnp.array([-1, 2, 3])))
+
+
+def test_only_the_items_that_a_filter_keeps_have_to_fit():
+    check(lambda x: jnp.array([i - 20 for i in range(40) if x[0] > 0 and i >= 20], "u4"), (X,))

@@ -121,13 +121,16 @@ def _check(
     arrays = {k: before[k].tobytes() for k in later if type(before.get(k)) is np.ndarray}
 
     def check(again: bool = False, midway: bool = False) -> None:
-        if midway and len(before) > reachability.LINKS:
+        if midway and (len(before) > reachability.LINKS or not later and whole is False):
             return
-        labels = earlier | later if again else later
-        changed = [*graph.changed(before, items(node))]
+        labels, now = earlier | later if again else later, items(node)
+        if whole is False:
+            changed = [k for k in labels if now.get(k, UNBOUND) is not before.get(k, UNBOUND)]
+        else:
+            changed = [*graph.changed(before, now)]
         compared = {} if midway else arrays
         changed += [key for key, old in compared.items() if before[key].tobytes() != old]
-        for key in (key for key in changed if whole is not False or key in labels):
+        for key in changed:
             what = f"This function on the host changes `{labels.get(key, whole)}`, which the call"
             raise refusal("hidden-state", f"{what} reads. Change it in the call alone.", place)
 

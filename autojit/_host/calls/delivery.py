@@ -118,8 +118,8 @@ class Recipe(NamedTuple):
         context = contextvars.copy_context()
         found = tapes.outcome(fn, args, kwargs)
         for variable, value in contextvars.copy_context().items() if is_wild else ():
-            # It runs in a copy of the caller's context. `decimal` sets one just by being used.
-            if context.get(variable) is not value and variable.name != "decimal_context":
+            # It runs in a copy of the caller's context.
+            if context.get(variable) is not value and not _is_as_it_was(variable, context):
                 what = f"`{self.name}` sets the context variable `{variable.name}`."
                 return Outcome(error=refusal("hidden-state", what, self.place))
         if found.error is not None:
@@ -146,6 +146,17 @@ class Recipe(NamedTuple):
             return found._replace(as_given=buffers.snapshot(found.value))
         tape.watch(self.name, found.value)
         return found
+
+
+def _is_as_it_was(variable: contextvars.ContextVar[Any], before: contextvars.Context) -> bool:
+    """Whether a variable that was set has the value that it had, as after `np.seterr(**old)`."""
+    if variable.name == "decimal_context":  # `decimal` sets it just by being used.
+        return True
+    if variable.name == "numpy.ufunc.extobj":
+        return all(before.run(read) == read() for read in (np.geterr, np.geterrcall, np.getbufsize))
+    old, new = before.run(tapes.outcome, variable.get, (), {}), variable.get()
+    is_equal = variable.name == "format_options" and old.value == new
+    return old.error is None and (old.value is new or is_equal)
 
 
 def _shares_memory(result: object, array: np.ndarray) -> bool:

@@ -54,7 +54,9 @@ class _Job:
         handle = tapes.current().reserve()
         if not (ticket.awaited and (ticket.later or elsewhere)):
             given = self._run(ticket.values, arrays, handle)
-            for audit in ticket.audits if self.recipe.kind.may_do_anything else ():
+            # Between the runs of an outer program, the caller may change anything.
+            is_audited = ticket.awaited and self.recipe.kind.may_do_anything
+            for audit in ticket.audits if is_audited else ():
                 audit(midway=True)  # A later call may change it back.
             return given
         if self.gives == "value" or self.options:

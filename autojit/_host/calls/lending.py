@@ -21,6 +21,7 @@ from autojit._trace.exprs import Expr, fields
 
 _DATA = adapters.Object | adapters.Container
 _PLAIN = {type(None), bool, int, float, complex, str}
+_SIZED = {list, tuple, dict, set, collections.deque}
 
 
 def choose(values: list[object]) -> list[Any]:
@@ -79,6 +80,7 @@ def _held_by(root: object, changed: Iterable[object]) -> set[int]:
         if type(value) is types.FunctionType:
             return value.__closure__ or ()
         is_far = issubclass(type(value), type | types.ModuleType | logging.Logger)
+        is_far = is_far or type(value) in _SIZED and len(value) > reachability.LINKS
         return () if is_far else [x for x in gc.get_referents(value) if type(x) not in _PLAIN]
 
     found = {*map(id, itertools.islice(graph.walk([root], parts), reachability.OPAQUE_OBJECTS))}

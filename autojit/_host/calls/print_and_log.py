@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import logging
 import operator
+import os
 import sys
 import warnings
 from types import FrameType
@@ -50,7 +51,9 @@ def log(logger: object, name: str, /, *args: object, **kwargs: object) -> None:
         trace.rely_on(functools.partial(_classes, logger), _classes(logger), "a logger's handlers")
     own = [x.extra for x in parts if isinstance(x, logging.LoggerAdapter)]
     own += [x for x in parts if trace.is_users(getattr(x, "__func__", x))]
-    file = next((logging.FileHandler for x in parts if isinstance(x, logging.FileHandler)), None)
+    names = {x.baseFilename for x in parts if isinstance(x, logging.FileHandler)}
+    trace.exposure.logs |= {*map(os.path.realpath, names)}
+    file = logging.FileHandler if names else None
     schedule.show(_log, [logger, place, level, *args], kwargs, name, own, file)
 
 
@@ -90,8 +93,8 @@ def _parts(logger: object) -> list[Any]:
     return parts
 
 
-def _classes(logger: object) -> list[type]:
-    return [*map(type, _parts(logger))]
+def _classes(logger: object) -> list[object]:
+    return [(type(x), getattr(x, "baseFilename", None)) for x in _parts(logger)]
 
 
 def _log(

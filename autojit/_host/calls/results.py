@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 from collections.abc import Hashable, Iterable, Iterator
+from pathlib import PurePath
 from typing import Any
 
 import jax
@@ -156,8 +157,16 @@ def _state(value: Any) -> Hashable:
         return _state((id(type(value)), value.args, value.__cause__, *vars(value).items()))
     if type(value) in (tuple, list):
         return (*map(_state, value),)
+    if type(value) in (dict, set, frozenset):
+        return type(value), _state([*(value.items() if type(value) is dict else value)])
+    if ndarrays.is_numeric(value) or is_array(value) and of_value(value) == Array(*_form(value)):
+        return type(value), *_form(value), np.asarray(value).tobytes()
     is_plain = value is None or type(value) in (*host.NUMBERS, str, bytes)
-    return repr(value) if is_plain or isinstance(value, np.generic) else id(value)
+    return repr(value) if is_plain or isinstance(value, np.generic | PurePath) else id(value)
+
+
+def _form(array: Any) -> tuple[tuple[int, ...], Any, bool]:
+    return array.shape, array.dtype, getattr(array, "weak_type", False)
 
 
 def _join(one: Type, other: Type) -> Type | None:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
+from pathlib import PurePath
 from typing import Any
 
 import jax
 
 from autojit import _private
 from autojit._context.ownership import here
-from autojit._host import padded_inputs, trace_cache
+from autojit._host import callables, padded_inputs, trace_cache
 from autojit._host.calls import before, callbacks, during, finalizers, loans, reachability
 from autojit._host.calls.delivery import Delivery
 from autojit._host.calls.request import Request
@@ -108,6 +110,17 @@ def _why_in_the_program(request: Request, delivery: Delivery) -> str:
     return "is under an outer `jax.jit`" if trace.is_staged() else ""
 
 
+def _may_read_a_log(request: Request) -> bool:
+    """Whether the program has logged to a file, and a read does not plainly name another."""
+    if not reachability.is_disturbed(reachability.LOGS):
+        return False
+    owner = callables.owner_of(request.fn)
+    name = owner if issubclass(type(owner), PurePath) else next(iter(request.args), None)
+    if not issubclass(type(name), str | PurePath):
+        return True
+    return any(log.startswith(os.path.realpath(name)) for log in current().exposure.logs)
+
+
 def _is_disturbed(request: Request) -> bool:
     """Whether a read may give something else after the calls that the program makes."""
     trace, subject = current(), request.subject
@@ -117,9 +130,7 @@ def _is_disturbed(request: Request) -> bool:
     if request.site in trace.notes.late or reachability.is_disturbed(key):
         return True
     # A loop may be waiting for a file.
-    if request.kind is Kind.READ and (
-        trace.scope.indices or reachability.is_disturbed(reachability.LOGS)
-    ):
+    if request.kind is Kind.READ and (trace.scope.indices or _may_read_a_log(request)):
         return True
     if trace.scope.indices:
         trace.exposure.hoisted[request.site] = key

@@ -32,7 +32,8 @@ def _stacked(items: Sequence[object], dtype: Any) -> Any:
         covers.require_widest(
             unions, [each.python if each.is_number else each.aval for each in firm]
         )
-    array = _item_array(run.item, (run.length,), dtype)
+    mask = None if run.mask is None else leaf_types.on_device(run.mask)
+    array = _item_array(run.item, (run.length,), dtype, mask)
     return (
         array
         if array is None or run.mask is None
@@ -40,13 +41,13 @@ def _stacked(items: Sequence[object], dtype: Any) -> Any:
     )
 
 
-def _item_array(item: object, lead: tuple[int, ...], dtype: Any) -> Any:
+def _item_array(item: object, lead: tuple[int, ...], dtype: Any, mask: Any = None) -> Any:
     """An item of a run as one array with the leading axes `lead`, or None if that cannot be."""
     if lead and type(item) in (list, tuple, Run) and lists.is_shared(item):
         array = _item_array(item, (), dtype)
         return None if array is None else jax.lax.broadcast(array, lead)
     if type(item) is Run:  # An inner run has an axis of its own.
-        return _item_array(item.item, (*lead, item.length), dtype)
+        return _item_array(item.item, (*lead, item.length), dtype, mask)
     item = covers.cover(item)
     if type(item) is Column:
         array = leaf_types.on_device(item)
@@ -54,7 +55,7 @@ def _item_array(item: object, lead: tuple[int, ...], dtype: Any) -> Any:
             return array if dtype is None else casts.cast(array, casts.dtype_of(dtype), False)
         if dtype is None and item.python in host.NUMBERS:
             return numbers.narrow(array)
-        return numbers.as_dtype(array, array.dtype if dtype is None else dtype)
+        return numbers.as_dtype(array, array.dtype if dtype is None else dtype, mask)
     if type(item) is NDArray:
         array = operands.item_array(item, lead)
         return casts.cast(array, casts.dtype_of(array.dtype if dtype is None else dtype), False)
@@ -62,7 +63,7 @@ def _item_array(item: object, lead: tuple[int, ...], dtype: Any) -> Any:
         return jax.lax.broadcast(protocol.to_device(item), lead)
     if type(item) not in (list, tuple) or not item or any(map(stacked.is_ragged, item)):
         return None
-    parts = [_item_array(entry, lead, dtype) for entry in item]
+    parts = [_item_array(entry, lead, dtype, mask) for entry in item]
     if any(part is None for part in parts):
         return None
     axis = len(lead)
