@@ -79,12 +79,18 @@ def _cancelling_exactly(eqns: Eqns) -> Eqns:
         wide_products = filter(_is_numpys, _made_by(_PRODUCTS, whole, hidden))
         arrays = {var for var in wide_products if costs.size(var.aval) > 1}
         regrouped = {*filter(_is_numpys, _made_by(_REGROUPED, eqns, hidden))}
+    powers, masks = _made_by(("exp", "pow"), eqns, hidden), _masks(eqns)
     sharp, equated = set[core.Var](), set[core.Var]()  # what `_SHARP` takes, and what `==` does
     for eqn in reversed(eqns):
         name, wanted = eqn.primitive.name, list[core.Var]()
         if name in _SHARP and not _is_self_test(eqn):
             sharp.update(operands := jaxprs.variables(eqn.invars))
             equated.update(operands if name in ("eq", "ne") else ())
+            wanted = [x for x in operands if x in powers] if name in ("log", "pow") else []
+        elif name == "mul":  # Eager JAX also makes a choice of a flag that `multiply` converts.
+            own = eqn.source_info.traceback
+            wanted = [x for x in jaxprs.variables(eqn.invars) if x in masks]
+            wanted = [x for x in wanted if _is_numpys(x) or masks[x] is not own]
         elif name in _PASSING or name in ADDITIONS:
             operands = jaxprs.variables(eqn.invars)
             is_sharp, is_equated = eqn.outvars[0] in sharp, eqn.outvars[0] in equated
@@ -99,6 +105,20 @@ def _cancelling_exactly(eqns: Eqns) -> Eqns:
             eqn = editing.with_inner(eqn, _side)
         found += reversed(_pinning(eqn, wanted, {})) if wanted else [eqn]
     return found[::-1]
+
+
+def _masks(eqns: Eqns) -> dict[core.Var, Any]:
+    """Where each float was made of a flag. XLA takes a product with one for 0, even of a NaN."""
+    found = dict[core.Var, Any]()
+    for eqn in eqns:
+        name = eqn.primitive.name
+        if name == "convert_element_type" and getattr(eqn.invars[0].aval, "dtype", 0) == bool:
+            if _is_real(eqn.outvars[0]):
+                found[eqn.outvars[0]] = eqn.source_info.traceback
+        elif name in ("broadcast_in_dim", "reshape", "convert_element_type"):
+            if not jaxprs.is_literal(old := eqn.invars[0]) and old in found:
+                found.update({var: found[old] for var in eqn.outvars if _is_real(var)})
+    return found
 
 
 def _is_numpys(var: Any) -> bool:

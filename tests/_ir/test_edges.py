@@ -122,3 +122,17 @@ def test_a_mapped_exponent_may_be_negative():
 
 def test_only_the_items_that_a_filter_keeps_have_to_fit():
     check(lambda x: jnp.array([i - 20 for i in range(40) if x[0] > 0 and i >= 20], "u4"), (X,))
+
+
+@pytest.mark.parametrize("module", [np, jnp])
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda m, x: x * (x > 0),
+        lambda m, x: x * (x > 0).astype(x.dtype),
+        lambda m, x: m.log((x - 4) ** (x * 0 + 0.5)),
+    ],
+)
+def test_a_nan_is_where_python_has_one(fn, module):
+    with np.errstate(all="ignore"):
+        check(lambda x: module.isnan(fn(module, x)), (module.array([np.nan, -np.inf, 2.0]),))

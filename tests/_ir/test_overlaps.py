@@ -50,3 +50,24 @@ def test_a_delay_line(steps):
 def test_a_write_inside_a_call(wrap):
     shift = wrap(lambda a: a.at[1:].set(a[:-1] * 2))
     check(lambda a: jnp.cumsum(shift(a + 1)), (X,))
+
+
+def shifted(a):
+    return a.at[1:].set(a[:-1])
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda a: shifted(a[0] * 2),
+        lambda a: shifted(a[:, 0] + 1),
+        lambda a: shifted(jnp.diag(a)),
+        lambda a: shifted(a[:1].T),
+        lambda a: shifted(a.sum(1, keepdims=True) / 2),
+        lambda a: shifted(jnp.convolve(a[0], a[1, :3], "same")),
+        lambda a: (a[0] * 2).at[1:].set((a[0] * 2)[:-1]),
+        lambda a: lax.scan(lambda total, row: (total + shifted(row * 2), None), a[0], a)[0],
+    ],
+)
+def test_a_write_to_an_array_that_xla_holds_in_another_shape(fn):
+    check(fn, (jnp.arange(1.0, 17).reshape(4, 4),))

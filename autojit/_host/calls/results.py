@@ -68,7 +68,7 @@ class Raises:
 
     cls: type
     text: str
-    state: Hashable
+    state: object
     error: BaseException = dataclasses.field(compare=False)
 
 
@@ -151,7 +151,7 @@ def _twin(error: BaseException) -> BaseException:
     )
 
 
-def _state(value: Any) -> Hashable:
+def _state(value: Any) -> object:
     """What else a handler can tell of an exception. Its twin keeps the objects alive."""
     if isinstance(value, BaseException):
         return _state((id(type(value)), value.args, value.__cause__, *vars(value).items()))

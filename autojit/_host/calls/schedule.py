@@ -115,7 +115,7 @@ def _may_read_a_log(request: Request) -> bool:
     if not reachability.is_disturbed(reachability.LOGS):
         return False
     owner = callables.owner_of(request.fn)
-    name = owner if issubclass(type(owner), PurePath) else next(iter(request.args), None)
+    name: Any = owner if issubclass(type(owner), PurePath) else next(iter(request.args), None)
     if not issubclass(type(name), str | PurePath):
         return True
     return any(log.startswith(os.path.realpath(name)) for log in current().exposure.logs)

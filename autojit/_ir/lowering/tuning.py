@@ -35,6 +35,9 @@ def is_useful(closed: core.ClosedJaxpr) -> bool:
 
 def _is_useful(jaxpr: core.Jaxpr, in_loop: bool) -> bool:
     eqns = jaxpr.eqns
+    for eqn in (eqn for eqn in eqns if eqn.primitive.name == "scan"):
+        if any(overlaps.find(eqn.params["jaxpr"].eqns, (), overlaps.loose_inputs(eqn))):
+            return True
     if in_loop and any(map(_touches_little, eqns)):
         return True
     inner = ((eqn, each) for eqn in eqns for each in jaxprs.inner_jaxprs(eqn))
@@ -82,24 +85,29 @@ def tuned(closed: core.ClosedJaxpr) -> Any:
     return _in_place(closed, None)
 
 
-def _in_place(closed: Any, carries: Sequence[core.Var] | None) -> Any:
+def _in_place(
+    closed: Any, carries: Sequence[core.Var] | None, loose: Sequence[core.Var] = ()
+) -> Any:
     """The jaxpr with its branches and its fences. Outside every loop, `carries` is None."""
-    return rewriting.retraced(closed, functools.partial(_run, closed.jaxpr, carries))
+    return rewriting.retraced(closed, functools.partial(_run, closed.jaxpr, carries, loose))
 
 
-def _run(jaxpr: core.Jaxpr, carries: Sequence[core.Var] | None, env: Env) -> None:
+def _run(
+    jaxpr: core.Jaxpr, carries: Sequence[core.Var] | None, loose: Sequence[core.Var], env: Env
+) -> None:
     def side(closed: core.ClosedJaxpr) -> Any:
-        return _in_place(closed, None if carries is None else closed.jaxpr.invars)
+        inputs = closed.jaxpr.invars  # XLA opens a branch whose test it can work out.
+        return _in_place(closed, None, inputs) if carries is None else _in_place(closed, inputs)
 
     plan = fences.plan(jaxpr.eqns, carries or (), jaxpr.outvars)
-    reshaped, exposed = overlaps.find(jaxpr.eqns, jaxpr.outvars if carries is None else ())
+    reshaped, exposed = overlaps.find(jaxpr.eqns, jaxpr.outvars if carries is None else (), loose)
     unfused = plan.read_back | reshaped
     for fenced, eqn in plan.steps:
         fences.apply(fenced, env, jaxpr.invars)
         name, args = eqn.primitive.name, jaxprs.operands(eqn, env)
         if name in traits.LOOPS:
             loop = editing.Loop(eqn)
-            eqn = loop.with_body(_in_place(loop.body, loop.carries))
+            eqn = loop.with_body(_in_place(loop.body, loop.carries, overlaps.loose_inputs(eqn)))
         elif name == "cond":
             eqn = editing.with_inner(eqn, side)
         if not unfused.isdisjoint(eqn.outvars):
