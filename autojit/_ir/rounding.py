@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax import lax
 from jax.extend import core
 
@@ -112,7 +113,7 @@ def _masks(eqns: Eqns) -> dict[core.Var, Any]:
     found = dict[core.Var, Any]()
     for eqn in eqns:
         name = eqn.primitive.name
-        if name == "convert_element_type" and getattr(eqn.invars[0].aval, "dtype", 0) == bool:
+        if name == "convert_element_type" and getattr(eqn.invars[0].aval, "dtype", 0) == np.bool_:
             if _is_real(eqn.outvars[0]):
                 found[eqn.outvars[0]] = eqn.source_info.traceback
         elif name in ("broadcast_in_dim", "reshape", "convert_element_type"):
