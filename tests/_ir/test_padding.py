@@ -196,6 +196,17 @@ def test_it_shows_in_no_layout_and_at_no_length(case, turn):
     )
 
 
+@pytest.mark.parametrize("layout", ["prefix", "range", "mask"])
+def test_padding_takes_no_share_of_an_infinite_extreme(layout):
+    def extremes(x):
+        return (x - jnp.array([np.inf, 0, np.inf])).max(0), (x + np.inf).min()
+
+    closed = interpreter.padded(padded(extremes, 1, layout)[0])
+    (where, flags), x = places(layout, 3), jnp.arange(3.0 * ROOM).reshape(ROOM, 3)
+    slopes = jax.jacrev(lambda x: jaxprs.evaluate(closed, [x, np.int32(3), where]))(x)
+    assert_same([slope[..., flags, :] for slope in slopes], [*jax.jacrev(extremes)(x[flags])])
+
+
 def test_a_while_loop_is_padded():
     def halve(x):
         return lax.while_loop(lambda x: abs(x).sum() > 1, lambda x: x / 2, lax.stop_gradient(x))

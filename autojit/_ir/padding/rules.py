@@ -18,7 +18,7 @@ from jax.extend import core
 from autojit import _private
 from autojit._ir import casts, jaxprs, traits
 from autojit._ir.padding import dims
-from autojit._ir.padding.layouts import NoRule, Padded, Sizes, along
+from autojit._ir.padding.layouts import NoRule, Padded, Sizes, along, index
 
 Eqn = core.JaxprEqn
 Rule = Callable[..., Any]
@@ -124,7 +124,13 @@ def _without(x: Padded, axes: Sequence[int]) -> tuple[Any, ...]:
 def _reduction(sizes: Sizes, eqn: Eqn, x: Padded) -> Padded:
     name, axes = eqn.primitive.name, eqn.params["axes"]
     x = sizes.compact(x, axes) if name.startswith("arg") else sizes.solid(x, axes)
-    result = rebind(eqn, x.filled(identity(name, x.array.dtype), axes))
+    result = rebind(eqn, x.filled(filling := identity(name, dtype := x.array.dtype), axes))
+    padded = [at for at in axes if x.layouts[at]]
+    if padded and name in ("reduce_max", "reduce_min") and traits.is_inexact(dtype):
+        # Ties share a derivative, and padding ties with an infinite result: take its share back.
+        counts = {at: lax.max(sizes.value(x.shape[at]), index(1)).astype(float) for at in padded}
+        ratio = math.prod(max(x.array.shape[at], 1) / count for at, count in counts.items())
+        result *= jnp.where(result == filling, jnp.asarray(ratio, dtype), 1)
     return Padded(result, shape_of(eqn), _without(x, axes))
 
 
