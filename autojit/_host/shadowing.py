@@ -143,7 +143,7 @@ def _number(path: Expr, wish: str | None) -> Any:
             "static",
             "annotated Static" if wish else "it has not changed",
         )
-        return host.fix(path)
+        return host.fix(constants.by_equality(path))
     trace.reads.roles[path.label] = "input", "annotated Traced" if wish else "it has changed"
     path.data = path.declared = wish is not None
     host.guard_signature(path)
@@ -364,9 +364,9 @@ def constant(path: Expr) -> Any:
         trace.guard("type({0}) is {1} and {0}.__name__ == {2}", path, cls, value.__name__)
         constant(Expr("{0}.__self__", (path,), value.__self__, path.label))
     elif cls in (str, bool, type(None)):
-        host.fix(path)
+        host.fix(constants.by_equality(path))
     elif constants.compares_by_value(cls) and not issubclass(cls, (*NO_SLOTS, *weakref.ProxyTypes)):
-        trace.guard(templates.EQUAL, path, value, host.same_value)
+        trace.guard(templates.EQUAL, constants.by_equality(path), value, host.same_value)
         if cls.__dictoffset__ and trace.is_users(cls):  # An equal one may have other attributes.
             trace.objects.opaque[id(value)] = path
     elif constants.guard_meaning(path):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import itertools
 import operator
 import types
 import weakref
@@ -111,6 +112,31 @@ def pin_identities(*values: object) -> None:
             path := current().objects.opaque.get(id(value))
         ):
             guard_identity(path)
+
+
+def by_equality(path: Expr) -> Expr:
+    """Note that the guard on `path` will let an equal object pass, and return it."""
+    if not path.fresh:
+        current().reads.equal.setdefault(id(path.value), []).append(path)
+    return path
+
+
+def pin_equal(value: object) -> None:
+    """Guard that each path to `value` leads to this very object, and not to an equal one."""
+    for path in current().reads.equal.pop(id(value), ()):
+        guard_identity(path)
+
+
+def keep_apart(one: object, other: object) -> None:
+    """Guard that two constants stay two objects, which their own guards may not ensure."""
+    trace = current()
+    paths = trace.reads.equal
+    if (id(one) in paths or id(other) in paths) and host.same_value(one, other):
+        for mine, theirs in (one, other), (other, one):
+            rivals = [theirs, *paths.get(id(theirs), ())]
+            for path, rival in itertools.product(paths.get(id(mine), ()), rivals):
+                if trace.reads.is_first(keep_apart, id(path), id(rival)):
+                    trace.guard("{0} is not {1}", path, rival)
 
 
 def _is_jit_of(value: Any, fn: object, options: object) -> bool:

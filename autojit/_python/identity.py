@@ -40,8 +40,12 @@ def is_same(left: object, right: object) -> Any:
         return protocol.each_option(is_same, left, right)
     if is_foreign(left) or is_foreign(right):
         return foreign.is_same(left, right)
-    if left is right or left is None or right is None:
+    if left is None or right is None:
         return left is right
+    if left is right:
+        constants.pin_equal(left)
+        return True
+    constants.keep_apart(left, right)
     if type(left) is type(right) is NDArray and left.is_owner and right.is_owner:
         left, right = left.buffer, right.buffer
     constants.pin_identities(left, right)
@@ -52,8 +56,8 @@ def is_same(left: object, right: object) -> Any:
         return _is_same_float(left, right)
     for one, other in (left, right), (right, left):
         if type(one) in (Host, Number) and type(other) in (bool, int, Host, Number):
-            alike = numbers.kind_of_number(one) is numbers.kind_of_number(other) is not None
-            return protocol.operate("Eq", one, other) if alike else False
+            if any(kinds := {*map(numbers.kind_of_number, (one, other))}):
+                return len(kinds) == 1 and protocol.operate("Eq", one, other)
         if id(one) in trace.objects.copies and type(one) is type(other):
             snapshots.will_change(one, "asks which object is")
     if (answer := _ask_the_host(left, right)) is not None:
@@ -199,6 +203,7 @@ def _merged(test: Host | Number | None, yes: _Verdict, no: _Verdict) -> _Verdict
 def _id(fn: Callable[..., object], value: object, /) -> object:
     value = value.buffer if type(value) is NDArray and value.is_owner else value
     constants.pin_identities(value)
+    constants.pin_equal(value)
     snapshots.will_change(value, "asks which object is")
     if path := _path(value):
         return host.compute("id({0})", Host(path))

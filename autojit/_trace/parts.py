@@ -104,6 +104,8 @@ class Reads:
     watched: dict[tuple[int, object], Expr] = field(default_factory=dict)
     # Each path that leads to what a reverse rule reads, with the guards on that.
     of_rules: list[tuple[Expr, list[Guard]]] = field(default_factory=list)
+    # The paths to each constant that an equal one may stand in for, by its id.
+    equal: dict[int, list[Expr]] = field(default_factory=dict)
     by_value: set[str] = field(default_factory=set)  # the paths of arrays that are constants
     has_text: bool = False  # whether any text that changes is left to the host
     abstract: bool = False  # whether a `ShapeDtypeStruct` stands for an array

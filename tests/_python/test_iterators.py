@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import operator
 
 import jax.numpy as jnp
 import numpy as np
@@ -99,3 +100,9 @@ def test_so_does_the_callers_loop():
         return [halve(key) for key in table], table
 
     scenario(body)
+
+
+def test_a_length_hint_is_exact_or_refused():
+    check(lambda x: [operator.length_hint(each, 7) for each in (iter([x, x]), zip([x]))], *SIGNS)
+    with refused("needs-a-value"):
+        autojit(lambda x: operator.length_hint(reversed([x, x])))(*SIGNS[0])

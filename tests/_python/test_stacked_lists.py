@@ -86,3 +86,12 @@ def test_the_mean_of_a_history_misses_a_later_write():
         return [jit(step)(history, X * i) for i in range(5)]
 
     scenario(body)
+
+
+def test_an_int_that_no_float_equals_is_not_sorted_as_one():
+    def in_order(x, power):
+        return sorted([2**power + int(x), 2.0**power * float(x)])
+
+    check(in_order, (jnp.ones(()), 52))
+    with refused("needs-a-value"):
+        autojit(in_order)(jnp.ones(()), 53)

@@ -30,6 +30,7 @@ from autojit._python.host import feeds
 from autojit._python.structures import iterators
 from autojit._python.structures.ranges import Range, progression
 from autojit._trace.arrays import is_array
+from autojit._trace.context import current
 from autojit._values import (
     host,
     leaf_types,
@@ -188,6 +189,13 @@ def _cycle(iterable: object, /) -> object:
     return Lazy(itertools.cycle, whole, lambda: itertools.cycle(for_loop_iterator(iterable)))
 
 
+def _length_hint(items: object, *default: object) -> object:
+    """`operator.length_hint`, which `list` and its kin need only as a guess, and others exactly."""
+    if type(items) is Lazy and hasattr(items.stands_for, "__length_hint__"):
+        current().refuse("needs-a-value", "This line asks how many items an iterator has left.")
+    return library.call(operator.length_hint, (items, *default), {})
+
+
 def _dense(items: object, stack: bool) -> Indexed | None:
     """As `iterators.by_index`, with the items that are there moved to the front, to be counted."""
     found = iterators.by_index(items, stack)
@@ -206,6 +214,7 @@ def _dense(items: object, stack: bool) -> Indexed | None:
 
 overloads.replace(enumerate, _enumerate)
 overloads.replace(zip, _zip)
+overloads.replace(operator.length_hint, _length_hint)
 overloads.replace(reversed, _reversed)
 overloads.replace(itertools.product, _product)
 overloads.replace(itertools.count, _count)

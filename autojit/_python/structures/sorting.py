@@ -79,15 +79,19 @@ def _sorted(
 def _refuse_false_ties(keys: Union) -> None:
     """Refuse where Python numbers differ, and are equal in the dtype of the arrays among them."""
     dtype = leaf_types.on_device(covers.cover(keys)).dtype
-    for tag, option in keys.options.items():
-        if type(option) is Column and option.python in (int, float) and tag != keys.cover:
-            with wide.enabled():
-                exact = jax.lax.stop_gradient(leaf_types.on_device(option)).astype(float)
-                exact = jnp.sort(jnp.where(leaf_types.on_device(keys.tag) == tag, exact, jnp.nan))
-                rounded = exact.astype(dtype)
-                ties = ((exact[:-1] < exact[1:]) & (rounded[:-1] == rounded[1:])).any()
-            what = f"Python numbers are sorted among arrays, and {dtype} cannot tell two apart."
-            failures.fail_if(ties, refusal("needs-a-value", what, here()))
+    tags = leaf_types.on_device(keys.tag)
+    with wide.enabled():
+        exact, is_rounded = jnp.full(tags.shape, jnp.nan), False
+        for tag, option in keys.options.items():
+            if type(option) is Column and option.python in (int, float):
+                own = jax.lax.stop_gradient(leaf_types.on_device(option))
+                exact = jnp.where(tags == tag, own.astype(float), exact)
+                if option.python is int:
+                    is_rounded |= (tags == tag) & (exact.astype(own.dtype) != own)
+        twins = (exact := jnp.sort(exact)).astype(dtype)
+        ties = ((exact[:-1] < exact[1:]) & (twins[:-1] == twins[1:])).any() | jnp.any(is_rounded)
+    what = f"Python numbers are sorted as {dtype}, which cannot tell each from its neighbours."
+    failures.fail_if(ties, refusal("needs-a-value", what, here()))
 
 
 @overload(heapq.nlargest, heapq.nsmallest)
