@@ -14,6 +14,7 @@ from autojit._objects import (
     graph,
     lists,
     memory,
+    shadows,
     snapshots,
 )
 from autojit._objects.lists import ListView
@@ -102,7 +103,7 @@ def _of(record: Record) -> list[Write]:
     moved = {
         key: after[key]
         for key in after.keys() & before.keys()
-        if _is_moved(record, key, after[key])
+        if _is_moved(record, key, after[key]) or _is_twin(before[key], after[key])
     }
     if not (moved or snapshots.has_changed(record.shadow, before, after)):
         return []
@@ -177,6 +178,15 @@ def _is_moved(record: Record, key: Hashable, value: object) -> bool:
     """Whether the user's code, and not a library call, has made a NumPy array a JAX one."""
     was_numpy = is_array(value) and type(snapshots.settled(record.initial[key])) in (Host, NDArray)
     return was_numpy and (id(record.shadow), key) not in current().objects.converted
+
+
+def _is_twin(old: object, new: object) -> bool:
+    """Whether one of the caller's values that cannot change was replaced by another of them."""
+    old, new = snapshots.settled(old), snapshots.settled(new)
+    first, second = shadows.record_of(old), shadows.record_of(new)
+    if first and second and isinstance(new, tuple):
+        return first.real is not second.real
+    return constants.are_twins(old, new)
 
 
 def _is_restamped(old: object, new: object) -> bool:

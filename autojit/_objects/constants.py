@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import enum
 import functools
-import itertools
 import operator
 import types
 import weakref
@@ -116,27 +115,33 @@ def pin_identities(*values: object) -> None:
 
 def by_equality(path: Expr) -> Expr:
     """Note that the guard on `path` will let an equal object pass, and return it."""
-    if not path.fresh:
+    if not (path.fresh or isinstance(path.value, NO_SLOTS)):
         current().reads.equal.setdefault(id(path.value), []).append(path)
     return path
 
 
+def are_twins(one: object, other: object) -> bool:
+    """Whether two of the caller's constants are equal, and yet two objects."""
+    are_callers = {id(one), id(other)} <= current().reads.equal.keys()
+    return are_callers and one is not other and host.same_value(one, other)
+
+
+def conflate(kept: object, other: object) -> None:
+    """Note that `kept` stands for its twin on some paths, if `other` is that."""
+    if are_twins(kept, other):
+        paths = current().reads.equal
+        paths[id(kept)].append(paths[id(other)][0])
+
+
 def pin_equal(value: object) -> None:
     """Guard that each path to `value` leads to this very object, and not to an equal one."""
-    for path in current().reads.equal.pop(id(value), ()):
-        guard_identity(path)
-
-
-def keep_apart(one: object, other: object) -> None:
-    """Guard that two constants stay two objects, which their own guards may not ensure."""
     trace = current()
-    paths = trace.reads.equal
-    if (id(one) in paths or id(other) in paths) and host.same_value(one, other):
-        for mine, theirs in (one, other), (other, one):
-            rivals = [theirs, *paths.get(id(theirs), ())]
-            for path, rival in itertools.product(paths.get(id(mine), ()), rivals):
-                if trace.reads.is_first(keep_apart, id(path), id(rival)):
-                    trace.guard("{0} is not {1}", path, rival)
+    for path in trace.reads.equal.get(id(value), ()):
+        if path.value is not value:
+            what = "This line asks which of two equal values an array has chosen. Use `==`."
+            trace.refuse("ambiguous-object", what)
+        if trace.reads.is_first(pin_equal, id(path)):
+            guard_identity(path)
 
 
 def _is_jit_of(value: Any, fn: object, options: object) -> bool:

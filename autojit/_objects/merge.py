@@ -144,6 +144,8 @@ class Merge:
                 and _is_fresh_opaque(first, pairs)
             ):
                 raise Mismatch(label, values)
+            for _, value in pairs:
+                constants.conflate(first, value)
             return Const(first)
         values = [
             v.given(side.facts) if type(v) is Union else shadows.read(v)

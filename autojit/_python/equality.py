@@ -7,6 +7,8 @@ from typing import Any
 import jax.numpy as jnp
 
 from autojit._host.callables import Method
+from autojit._objects import constants
+from autojit._trace.context import current
 from autojit._values import host, leaf_types
 from autojit._values.unions import Union
 
@@ -24,10 +26,18 @@ def _is_tuple(value: object) -> bool:
     return compare is tuple.__eq__
 
 
+def _equals_itself(value: object) -> bool:
+    """Whether `value` is None, or a library's constant for which `is` adds nothing to `==`."""
+    if value is None or current().is_users(type(value)):
+        return value is None
+    is_compared = constants.compares_by_value(type(value)) and constants.is_constant(value)
+    return is_compared and host.same_value(value, value)
+
+
 @Method
 def is_plain_value(value: object) -> bool:
-    """Whether `value` is None, a scalar or a tuple, so that `==` on itself cannot raise."""
-    return all(each is None or _is_scalar(each) or _is_tuple(each) for each in _options(value))
+    """Whether `value` is a constant, a scalar or a tuple, so that `==` on itself cannot raise."""
+    return all(_is_scalar(x) or _is_tuple(x) or _equals_itself(x) for x in _options(value))
 
 
 @Method

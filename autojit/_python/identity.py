@@ -42,10 +42,14 @@ def is_same(left: object, right: object) -> Any:
         return foreign.is_same(left, right)
     if left is None or right is None:
         return left is right
+    are_callers = {id(left), id(right)} & trace.reads.equal.keys()
+    if are_callers and (Host in map(type, (left, right)) or host.same_value(left, right)):
+        constants.pin_equal(left)  # The next call's might only be equal.
+        constants.pin_equal(right)
     if left is right:
-        constants.pin_equal(left)
         return True
-    constants.keep_apart(left, right)
+    if leaf_types.python_type(left) is leaf_types.python_type(right) is np.bool_:
+        return protocol.truth(protocol.operate("Eq", left, right))  # There are only two.
     if type(left) is type(right) is NDArray and left.is_owner and right.is_owner:
         left, right = left.buffer, right.buffer
     constants.pin_identities(left, right)
@@ -83,13 +87,22 @@ def _ask_the_host(left: object, right: object) -> bool | None:
     """Whether two of the caller's values are one, with a guard. None if they are not both such."""
     first, second = _path(left), _path(right)
     if first is None or second is None:
-        return None
-    if shadows.record_of(left) or shadows.record_of(right):
+        path, other = first or second, right if first else left
+        if path is None or not path.label or not _is_unshadowed(other, path):
+            return None
+        first, second = path, Expr("{0}", (other,), other)
+    elif shadows.record_of(left) or shadows.record_of(right):
         if type(left) is not type(right):
             return None
     elif not (first.label and second.label):
         return None
     return bool(host.pin(host.compute("{0} is {1}", Host(first), Host(second))))
+
+
+def _is_unshadowed(value: object, path: Expr) -> bool:
+    """Whether `path` may lead to a tuple or a NumPy scalar that came in through a library."""
+    is_alike = type(value) is type(path.value) and _is_rebuilt(value)
+    return is_alike and (value is path.value or constants.is_constant(value))
 
 
 def _is_rebuilt(value: object) -> bool:

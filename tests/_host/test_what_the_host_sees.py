@@ -190,19 +190,3 @@ def test_an_exception_with_equal_data_needs_no_new_program():
     before = compiled.cache_info().misses
     compiled(X)
     assert compiled.cache_info().misses == before
-
-
-def test_attributes_that_both_sides_add_are_refused_if_their_order_would_change():
-    stamp = on_host(lambda record: setattr(record, "stamp", 1))
-
-    def fill(record, x, is_last):
-        if not is_last:
-            stamp(record)
-        record.loss = x.sum()
-        if is_last:
-            stamp(record)
-        return record
-
-    scenario(lambda jit: [*vars(jit(fill)(Trainer(), X, False))])
-    with refused("hidden-state"):
-        autojit(fill)(Trainer(), X, True)

@@ -92,6 +92,6 @@ def test_an_int_that_no_float_equals_is_not_sorted_as_one():
     def in_order(x, power):
         return sorted([2**power + int(x), 2.0**power * float(x)])
 
-    check(in_order, (jnp.ones(()), 52))
+    check(in_order, (jnp.ones(()), 52), (jnp.float32(3), 60))
     with refused("needs-a-value"):
         autojit(in_order)(jnp.ones(()), 53)

@@ -98,7 +98,7 @@ def _with_edits(
     **kwargs: object,
 ) -> object:
     """Call `fn` with the edits made. Refuse its change to an edited slot, which would be lost."""
-    added = [(_keys(node), label) for node, key, _, label in edits if _is_new_key(node, key)]
+    added = [(node, label) for node, key, _, label in edits if _is_new_key(node, key)]
     with contextlib.ExitStack() as undo:
         for node, key, value, _ in edits:
             adapter: Any = adapter_of(node)
@@ -119,7 +119,7 @@ def _with_edits(
         result = fn(*args, **kwargs)
         for (node, label), last in zip(added, lasts, strict=True):
             if next(reversed(node), None) is not last:  # The call's key is written back after it.
-                what = f"The call has added `{label}`, and this function on the host adds more."
+                what = f"This function on the host adds a key after the call has added `{label}`."
                 raise refusal("hidden-state", what, place)
         for (node, key, _, label), marks in zip(edits, before, strict=True):
             if not graph.is_unchanged(marks, _marks(node, key)):
@@ -128,17 +128,10 @@ def _with_edits(
     return result
 
 
-def _keys(node: object) -> Any:
-    """What keeps the order of an object's attributes, or of any other node's keys."""
-    adapter = adapter_of(node)
-    has_dict = isinstance(adapter, adapters.Object) and adapter.has_dict
-    return adapters.attributes(node) if has_dict else node
-
-
 def _is_new_key(node: object, key: object) -> bool:
-    """Whether an edit adds a key to a dict or an attribute to an object, other than a module."""
-    is_data = isinstance(keys := _keys(node), dict) and "__builtins__" not in keys
-    return is_data and type(key) is not Marker and key not in keys
+    """Whether an edit adds a key to a dict, other than to a module's."""
+    is_data = isinstance(node, dict) and "__builtins__" not in node
+    return is_data and type(key) is not Marker and key not in node  # type: ignore[operator]
 
 
 def _marks(node: Any, key: object) -> dict[Any, object]:

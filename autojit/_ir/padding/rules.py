@@ -124,14 +124,16 @@ def _without(x: Padded, axes: Sequence[int]) -> tuple[Any, ...]:
 def _reduction(sizes: Sizes, eqn: Eqn, x: Padded) -> Padded:
     name, axes = eqn.primitive.name, eqn.params["axes"]
     x = sizes.compact(x, axes) if name.startswith("arg") else sizes.solid(x, axes)
-    result = rebind(eqn, x.filled(filling := identity(name, dtype := x.array.dtype), axes))
+    array = x.filled(filling := identity(name, dtype := x.array.dtype), axes)
     padded = [at for at in axes if x.layouts[at]]
     if padded and name in ("reduce_max", "reduce_min") and traits.is_inexact(dtype):
+        result = rebind(eqn, array.astype(jnp.promote_types(dtype, "float32")))  # to count ties
         # Ties share a derivative, and padding ties with an infinite result: take its share back.
         counts = {at: lax.max(sizes.value(x.shape[at]), index(1)).astype(float) for at in padded}
         ratio = math.prod(max(x.array.shape[at], 1) / count for at, count in counts.items())
-        result *= jnp.where(result == filling, jnp.asarray(ratio, dtype), 1)
-    return Padded(result, shape_of(eqn), _without(x, axes))
+        result *= jnp.where(result == filling, jnp.asarray(ratio, result.dtype), 1)
+        return Padded(result.astype(dtype), shape_of(eqn), _without(x, axes))
+    return Padded(rebind(eqn, array), shape_of(eqn), _without(x, axes))
 
 
 @rule("cumsum", "cumprod", "cummax", "cummin", "cumlogsumexp")

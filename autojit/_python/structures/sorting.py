@@ -81,16 +81,17 @@ def _refuse_false_ties(keys: Union) -> None:
     dtype = leaf_types.on_device(covers.cover(keys)).dtype
     tags = leaf_types.on_device(keys.tag)
     with wide.enabled():
-        exact, is_rounded = jnp.full(tags.shape, jnp.nan), False
+        exact, lost = jnp.full(tags.shape, jnp.nan), jnp.zeros(tags.shape, int)  # to float64
         for tag, option in keys.options.items():
             if type(option) is Column and option.python in (int, float):
                 own = jax.lax.stop_gradient(leaf_types.on_device(option))
                 exact = jnp.where(tags == tag, own.astype(float), exact)
                 if option.python is int:
-                    is_rounded |= (tags == tag) & (exact.astype(own.dtype) != own)
-        twins = (exact := jnp.sort(exact)).astype(dtype)
-        ties = ((exact[:-1] < exact[1:]) & (twins[:-1] == twins[1:])).any() | jnp.any(is_rounded)
-    what = f"Python numbers are sorted as {dtype}, which cannot tell each from its neighbours."
+                    lost = jnp.where(tags == tag, own - exact.astype(own.dtype), lost)
+        exact, lost = jax.lax.sort((exact, lost), num_keys=2)
+        differ, rounded = (exact[:-1] < exact[1:]) | (lost[:-1] != lost[1:]), exact.astype(dtype)
+        ties = (differ & (rounded[:-1] == rounded[1:])).any()
+    what = f"Python numbers are sorted as {dtype}, which cannot tell two of them apart."
     failures.fail_if(ties, refusal("needs-a-value", what, here()))
 
 
