@@ -84,21 +84,6 @@ def _data(value: object) -> list[Any]:
     return [value] if isinstance(value, _DATA) else []
 
 
-def _identity(value: Any) -> Hashable:
-    """A key by which two reads are the same read."""
-    if isinstance(value, tuple | list | dict):
-        return tuple(map(_identity, value.items() if isinstance(value, dict) else value))
-    if type(value) is types.MethodType:  # Each run makes it anew, as it does a partial.
-        return _identity((value.__func__, value.__self__))
-    if type(value) is functools.partial:
-        return _identity((value.func, *filter(callable, value.args)))
-    if isinstance(value, jax.Array) and isinstance(value.dtype, np.dtype):
-        return value.dtype, value.shape, np.asarray(value).tobytes()
-    with contextlib.suppress(TypeError):
-        return hash(value), value
-    return id(value)
-
-
 class Tape:
     """The outcomes of one decorated call's host calls, and the results that stay on the host.
 
@@ -111,6 +96,7 @@ class Tape:
         self.halted = False  # whether it has been asked for one all the same
         self._entries: dict[Hashable, Any] | None = {}  # by position or by read. None once closed.
         self._held: dict[Hashable, Any] = {}  # by handle
+        self._containers: set[int] = set()  # the ids of held lists and dicts, which may change
         self._repeats: dict[Hashable, int] = {}  # of each read, since the last effect
         self._sizes = collections.deque[tuple[dict[Hashable, Any], Hashable, int]]()
         self._bytes, self._handles = 0, itertools.count()
@@ -127,7 +113,7 @@ class Tape:
     def __exit__(self, *_: object) -> None:
         _current.reset(self._token)
         self.before_any_file()
-        self.kept = {}
+        self.kept, self._containers = {}, set()
         self._entries, self._held, self._files, self._made = None, {}, [], []
         self._arrays, self._snapshots, self._sizes, self._bytes = [], [], collections.deque(), 0
 
@@ -178,13 +164,29 @@ class Tape:
         """The outcome that a call with no effects had here. Later effects may change it."""
         if self._entries is None:
             return make()
-        key = self._position, _identity(call)
+        key = self._position, self._identity(call)
         count = self._repeats[key] = self._repeats.get(key, 0) + 1
         if (key, count) not in self._entries:
             found = make()
             self._store(self._entries, (key, count), (call, found), found.value)
             return found
         return _kept(self._entries[key, count])[1]  # type: ignore[no-any-return]
+
+    def _identity(self, value: Any) -> Hashable:
+        """A key by which two reads are the same read, whatever later effects have changed."""
+        if isinstance(value, tuple | list | dict) and id(value) not in self._containers:
+            return tuple(map(self._identity, value.items() if isinstance(value, dict) else value))
+        if type(value) is slice:  # It has no hash before Python 3.12.
+            return slice, self._identity((value.start, value.stop, value.step))
+        if type(value) is types.MethodType:  # Each run makes it anew, as it does a partial.
+            return self._identity((value.__func__, value.__self__))
+        if type(value) is functools.partial:
+            return self._identity((value.func, *filter(callable, value.args)))
+        if isinstance(value, jax.Array) and isinstance(value.dtype, np.dtype):
+            return value.dtype, value.shape, np.asarray(value).tobytes()
+        with contextlib.suppress(TypeError):
+            return hash(value), value
+        return id(value)
 
     def before_a_change(self) -> None:
         """Take a snapshot of each watched array that has none."""
@@ -204,6 +206,8 @@ class Tape:
         """Keep a value on the host, and return the handle by which the program refers to it."""
         handle = self.reserve() if handle is None else handle
         self._store(self._held, handle, value, value)
+        if self._entries is not None and isinstance(value, list | dict):
+            self._containers.add(id(value))
         return handle
 
     def peek(self, handle: int) -> object:

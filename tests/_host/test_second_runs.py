@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from behaviour import same_as_python
 from jax.experimental import io_callback
-from oracle import refused
+from oracle import refused, scenario
 
 from autojit import autojit, on_host
 
@@ -169,3 +169,48 @@ def test_reverse_mode_through_a_while_that_prints_is_refused_and_forward_mode_wo
     assert jax.jvp(autojit(halve), (x,), (x,)) == jax.jvp(halve, (x,), (x,))
     with refused("needs-a-value"):
         jax.grad(autojit(halve))(x)
+
+
+def counts_up(x, row):
+    for i in range(row[1]):
+        x = x * 2 + i
+    return x
+
+
+def spells(x, row):
+    digits = iter(row[0])
+    for _ in range(3):
+        x = x * 10 + int(next(digits))
+    return x, next(digits)
+
+
+def hands_back(x, row):
+    codes = iter(row[0].encode())
+    return x + next(codes), codes
+
+
+def pops_words(x, row):
+    words = row[0].split("3")
+    return x + int(words.pop()) + 2 * int(words.pop())
+
+
+def looks_before_it_pops(x, row):
+    last, tail, count = row[-1], row[2:], len(row)
+    row.pop()
+    return x + int(last) + 10 * int(row[-1]) + 100 * count + 1000 * len(tail)
+
+
+@pytest.mark.filterwarnings("ignore::autojit.AutojitWarning")
+@pytest.mark.parametrize("use", [counts_up, spells, hands_back, pops_words, looks_before_it_pops])
+def test_a_second_run_finds_a_host_object_as_the_first_run_did(use):
+    def step(x, rows):
+        if x == 0:
+            return use(x, next(rows))
+        return use(x, next(rows))
+
+    def body(jit):
+        rows = iter([[text, 4, "7", "8"] for text in ("12345", "76321", "98372")])
+        results = [jit(step)(ZERO, rows) for _ in range(3)]
+        return [(x, [*rest]) for x, rest in results] if use is hands_back else results
+
+    scenario(body)

@@ -73,9 +73,12 @@ class Recipe(NamedTuple):
         earlier = [(terms, tape.kept.get(terms.key, [])) for terms in self.inherited]
         lent += earlier
         if self.kind is Kind.PURE and not _is_numpys(subject):
-            return loans.watched(functools.partial(self._unspoilt, fn, args, kwargs), lent)
-        if self.kind is Kind.PURE or is_plain:
-            return tapes.outcome(fn, args, kwargs)
+            call = functools.partial(self._unspoilt, fn, args, kwargs)
+            return self._as_before(loans.watched(call, lent), args)
+        if self.kind is Kind.PURE or is_plain and all(map(_is_data, args[:1])):
+            return self._as_before(tapes.outcome(fn, args, kwargs), args)
+        if is_plain:  # It reads a container, which a second run finds as the first has left it.
+            return tape.read((subject, args), lambda: tapes.outcome(fn, args, kwargs))
         # `audits` has the caller's arrays in a callback, which may change those that nothing reads.
         pairs = zip(leaves, self.plan, strict=True)
         given = [x for x, (where, *_) in pairs if where != "host" or not self.is_callback]
@@ -87,6 +90,17 @@ class Recipe(NamedTuple):
         if self.kind.has_effects:
             return (record or tape.effect)(self.name, self.place, call)
         return tape.read((subject, args, kwargs), call)
+
+    def _as_before(self, found: Outcome, args: Sequence[object]) -> Outcome:
+        """A pure call's outcome. If that has state, a second run gets the first run's object.
+
+        The effects on it, such as `next`, are not made again, so a new one would lack them.
+        """
+        if _is_data(found.value):
+            return found
+        # A run that knows more types may ask for the same in other words, but of the same subject.
+        subject = [hash(x.tobytes()) if type(x) is np.ndarray else x for x in args[:1]]
+        return tapes.current().read((self.place, type(found.value), subject), lambda: found)
 
     def _unspoilt(self, fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Outcome:
         """Make a pure call, and refuse if it fills an argument, as some of SciPy's do."""
