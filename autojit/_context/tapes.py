@@ -96,7 +96,7 @@ class Tape:
         self.halted = False  # whether it has been asked for one all the same
         self._entries: dict[Hashable, Any] | None = {}  # by position or by read. None once closed.
         self._held: dict[Hashable, Any] = {}  # by handle
-        self._containers: set[int] = set()  # the ids of held lists and dicts, which may change
+        self._changing: set[int] = set()  # the ids of the held results that may change
         self._repeats: dict[Hashable, int] = {}  # of each read, since the last effect
         self._sizes = collections.deque[tuple[dict[Hashable, Any], Hashable, int]]()
         self._bytes, self._handles = 0, itertools.count()
@@ -113,7 +113,7 @@ class Tape:
     def __exit__(self, *_: object) -> None:
         _current.reset(self._token)
         self.before_any_file()
-        self.kept, self._containers = {}, set()
+        self.kept, self._changing = {}, set()
         self._entries, self._held, self._files, self._made = None, {}, [], []
         self._arrays, self._snapshots, self._sizes, self._bytes = [], [], collections.deque(), 0
 
@@ -168,16 +168,14 @@ class Tape:
         count = self._repeats[key] = self._repeats.get(key, 0) + 1
         if (key, count) not in self._entries:
             found = make()
-            self._store(self._entries, (key, count), (call, found), found.value)
+            self._store(self._entries, (key, count), (call, found), (found.value, found.as_given))
             return found
         return _kept(self._entries[key, count])[1]  # type: ignore[no-any-return]
 
     def _identity(self, value: Any) -> Hashable:
         """A key by which two reads are the same read, whatever later effects have changed."""
-        if isinstance(value, tuple | list | dict) and id(value) not in self._containers:
+        if isinstance(value, tuple | list | dict) and not self.may_change(value):
             return tuple(map(self._identity, value.items() if isinstance(value, dict) else value))
-        if type(value) is slice:  # It has no hash before Python 3.12.
-            return slice, self._identity((value.start, value.stop, value.step))
         if type(value) is types.MethodType:  # Each run makes it anew, as it does a partial.
             return self._identity((value.__func__, value.__self__))
         if type(value) is functools.partial:
@@ -206,9 +204,13 @@ class Tape:
         """Keep a value on the host, and return the handle by which the program refers to it."""
         handle = self.reserve() if handle is None else handle
         self._store(self._held, handle, value, value)
-        if self._entries is not None and isinstance(value, list | dict):
-            self._containers.add(id(value))
+        if self._entries is not None and isinstance(value, list | dict | np.ndarray):
+            self._changing.add(id(value))
         return handle
+
+    def may_change(self, value: object) -> bool:
+        """Whether `value` is a held container or array, which a second run may find changed."""
+        return id(value) in self._changing
 
     def peek(self, handle: int) -> object:
         """The value that has this handle, or None, as for the zero of a path that was not taken."""

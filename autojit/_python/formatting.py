@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from autojit._host import convert, library, watching
-from autojit._host.calls import edits, schedule, settings, uses
+from autojit._host import convert, library, policy, watching
+from autojit._host.calls import edits, results, schedule, settings, uses
 from autojit._host.calls.request import Request
 from autojit._host.policy import Kind
 from autojit._numpy import contents
@@ -22,7 +22,7 @@ from autojit._trace.context import current
 from autojit._trace.exprs import Expr
 from autojit._values import host, leaf_types, protocol, stacked
 from autojit._values.deferred import Later
-from autojit._values.foreign import Known, is_foreign
+from autojit._values.foreign import Held, Known, is_foreign
 from autojit._values.host import Host
 from autojit._values.ndarrays import NDArray, Staged
 from autojit._values.numbers import Number
@@ -47,6 +47,9 @@ def render(fn: Callable[..., Any], *args: object, is_text: bool = True) -> Any:
     if known := [leaf for leaf in walk.leaves if type(leaf) is Known]:  # It may yet change.
         subject = None if known[1:] else known[0]
         return schedule.call(Request(fn, args, {}, Kind.READ, "format", subject))
+    if any(map(_may_change, walk.leaves)):
+        types = (results.of_value(""),) * is_text
+        return schedule.call(Request(fn, args, {}, Kind.READ, "format", types=types))
     for cls in filter(current().is_users, {*map(type, walk.nodes)}):
         _refuse_changes_by_text(cls)
     edits.refuse_stale(edits.missed(shown=args))
@@ -54,6 +57,13 @@ def render(fn: Callable[..., Any], *args: object, is_text: bool = True) -> Any:
     # The arguments are rebuilt, since their lists and arrays may yet change.
     given = graphdefs.build(graphdef, now, {})
     return Later(settings.for_line(is_unhandled=True)(fn), given, is_text)
+
+
+def _may_change(leaf: object) -> bool:
+    """Whether a later host call may change the result of an earlier one."""
+    if type(leaf) is not Held:
+        return False
+    return not uses.is_typed(leaf) or not policy.is_immutable(leaf.python_type())
 
 
 def _refuse_changes_by_text(cls: type) -> None:

@@ -214,3 +214,46 @@ def test_a_second_run_finds_a_host_object_as_the_first_run_did(use):
         return [(x, [*rest]) for x, rest in results] if use is hands_back else results
 
     scenario(body)
+
+
+def sums_before_it_writes(x, batch):
+    before, copy = batch["x"].sum(), batch["x"].copy()
+    batch["x"][0] = 100
+    return x + before + copy.sum()
+
+
+def writes_to_a_product(x, batch):
+    doubled = batch["x"] * 2
+    doubled[0] = 7
+    return x + doubled.sum()
+
+
+def reads_before_it_resets(x, batch):
+    count = batch["rows"][0]["count"]
+    batch["rows"][0]["count"] = 0
+    return x + count
+
+
+def shows_before_it_pops(x, batch):
+    text = f"{batch}"
+    batch.pop("rows")
+    print(text)
+    return x, text
+
+
+@pytest.mark.filterwarnings("ignore::autojit.AutojitWarning")
+@pytest.mark.parametrize(
+    "use",
+    [sums_before_it_writes, writes_to_a_product, reads_before_it_resets, shows_before_it_pops],
+)
+def test_a_read_of_a_batch_misses_later_changes(use):
+    def step(x, batches):
+        if x == 0:
+            return use(x, next(batches))
+        return use(x, next(batches))
+
+    def body(jit):
+        batches = iter([{"x": np.arange(3.0) + k, "rows": [{"count": k}]} for k in (1, 2)])
+        return [jit(step)(ZERO, batches) for _ in range(2)]
+
+    scenario(body)

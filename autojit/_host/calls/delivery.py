@@ -74,11 +74,9 @@ class Recipe(NamedTuple):
         lent += earlier
         if self.kind is Kind.PURE and not _is_numpys(subject):
             call = functools.partial(self._unspoilt, fn, args, kwargs)
-            return self._as_before(loans.watched(call, lent), args)
-        if self.kind is Kind.PURE or is_plain and all(map(_is_data, args[:1])):
-            return self._as_before(tapes.outcome(fn, args, kwargs), args)
-        if is_plain:  # It reads a container, which a second run finds as the first has left it.
-            return tape.read((subject, args), lambda: tapes.outcome(fn, args, kwargs))
+            return self._pure(functools.partial(loans.watched, call, lent), args, kwargs)
+        if self.kind is Kind.PURE or is_plain:
+            return self._pure(functools.partial(tapes.outcome, fn, args, kwargs), args, kwargs)
         # `audits` has the caller's arrays in a callback, which may change those that nothing reads.
         pairs = zip(leaves, self.plan, strict=True)
         given = [x for x, (where, *_) in pairs if where != "host" or not self.is_callback]
@@ -91,16 +89,28 @@ class Recipe(NamedTuple):
             return (record or tape.effect)(self.name, self.place, call)
         return tape.read((subject, args, kwargs), call)
 
-    def _as_before(self, found: Outcome, args: Sequence[object]) -> Outcome:
-        """A pure call's outcome. If that has state, a second run gets the first run's object.
+    def _pure(
+        self, make: Callable[[], Outcome], args: Sequence[object], kwargs: dict[str, object]
+    ) -> Outcome:
+        """Make a pure call, unless an earlier run made it and an operand or its result has state.
 
-        The effects on it, such as `next`, are not made again, so a new one would lack them.
+        Effects are not made again, so by now an operand has had later ones, and a new result none.
         """
-        if _is_data(found.value):
+        tape = tapes.current()
+
+        def copied(found: Outcome) -> Outcome:
+            as_given = buffers.snapshot(found.value) if self.is_callback else None
+            return found._replace(as_given=as_given)
+
+        if changing := [*filter(tape.may_change, (*args, *kwargs.values()))]:
+            return tape.read((self.place, self.name, changing), lambda: copied(make()))
+        found = make()
+        is_untyped_array = self.may_be_pure and type(found.value) is np.ndarray
+        if _is_data(found.value) and not is_untyped_array:
             return found
         # A run that knows more types may ask for the same in other words, but of the same subject.
         subject = [hash(x.tobytes()) if type(x) is np.ndarray else x for x in args[:1]]
-        return tapes.current().read((self.place, type(found.value), subject), lambda: found)
+        return tape.read((self.place, type(found.value), subject), lambda: copied(found))
 
     def _unspoilt(self, fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Outcome:
         """Make a pure call, and refuse if it fills an argument, as some of SciPy's do."""
