@@ -257,3 +257,20 @@ def test_a_read_of_a_batch_misses_later_changes(use):
         return [jit(step)(ZERO, batches) for _ in range(2)]
 
     scenario(body)
+
+
+@pytest.mark.parametrize("is_inside", [True, False])
+def test_a_gradient_keeps_the_calls_without_results_in_a_loop_that_has_others(is_inside):
+    def decay(x, counter, batches):
+        for i in range(9):
+            print(i)
+            next(counter)
+            x, _ = x / 2, next(batches)[i]
+        return x
+
+    def body(jit):
+        counter, batches = iter(range(12)), iter([jnp.full(9, 0.5)] * 12)
+        slope = jit(jax.grad(decay)) if is_inside else jax.grad(jit(decay))
+        return slope(ZERO, counter, batches), [*counter], len([*batches])
+
+    scenario(body)
