@@ -274,3 +274,20 @@ def test_a_gradient_keeps_the_calls_without_results_in_a_loop_that_has_others(is
         return slope(ZERO, counter, batches), [*counter], len([*batches])
 
     scenario(body)
+
+
+def test_forward_mode_takes_no_item_twice():
+    def total(x, counter, batches, rng):
+        for _, _ in zip(x, counter, strict=False):
+            pass
+        found = ZERO
+        for i, (_, _) in enumerate(batches):
+            if i > 4:
+                break
+            found += x[i]
+        return found, jnp.floor(jnp.asarray(rng.normal(size=3)))[1]
+
+    x = jnp.ones(6)
+    others = iter(range(12)), iter([(x, ZERO)] * 12), np.random.default_rng(0)
+    with refused("needs-a-value"):
+        jax.jvp(lambda x: autojit(total)(x, *others), (x,), (x,))

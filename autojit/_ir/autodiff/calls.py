@@ -19,6 +19,7 @@ from autojit import _private
 from autojit._ir import casts, costs, editing, jaxprs, traits, wide
 from autojit._ir.autodiff import linear, rules, segments
 from autojit._ir.lowering import tuning
+from autojit._report.errors import refusal
 
 call_p = core.Primitive("autojit_call")
 call_p.multiple_results = True
@@ -54,6 +55,11 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, jaxpr: core.ClosedJ
         first, second, kept = segments.linearized(
             lambda *x: jaxprs.evaluate(jaxpr, x), primals, moving
         )
+    loops = (eqn for eqn in jaxprs.every_eqn(second.eqns) if eqn.primitive.name == "while")
+    if any(map(jaxprs.has_effects, loops)):  # The tangent half would make those calls again.
+        what = "Reverse mode cannot cross a loop with no bound that calls the host, nor can forward"
+        what += " mode here. Loop over a `range`, or over `zip(range(n), items)`."
+        raise refusal("needs-a-value", what, None)
     if sum(map(costs.size, first.out_avals[count:])) > costs.MASKED_ELEMENTS and not jaxpr.effects:
         values, changes = call(jaxpr, *primals), _without_residuals(jaxpr, primals, moving, kept)
     else:
