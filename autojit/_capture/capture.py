@@ -18,6 +18,7 @@ from autojit._control import exceptions, flags
 from autojit._host import padded_inputs
 from autojit._host.calls import audits, callbacks, during, edits, loans, reachability
 from autojit._ir import costs, jaxprs, program
+from autojit._ir.autodiff import effects
 from autojit._ir.emit import exits
 from autojit._ir.fold import fold
 from autojit._objects import adapter_lookup, padded, shadows
@@ -108,7 +109,7 @@ def _can_run_again(trace: Trace, closed: Any) -> bool:
     """Whether all that a run of the program does is either undone or on the tape."""
     is_exposed = trace.exposure.exposed and reachability.WORLD in trace.exposure.disturbed
     is_audited = is_exposed or trace.host.rules_have_output  # Draws and clocks expose nothing.
-    return not (trace.faults.all_exit or is_audited or callbacks.has_untaped(closed))
+    return not (trace.faults.all_exit or is_audited or effects.has_users_callback(closed.eqns))
 
 
 def _attempt(captured: Capture) -> None:
@@ -125,7 +126,7 @@ def _attempt(captured: Capture) -> None:
         changes = any(failure.writes for failure in captured.failures.values())
         if captured.error and not (changes or jaxprs.has_effects(closed)):
             raise captured.error
-        if trace.host.may_rerun and callbacks.has_untaped(closed):
+        if trace.host.may_rerun and effects.has_users_callback(closed.eqns):
             audits.forbid_rerun(trace, "a callback of JAX's may have run")
         donates = trace.scope.options.donate  # Donation still needs the marks.
         captured.jaxpr, used = program.finished(closed if donates else exits.unmarked(closed))

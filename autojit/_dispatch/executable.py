@@ -96,7 +96,7 @@ class Executable:
         closed = segments.protected(self._jaxpr)
         has_tracers = any(isinstance(const, jax.core.Tracer) for const in closed.consts)
         is_wanted = self._is_wide or (_is_plain(closed) and tuning.is_useful(closed))
-        if is_wanted and not jaxprs.names_an_axis(closed):  # The call's `vmap` would have no name.
+        if is_wanted and not jaxprs.axis_effects(closed):  # The call's `vmap` would have no name.
             run = functools.partial(calls.call, closed)
         elif has_tracers or closed.effects or len(closed.eqns) < costs.RETRACED_OPERATIONS:
             run = functools.partial(core.jaxpr_as_fun(closed))

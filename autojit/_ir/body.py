@@ -8,7 +8,7 @@ import jax
 from jax.extend import core
 
 from autojit._ir import casts, editing, jaxprs, rounding, scopes
-from autojit._ir.autodiff import derivatives
+from autojit._ir.autodiff import derivatives, effects
 
 
 class Body:
@@ -34,6 +34,11 @@ class Body:
         return editing.assembled(self.jaxpr, self.fixed, inputs, self.eqns)
 
     @property
+    def carry_avals(self) -> list[Any]:
+        """The types of what one iteration hands to the next."""
+        return [var.aval for var in self.carry_in]
+
+    @property
     def output_avals(self) -> list[Any]:
         """The types of what one iteration adds to the stacked outputs."""
         return [atom.aval for atom in self.outputs]
@@ -51,12 +56,12 @@ class Body:
         live = {new: at for at, is_read, new in arrays if is_read}
         return {at: live[new] for at, is_read, new in arrays if not is_read and new in live}
 
-    def step(self, consts: Sequence[Any], state: Any) -> Any:
-        """One iteration, in the form that `scan` takes."""
+    def step(self, consts: Sequence[Any], state: Any, bind: jaxprs.Step = jaxprs.bind) -> Any:
+        """One iteration, in the form that `scan` takes. `bind` runs each equation."""
         index, carry = casts.conform(state[0], self.index.aval), state[1]
         env = self.fixed | dict(zip(self.const_vars, consts, strict=True))
         env.update(zip(self.jaxpr.invars, [index, *carry], strict=True))
-        jaxprs.run(self.eqns, env)
+        jaxprs.run(self.eqns, env, bind)
         results = [jaxprs.fetch(env, atom) for atom in self.jaxpr.outvars]
         following = casts.conform(state[0] + 1, jax.typeof(state[0]))  # 64-bit mode may be on.
         return (following, results[: len(carry)]), results[len(carry) :]
@@ -65,7 +70,11 @@ class Body:
         self, length: int, consts: Sequence[Any], start: Sequence[Any], **options: Any
     ) -> list[Any]:
         """The last carry and the stacked outputs of `length` iterations. Options are `scan`'s."""
-        return scan(functools.partial(self.step, consts), start, length, **options)
+
+        def step(state: Any) -> Any:
+            return self.step(consts, state, functools.partial(effects.in_each_iteration, state[0]))
+
+        return scan(step, start, length, **options)
 
 
 def scan(

@@ -81,14 +81,14 @@ def needed(
     return kept[::-1]
 
 
+def axis_effects(thing: core.JaxprEqn | core.Jaxpr | core.ClosedJaxpr) -> set[core.Effect]:
+    """Those of the effects of an equation or a jaxpr that only name a mapped axis."""
+    return {effect for effect in thing.effects if type(effect).__name__ == "NamedAxisEffect"}
+
+
 def has_effects(thing: core.JaxprEqn | core.Jaxpr | core.ClosedJaxpr) -> bool:
     """Whether an equation or a jaxpr has effects. Naming a mesh axis does not count as one."""
-    return any(type(effect).__name__ != "NamedAxisEffect" for effect in thing.effects)
-
-
-def names_an_axis(closed: core.ClosedJaxpr) -> bool:
-    """Whether a jaxpr uses the name of an axis that is mapped around it."""
-    return any(type(effect).__name__ == "NamedAxisEffect" for effect in closed.effects)
+    return bool(thing.effects) and len(thing.effects) > len(axis_effects(thing))
 
 
 def fetch(env: Env, atom: Any) -> Any:

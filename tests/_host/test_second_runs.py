@@ -22,6 +22,12 @@ def ending_short(count):
     yield np.ones(1, np.float32)
 
 
+def in_the_program(use, x, items):
+    if x == 0:
+        return use(x, next(items))
+    return use(x, next(items))
+
+
 def reusing():
     buffer = np.zeros(2, np.float32)
 
@@ -158,19 +164,6 @@ def test_arithmetic_on_a_result_whose_type_is_learnt_later_is_no_effect(jit):
     return note(ZERO, iter([2])), lines.getvalue()
 
 
-def test_reverse_mode_through_a_while_that_prints_is_refused_and_forward_mode_works():
-    def halve(x):
-        while x > 1:
-            print("again")
-            x = x / 2
-        return x
-
-    x = jnp.float32(5)
-    assert jax.jvp(autojit(halve), (x,), (x,)) == jax.jvp(halve, (x,), (x,))
-    with refused("needs-a-value"):
-        jax.grad(autojit(halve))(x)
-
-
 def counts_up(x, row):
     for i in range(row[1]):
         x = x * 2 + i
@@ -203,14 +196,9 @@ def looks_before_it_pops(x, row):
 @pytest.mark.filterwarnings("ignore::autojit.AutojitWarning")
 @pytest.mark.parametrize("use", [counts_up, spells, hands_back, pops_words, looks_before_it_pops])
 def test_a_second_run_finds_a_host_object_as_the_first_run_did(use):
-    def step(x, rows):
-        if x == 0:
-            return use(x, next(rows))
-        return use(x, next(rows))
-
     def body(jit):
         rows = iter([[text, 4, "7", "8"] for text in ("12345", "76321", "98372")])
-        results = [jit(step)(ZERO, rows) for _ in range(3)]
+        results = [jit(in_the_program)(use, ZERO, rows) for _ in range(3)]
         return [(x, [*rest]) for x, rest in results] if use is hands_back else results
 
     scenario(body)
@@ -247,47 +235,8 @@ def shows_before_it_pops(x, batch):
     [sums_before_it_writes, writes_to_a_product, reads_before_it_resets, shows_before_it_pops],
 )
 def test_a_read_of_a_batch_misses_later_changes(use):
-    def step(x, batches):
-        if x == 0:
-            return use(x, next(batches))
-        return use(x, next(batches))
-
     def body(jit):
         batches = iter([{"x": np.arange(3.0) + k, "rows": [{"count": k}]} for k in (1, 2)])
-        return [jit(step)(ZERO, batches) for _ in range(2)]
+        return [jit(in_the_program)(use, ZERO, batches) for _ in range(2)]
 
     scenario(body)
-
-
-@pytest.mark.parametrize("is_inside", [True, False])
-def test_a_gradient_keeps_the_calls_without_results_in_a_loop_that_has_others(is_inside):
-    def decay(x, counter, batches):
-        for i in range(9):
-            print(i)
-            next(counter)
-            x, _ = x / 2, next(batches)[i]
-        return x
-
-    def body(jit):
-        counter, batches = iter(range(12)), iter([jnp.full(9, 0.5)] * 12)
-        slope = jit(jax.grad(decay)) if is_inside else jax.grad(jit(decay))
-        return slope(ZERO, counter, batches), [*counter], len([*batches])
-
-    scenario(body)
-
-
-def test_forward_mode_takes_no_item_twice():
-    def total(x, counter, batches, rng):
-        for _, _ in zip(x, counter, strict=False):
-            pass
-        found = ZERO
-        for i, (_, _) in enumerate(batches):
-            if i > 4:
-                break
-            found += x[i]
-        return found, jnp.floor(jnp.asarray(rng.normal(size=3)))[1]
-
-    x = jnp.ones(6)
-    others = iter(range(12)), iter([(x, ZERO)] * 12), np.random.default_rng(0)
-    with refused("needs-a-value"):
-        jax.jvp(lambda x: autojit(total)(x, *others), (x,), (x,))

@@ -19,6 +19,7 @@ from autojit._context import tickets
 from autojit._context.ownership import here
 from autojit._host.calls import before
 from autojit._ir import costs, jaxprs, scopes, wide
+from autojit._ir.autodiff import effects
 from autojit._ir.emit import exits
 from autojit._objects import snapshots
 from autojit._trace.arrays import is_array, is_tracer
@@ -27,6 +28,7 @@ from autojit._trace.exprs import Expr
 from autojit._trace.notes import RESULTS, SPREAD
 from autojit._values import failures
 
+TAG = jax.ShapeDtypeStruct((), np.int32)  # the type of a job's first result
 FAILED = -1  # the first result of a job that has not been run, because an earlier one has raised
 Job = Callable[[tickets.Ticket, Sequence[jax.Array]], Sequence[Any] | None]
 
@@ -95,8 +97,10 @@ def emit(
         found = tickets.find(number).run(job, arrays) if number else None
         if number and may_abort:
             tickets.find(number).abort_if_overdue()
-        if found is not None or not results:
-            return [*(found or ())] if keeps_order else None
+        if not results:
+            return [np.int32(0)] if keeps_order else None
+        if found is not None:
+            return [*found]
         blank = [np.zeros(each.shape, each.dtype) for each in results]
         return [blank[0] + (FAILED if number else 0), *blank[1:]]
 
@@ -114,12 +118,14 @@ def emit(
             _give_up_order()
         constant = jax.tree.map(lambda x: lax.stop_gradient(x) if is_tracer(x) else x, operands)
         try:
-            return list(io_callback(callback, list(results), *constant, ordered=True))
+            outputs = io_callback(callback, [*(results or [TAG])], *constant, ordered=True)
         except ValueError:
             what = (
                 "The host is called under `vmap`, in a function that uses a result of the host's."
             )
             trace.refuse("hidden-state", what)
+        effects.keep(outputs[0])
+        return list(outputs[: len(results)])
 
 
 def _run_listed(at: int, ticket: tickets.Ticket, arrays: Sequence[jax.Array]) -> Any:
@@ -138,13 +144,6 @@ def _head(tests: Sequence[Any], after: Sequence[jax.Array]) -> jax.Array:
     number = functools.reduce(lambda number, test: jnp.where(test, number, 0), tests, ticket)
     parts = number, *trace.scope.indices, *after
     return lax.concatenate([jnp.asarray(x, np.int32).reshape(1) for x in parts], 0)
-
-
-def has_untaped(program: core.ClosedJaxpr) -> bool:
-    """Whether a program has a callback with effects that is JAX's own, and so is on no tape."""
-    names = "io_callback", "debug_callback", "debug_print"
-    found = (eqn for eqn in jaxprs.every_eqn(program.eqns) if eqn.primitive.name in names)
-    return any(scopes.CALLBACK not in scopes.names(eqn) for eqn in found)
 
 
 def note_cost(name: str) -> None:

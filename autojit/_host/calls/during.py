@@ -29,13 +29,10 @@ from autojit._host.policy import Kind
 from autojit._objects import merge
 from autojit._report.errors import AutojitError, Place, refusal
 from autojit._trace.context import current
-from autojit._trace.notes import RESULTS
 from autojit._values import failures, protocol
 from autojit._values.foreign import Held, Untyped, Unused, is_foreign
 from autojit._values.numbers import Number
 from autojit._values.unions import Union
-
-_INT = jax.ShapeDtypeStruct((), np.int32)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -126,20 +123,13 @@ def call(request: Request, delivery: Delivery, is_nested: bool) -> Any:
         bool(trace.faults.scopes),
         request.site in trace.notes.written,
     )
-    avals = [_INT] * (bool(gives or options) + (gives == "handle"))
+    avals = [callbacks.TAG] * (bool(gives or options) + (gives == "handle"))
     avals += [aval for layout in layouts for aval in layout]
     arrays = delivery.arrays
     if kind is not Kind.OUTPUT and _may_come_back(request, delivery, gives, options):
         arrays = [*map(functools.partial(_without_derivative, request.name, here()), arrays)]
     after = callbacks.finished(callbacks.work_so_far()) if kind is Kind.CLOCK else ()
-    is_ordered_in_loop = trace.scope.indices and RESULTS in trace.notes.needs
-    if is_ordered_in_loop and not (avals or is_nested or trace.detached):
-        # Reverse mode drops an `io_callback` from a loop, unless something uses its result.
-        [tag] = callbacks.emit(functools.partial(_tagged, job), arrays, [_INT], after=after)
-        _stop_if_failed(request, tag)
-        outputs = []
-    else:
-        outputs = callbacks.emit(job, arrays, avals, after=after)
+    outputs = callbacks.emit(job, arrays, avals, after=after)
     trace.host.may_rerun |= may_rerun
     if gives and kind is not Kind.PURE:
         trace.exposure.sources.update({id(root): root for root in delivery.roots})
@@ -150,17 +140,6 @@ def call(request: Request, delivery: Delivery, is_nested: bool) -> Any:
     if gives or kind is Kind.OUTPUT or request.is_marked:
         return result
     return trace.host.unused.setdefault(request.site, Unused(Untyped(request.site)))
-
-
-def _tagged(job: _Job, ticket: tickets.Ticket, arrays: Sequence[jax.Array]) -> list[Any]:
-    """Run a job that has no result, and give the tag that says it has run."""
-    job(ticket, arrays)
-    return [np.int32(0)]
-
-
-def _stop_if_failed(request: Request, tag: jax.Array) -> None:
-    stopped = refusal("hidden-state", f"The program went on after `{request.name}` failed.", here())
-    failures.fail_if(tag == callbacks.FAILED, stopped)
 
 
 def _check(
@@ -241,7 +220,8 @@ def _received(
 ) -> Any:
     """What traced code sees for the outputs of a callback, of which the first tells the option."""
     tag, place, rest = outputs[0], here(), iter(outputs[1:])
-    _stop_if_failed(request, tag)
+    stopped = refusal("hidden-state", f"The program went on after `{request.name}` failed.", place)
+    failures.fail_if(tag == callbacks.FAILED, stopped)
     values: dict[int, Any] = {}
     is_new = request.kind is Kind.DRAW or (request.kind is Kind.PURE and not _has_foreign(request))
     is_new |= request.site in current().notes.written

@@ -17,9 +17,9 @@ from jax.interpreters import ad, batching, mlir
 
 from autojit import _private
 from autojit._ir import casts, costs, editing, jaxprs, traits, wide
-from autojit._ir.autodiff import linear, rules, segments
+from autojit._ir.autodiff import effects, linear, rules, segments
 from autojit._ir.lowering import tuning
-from autojit._report.errors import refusal
+from autojit._report.errors import AutojitError
 
 call_p = core.Primitive("autojit_call")
 call_p.multiple_results = True
@@ -51,23 +51,45 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, jaxpr: core.ClosedJ
         if type(tangent) is not ad.Zero and traits.is_inexact_atom(jaxpr.jaxpr.invars[at])
     }
     count = len(jaxpr.out_avals)
-    with wide.allowed():
-        first, second, kept = segments.linearized(
-            lambda *x: jaxprs.evaluate(jaxpr, x), primals, moving
-        )
-    loops = (eqn for eqn in jaxprs.every_eqn(second.eqns) if eqn.primitive.name == "while")
-    if any(map(jaxprs.has_effects, loops)):  # The tangent half would make those calls again.
-        what = "Reverse mode cannot cross a loop with no bound that calls the host, nor can forward"
-        what += " mode here. Loop over a `range`, or over `zip(range(n), items)`."
-        raise refusal("needs-a-value", what, None)
+    try:
+        with wide.allowed():
+            first, second, kept = segments.linearized(
+                lambda *x: jaxprs.evaluate(jaxpr, x), primals, moving
+            )
+    except AutojitError as error:
+        return _in_one_piece(jaxpr, primals, moving, error)
     if sum(map(costs.size, first.out_avals[count:])) > costs.MASKED_ELEMENTS and not jaxpr.effects:
         values, changes = call(jaxpr, *primals), _without_residuals(jaxpr, primals, moving, kept)
     else:
         values = call(first, *primals)
         changes = call(second, *values[count:], *moving.values())
+    return values[:count], _with_zeros(jaxpr, kept, changes)
+
+
+def _in_one_piece(
+    jaxpr: core.ClosedJaxpr, primals: Sequence[Any], moving: dict[int, Any], error: AutojitError
+) -> Any:
+    """The forward derivative of a program that cannot be linearized, for which `error` says why."""
+
+    def both(*args: jax.Array) -> list[Any]:
+        fn = rules.of_some(lambda *x: jaxprs.evaluate(jaxpr, x), args[:count], [*moving])
+        values, changes = jax.jvp(fn, [args[at] for at in moving], list(args[count:]))
+        return [*values, *map(changes.__getitem__, floats)]
+
+    count, outputs = len(primals), jaxpr.jaxpr.outvars
+    floats = [at for at, atom in enumerate(outputs) if traits.is_inexact_atom(atom)]
+    operands = [*primals, *(effects.forward_only(x, lambda: error) for x in moving.values())]
+    with wide.allowed():
+        closed = jaxprs.trace(both, [*map(jax.typeof, operands)])
+    found = call(closed, *operands)
+    return found[: len(outputs)], _with_zeros(jaxpr, floats, found[len(outputs) :])
+
+
+def _with_zeros(jaxpr: core.ClosedJaxpr, kept: Sequence[int], changes: Sequence[Any]) -> list[Any]:
+    """A tangent for each result, given those of the `kept` ones."""
     found = dict(zip(kept, changes, strict=True))
     zeros = (ad.Zero(aval.to_tangent_aval()) for aval in jaxpr.out_avals)
-    return values[:count], [found.get(at, zero) for at, zero in enumerate(zeros)]
+    return [found.get(at, zero) for at, zero in enumerate(zeros)]
 
 
 def _without_residuals(

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
 
-from autojit._ir import jaxprs, scopes, wide
-from autojit._ir.autodiff import linear, rules, segments
+from autojit._ir import jaxprs, scopes
+from autojit._ir.autodiff import rules, segments
 from autojit._ir.traits import is_inexact
 
 Function = Callable[..., list[Any]]  # with a flat list of results
@@ -62,21 +62,3 @@ def _rows_first(fn: Function) -> Function:
         return lax.reshape_p.bind(x, new_sizes=aval.shape, dimensions=None, sharding=sharding)
 
     return lambda *args, **how: [reshaped(x) if jnp.ndim(x) else x for x in fn(*args, **how)]
-
-
-def forward_only(array: jax.Array, error: Callable[[], Exception]) -> Any:
-    """`array`, which raises `error()` if reverse mode reaches it."""
-    if not _is_inexact(array) or wide.is_wide(array.dtype):
-        return array
-
-    def pullback(*_: object) -> list[Any]:
-        raise error()
-
-    def rule(primals: Any, tangents: Any) -> Any:
-        same = jaxprs.trace(lambda tangent: [tangent], [jax.typeof(tangents[0])])
-        params = {"jaxpr": same, "count": 0, "droppable": (False,), "pullback": pullback}
-        return primals[0], linear.linear_p.bind(*tangents, **params)[0]
-
-    identity: Any = jax.custom_jvp(lambda x: x)
-    identity.defjvp(rule)
-    return identity(array)

@@ -7,10 +7,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.extend import core
 
 from autojit._context.ownership import here
-from autojit._ir import casts, costs, jaxprs, scopes, shields, slicing
-from autojit._ir.autodiff import derivatives, whiles
+from autojit._ir import casts, costs, editing, jaxprs, scopes, shields, slicing
+from autojit._ir.autodiff import derivatives, effects, retaking, rules, whiles
 from autojit._ir.body import Body, scan
 from autojit._ir.emit import branches, thinning
 from autojit._ir.vectorize import vectorize
@@ -80,6 +81,25 @@ def _stores_much(body: Body, length: int) -> bool:
     """Whether JAX's own gradient of a loop would store far more than it has to."""
     is_large = costs.is_worth_retaking(body.eqns, body.carry_in, length)
     return is_large or whiles.stores_less(body.closed, len(body.carry_in), length)
+
+
+def _forward_only(body: Body, start: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+    """The operands of a `while` that uses the host's results, which reverse mode must not split."""
+    what = "Reverse mode cannot cross a loop with no bound that uses a result of the host's."
+    what += " Loop over a `range`, or over `zip(range(n), items)`."
+    error = functools.partial(refusal, "needs-a-value", what, here())
+    count, closed = len(body.consts), body.closed
+
+    def rule(primals: list[Any], tangents: dict[int, Any]) -> Any:
+        moving = retaking.moving(closed, {at + (at >= count) for at in tangents})  # past the index
+        reaching = tangents.items() if moving and moving[-1] > count else ()
+        found = {at: effects.forward_only(tangent, error) for at, tangent in reaching}
+        return marked(*primals), rules.tangents_for(primals, found)
+
+    marked = rules.with_rule(lambda *x: list(x), rule)
+    with jax.named_scope(scopes.CONTROL):
+        operands = marked(*body.consts, *start)
+    return operands[:count], operands[count:]
 
 
 def idle_from(count: jax.Array, step: Step) -> Step:
@@ -154,6 +174,13 @@ def interruptible(
 
         return scan(step, start, length, checkpoint)
 
+    def silently(
+        silent: core.ClosedJaxpr, consts: Sequence[Any], start: Sequence[Any], outer: Bounds
+    ) -> list[Any]:
+        """The same loop with a body that has no callbacks, which a derivative may run again."""
+        same = Body(lambda *x: editing.evaluate(silent, [*consts, *x]), body.carry_avals)
+        return interruptible(same, start, outer[1], going, outer[0], wishes)
+
     args = body.consts, list(start), (list(guards), limit if count is None else count)
     widest = costs.widest_arithmetic(body.eqns)  # A gradient stores nothing for a mere write.
     stored = (length or 0) * sum(min(costs.size(var.aval), widest) for var in body.carry_in)
@@ -161,10 +188,11 @@ def interruptible(
         if jaxprs.has_effects(body.jaxpr):  # A derivative rule would repeat them.
             if length is not None:
                 return masked(*args)
-            what = "Reverse mode cannot cross a loop with no bound that calls the host."
-            what += " Loop over a `range`, or over `zip(range(n), items)`."
-            error = functools.partial(refusal, "needs-a-value", what, here())
-            return [derivatives.forward_only(array, error) for array in stopping(*args)]
+            if (silent := effects.without_callbacks(body.closed)) is None:
+                return stopping(*_forward_only(body, start), args[2])
+            results = stopping(*lax.stop_gradient(args))
+            again = functools.partial(silently, silent)
+            return derivatives.like(lambda *x: again(*x[:-1]), lambda *x: x[-1], *args, results)
         if length is None or (
             not (body.outputs or checkpoint)
             and (stored > costs.MASKED_ELEMENTS or _stores_much(body, length))

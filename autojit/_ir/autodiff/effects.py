@@ -1,0 +1,103 @@
+"""Have a loop's callbacks run once for each iteration, whatever derivative is taken.
+
+Reverse mode splits a program in two by partial evaluation, which mistreats callbacks in three
+ways. From a `scan` it drops an `io_callback` whose result is unused, and hoists any callback whose
+operands do not change. A `while` it puts in both halves, so that its callbacks run twice.
+"""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NoReturn
+
+import jax
+from jax import lax
+from jax.extend import core
+from jax.interpreters import ad, batching, mlir
+from jax.interpreters import partial_eval as pe
+
+from autojit._ir import casts, editing, jaxprs, scopes
+
+_CALLBACKS = "io_callback", "debug_callback", "debug_print"
+
+# Uses its operands and does nothing. It has the one kind of effect that JAX does not drop.
+_keep_p, _KEPT = core.Primitive("autojit_keep"), frozenset([jax.debug.DebugEffect()])
+_keep_p.multiple_results = True
+_keep_p.def_impl(lambda *_: [])
+_keep_p.def_effectful_abstract_eval(lambda *_: ([], _KEPT))
+mlir.register_lowering(_keep_p, lambda *_: [])
+
+# Gives its operand, a tangent. Partial evaluation raises `error()`, and so does transposition.
+_forward_p = core.Primitive("autojit_forward_only")
+
+
+def _refuse(*_: object, error: Callable[[], Exception]) -> NoReturn:
+    raise error()
+
+
+def _split(trace: Any, tangent: Any, *, error: Callable[[], Exception]) -> Any:
+    return tangent if tangent.is_known() else _refuse(error=error)
+
+
+_forward_p.def_impl(lambda tangent, error: tangent)
+_forward_p.def_abstract_eval(lambda tangent, error: tangent)
+mlir.register_lowering(_forward_p, lambda _, tangent, error: [tangent], cacheable=False)
+ad.deflinear2(_forward_p, _refuse)
+batching.defvectorized(_forward_p)
+pe.custom_partial_eval_rules[_forward_p] = _split
+
+
+def keep(*results: jax.Array) -> None:
+    """Keep a `scan`'s derivative from dropping the callback that gave these integers."""
+    _keep_p.bind(*results)
+
+
+def forward_only(tangent: jax.Array, error: Callable[[], Exception]) -> Any:
+    """`tangent`, which raises `error()` unless it is taken together with its primal value."""
+    return _forward_p.bind(tangent, error=error)
+
+
+def has_users_callback(eqns: Iterable[core.JaxprEqn]) -> bool:
+    """Whether the user's code has called one of JAX's own callbacks with effects, at any depth."""
+    found = (eqn for eqn in jaxprs.every_eqn(eqns) if eqn.primitive.name in _CALLBACKS)
+    return any(scopes.CALLBACK not in scopes.names(eqn) for eqn in found)
+
+
+def in_each_iteration(index: jax.Array, eqn: core.JaxprEqn, args: list[Any]) -> list[Any]:
+    """Run an equation of a `scan`. One with a user's callback is tied to the `index` by a `cond`.
+
+    Callbacks of ours need none, since they take the index and are kept.
+    """
+    if not (eqn.effects and has_users_callback([eqn])):
+        return jaxprs.bind(eqn, args)
+
+    def never() -> list[Any]:
+        keep()
+        return [casts.zeros(var.aval) for var in eqn.outvars]
+
+    run = functools.partial(jaxprs.bind, eqn, args)
+    return list(lax.cond(lax.eq(index, index), run, never))
+
+
+def without_callbacks(closed: core.ClosedJaxpr) -> core.ClosedJaxpr | None:
+    """A jaxpr with the same results and no effects, or None if its results depend on any."""
+
+    def stripped(jaxpr: Any) -> Any:
+        if not isinstance(jaxpr, core.Jaxpr):
+            return jaxpr.replace(jaxpr=stripped(jaxpr.jaxpr))
+        eqns = [*map(silent, jaxprs.needed(jaxpr.eqns, jaxpr.outvars, effects=False))]
+        return jaxpr.replace(eqns=eqns, effects=jaxprs.axis_effects(jaxpr))
+
+    def silent(eqn: core.JaxprEqn) -> Any:
+        if not (eqn.effects and jaxprs.inner_jaxprs(eqn)):
+            return eqn
+        return editing.with_inner(eqn, stripped).replace(effects=jaxprs.axis_effects(eqn))
+
+    found: core.ClosedJaxpr = stripped(closed)
+    only_calls = _effectful(closed.eqns) <= {*_CALLBACKS, _keep_p.name}
+    return found if only_calls and not _effectful(found.eqns) else None
+
+
+def _effectful(eqns: Sequence[core.JaxprEqn]) -> set[str]:
+    """The primitives that have effects of their own among these equations, at any depth."""
+    found = filter(jaxprs.has_effects, jaxprs.every_eqn(eqns))
+    return {eqn.primitive.name for eqn in found if not jaxprs.inner_jaxprs(eqn)}
