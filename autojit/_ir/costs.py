@@ -45,6 +45,8 @@ STACKED_TRIPS = 12
 # Taking 192 rows out of stacks compiles in 4 s at fixed offsets, and in 0.5 s at hidden ones.
 # Offsets are hidden after this many rows, in stacks up to this long.
 FIXED_ROWS, HIDDEN_ROWS = 3, 256
+# A row then takes as long to compile as this many unrolled operations, or as the second if fixed.
+HIDDEN_ROW_OPERATIONS, FIXED_ROW_OPERATIONS = 5, 15
 # Vectorized iterations run in chunks whose intermediate arrays stay under this many bytes. A
 # stencil on 1,024² floats takes 1.8 ms with 32 MB and 0.5 ms with 4 MB, which stays in the cache.
 # A matrix product by three loops of 128 takes 0.13 ms with 4 MB and 0.56 ms with 256 kB.
@@ -304,6 +306,12 @@ def tape_length(residuals: int, carried: int) -> int:
 def checkpoints(length: int) -> int:
     """How many checkpoints a gradient has room for, if a chunk has `length` steps."""
     return max(2, CHECKPOINTED_STEPS.bit_length() + 1 - length.bit_length())
+
+
+def is_worth_unstacking(rows: int, eqns: Sequence[core.JaxprEqn], count: int) -> bool:
+    """Whether to take this many results out of stacks, to fold `count` iterations like this one."""
+    each = HIDDEN_ROW_OPERATIONS if count <= HIDDEN_ROWS else FIXED_ROW_OPERATIONS
+    return (rows - FIXED_ROWS) * each <= count * len(eqns)
 
 
 def is_worth_stacking(copied: int, eqns: Sequence[core.JaxprEqn], count: int) -> bool:

@@ -192,6 +192,14 @@ def test_a_list_that_is_taken_apart_and_stacked_again_does_not_grow_the_program(
     assert operations(compiled, jnp.arange(400.0)) == operations(compiled, jnp.arange(40.0))
 
 
+def test_a_short_body_whose_results_all_leave_is_not_stacked():
+    def shifted(rows, x):
+        return [row + x for row in rows]
+
+    rows = [X + k for k in range(100)]
+    assert "concatenate" not in check(shifted, (rows, X)).lower(rows, X).as_text()
+
+
 def test_a_loop_folds_although_its_constants_nearly_cancel_in_some_iterations():
     def shaken(x, steps):
         rng = np.random.default_rng(0)

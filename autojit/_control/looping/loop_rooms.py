@@ -22,6 +22,7 @@ class Rooms:
         self._site, self._axis, self._give_up = site, axis, give_up
         self._given: dict[object, int] = {}
         self._growths: dict[object, int] = {}  # in one iteration
+        self._exact: set[object] = set()  # those whose lengths the host has known in some pass
 
     def lengths(self) -> Lengths:
         """How the next plan is to merge arrays of unlike lengths."""
@@ -34,12 +35,15 @@ class Rooms:
         growth = last - self._given.setdefault(key, max(needs))
         if is_bound:
             self._given[key] = max(needs)
+            self._exact.add(key)
         elif growth > 0 and key not in self._growths:
             self._growths[key] = growth
             steps = self._axis.length if self._axis else costs.LIST_ITERATIONS // growth + 1
             self._given[key] = rooms.room((self._site, key), max(first + growth * steps, last))
         elif self._axis and growth > self._growths.get(key, 0):
-            self._give_up(f"{merge.name(label, 'an array')} grows faster and faster")
+            # If arrays decide its length, only the bound grows so, and the room may well do.
+            if key in self._exact or not rooms.can_grow():
+                self._give_up(f"{merge.name(label, 'an array')} grows faster and faster")
         return self._given[key]
 
     def check(self, cuts: Sequence[Cut], leaves: Sequence[Any]) -> None:

@@ -29,6 +29,7 @@ from autojit._host.policy import Kind
 from autojit._objects import merge
 from autojit._report.errors import AutojitError, Place, refusal
 from autojit._trace.context import current
+from autojit._trace.notes import EXACT_SIZES
 from autojit._values import failures, protocol
 from autojit._values.foreign import Held, Untyped, Unused, is_foreign
 from autojit._values.numbers import Number
@@ -96,6 +97,9 @@ def _plan(request: Request) -> tuple[str, list[results.Type]]:
     options = list(learnt)
     if used is not None or eager:
         options = results.joined([*guesses.types(request), *learnt, *request.types])
+    if _gives_new_arrays(request) and EXACT_SIZES not in notes.needs:
+        exact, options = options, results.joined(options, pads=True)
+        current().flow.forgone |= {EXACT_SIZES} if options != exact else set()
     if request.kind in (Kind.SETTING, Kind.CACHED) or request.site in notes.unrolled:
         options = results.joined(map(results.left_whole, options))
     values = [option for option in options if not results.raises(option)]
@@ -210,9 +214,12 @@ def _without_derivative(name: str, place: Place | None, array: jax.Array) -> jax
     return identity(array)  # type: ignore[no-any-return]
 
 
-def _has_foreign(request: Request) -> bool:
-    """Whether a call is given an object of the host's, whose memory its result may have."""
-    return any(map(is_foreign, jax.tree.leaves((request.args, request.kwargs))))
+def _gives_new_arrays(request: Request) -> bool:
+    """Whether the host keeps no NumPy array that a call gives, as one of its own objects might."""
+    if request.kind is Kind.DRAW or request.site in current().notes.written:
+        return True
+    given = jax.tree.leaves((request.args, request.kwargs))
+    return request.kind is Kind.PURE and not any(map(is_foreign, given))
 
 
 def _received(
@@ -223,8 +230,7 @@ def _received(
     stopped = refusal("hidden-state", f"The program went on after `{request.name}` failed.", place)
     failures.fail_if(tag == callbacks.FAILED, stopped)
     values: dict[int, Any] = {}
-    is_new = request.kind is Kind.DRAW or (request.kind is Kind.PURE and not _has_foreign(request))
-    is_new |= request.site in current().notes.written
+    is_new = _gives_new_arrays(request)
     if gives != "value":
         handle = Number(next(rest), int) if gives else None
         values[0] = Held(Untyped(request.site), handle) if gives else None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import itertools
 from collections.abc import Hashable, Iterable, Iterator
 from pathlib import PurePath
 from typing import Any
@@ -18,13 +19,15 @@ from autojit._objects import adapter_lookup, adapters, constants, snapshots
 from autojit._trace.arrays import is_array
 from autojit._trace.context import current
 from autojit._trace.notes import Notes
-from autojit._values import device, host, ndarrays
+from autojit._values import buckets, device, host, ndarrays
 from autojit._values.foreign import Held, Kept
 from autojit._values.ndarrays import Staged
 from autojit._values.numbers import Number
+from autojit._values.varying import Span, VaryingNDArray
 
 RESULT_TYPES = 16  # of one call
 _LONGEST = 64  # items of a list that is taken apart. A longer one stays on the host.
+_ROOM = 16  # the least for an axis whose length varies
 _HANDLE = (), np.dtype(np.int32)
 
 
@@ -54,6 +57,15 @@ class Array:
 
 
 @dataclasses.dataclass(frozen=True)
+class Padded:
+    """Any NumPy array of one dtype that fits in `shape`, and fills the axes that do not vary."""
+
+    shape: tuple[int, ...]
+    dtype: Any
+    varies: tuple[bool, ...]
+
+
+@dataclasses.dataclass(frozen=True)
 class Tree:
     """A tuple, a list, a dict or a pytree node, with the type of each slot."""
 
@@ -72,7 +84,7 @@ class Raises:
     error: BaseException = dataclasses.field(compare=False)
 
 
-Type = Fixed | Scalar | Array | Kept | Tree | Raises
+Type = Fixed | Scalar | Array | Kept | Padded | Tree | Raises
 
 
 def raises(of: Type) -> bool:
@@ -91,7 +103,7 @@ def is_discrete(of: Type) -> bool:
     """Whether an outcome of this type is sure to hold no float, and so has no derivative."""
     if isinstance(of, Tree):
         return all(is_discrete(part) for _, part in of.parts)
-    if isinstance(of, Array | Kept):
+    if isinstance(of, Array | Kept | Padded):
         return of.dtype is not None and not jax.dtypes.issubdtype(of.dtype, np.inexact)
     return isinstance(of, Raises) or of.cls not in (float, complex)
 
@@ -169,15 +181,17 @@ def _form(array: Any) -> tuple[tuple[int, ...], Any, bool]:
     return array.shape, array.dtype, getattr(array, "weak_type", False)
 
 
-def _join(one: Type, other: Type) -> Type | None:
-    """The narrowest type that holds both, if there is one."""
+def _join(one: Type, other: Type, pads: bool = False) -> Type | None:
+    """The narrowest type that holds both, if there is one. Only if it `pads` may shapes differ."""
     if type(one) is type(other) and one == other:
         return one
+    if isinstance(one, Kept | Padded) and isinstance(other, Kept | Padded):
+        return _padded(one, other) if pads or Padded in (type(one), type(other)) else None
     if isinstance(one, Tree) and isinstance(other, Tree):
         if one.meta != other.meta or [k for k, _ in one.parts] != [k for k, _ in other.parts]:
             return None
         pairs = zip(one.parts, other.parts, strict=True)
-        parts = [(key, _join(a, b)) for (key, a), (_, b) in pairs]
+        parts = [(key, _join(a, b, pads)) for (key, a), (_, b) in pairs]
         joined = tuple((key, part) for key, part in parts if part is not None)
         return Tree(one.adapter, one.meta, joined) if len(joined) == len(parts) else None
     for kept, tree in (one, other), (other, one):
@@ -190,6 +204,21 @@ def _join(one: Type, other: Type) -> Type | None:
     return None
 
 
+def _padded(one: Kept | Padded, other: Kept | Padded) -> Padded | None:
+    """The type that holds arrays of both types, with room to spare where an axis has to grow."""
+    if not (one.shape and other.shape and len(one.shape) == len(other.shape)):
+        return None
+    if one.dtype != other.dtype:
+        return None
+    shape, varies = list[int](), list[bool]()
+    for axis, lengths in enumerate(zip(one.shape, other.shape, strict=True)):
+        rooms = [x.shape[axis] for x in (one, other) if isinstance(x, Padded) and x.varies[axis]]
+        varies.append(bool(rooms) or lengths[0] != lengths[1])
+        is_enough = not varies[-1] or max(lengths) in rooms
+        shape.append(max(lengths) if is_enough else buckets.bucket(2 * max(lengths), _ROOM)[1])
+    return Padded(tuple(shape), one.dtype, tuple(varies))
+
+
 def left_whole(of: Type) -> Type:
     """The type in which what can change stays on the host, where a change is seen by both sides."""
     if not isinstance(of, Tree):
@@ -199,11 +228,11 @@ def left_whole(of: Type) -> Type:
     return Tree(of.adapter, of.meta, tuple((key, left_whole(part)) for key, part in of.parts))
 
 
-def joined(types: Iterable[Type]) -> list[Type]:
-    """As few types as hold all of these."""
+def joined(types: Iterable[Type], pads: bool = False) -> list[Type]:
+    """As few types as hold all of these. If it `pads`, one holds NumPy arrays of several shapes."""
     found: list[Type] = []
     for new in types:
-        joins = ((at, _join(old, new)) for at, old in enumerate(found))
+        joins = ((at, _join(old, new, pads)) for at, old in enumerate(found))
         at, both = next(((at, both) for at, both in joins if both), (len(found), new))
         found[at : at + 1] = [both or new]
     return found
@@ -224,6 +253,10 @@ def _as_sent(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[tuple[int, .
     return ((*shape, dtype.itemsize // 4), np.uint32) if wide.is_wide(dtype) else (shape, dtype)
 
 
+def _as_received(array: jax.Array, dtype: np.dtype[Any]) -> Any:
+    return wide.from_words(array, dtype) if wide.is_wide(dtype) else array
+
+
 def _layout(of: Type) -> Iterator[tuple[tuple[int, ...], Any]]:
     if isinstance(of, Scalar):
         yield _as_sent((), np.dtype(of.cls))
@@ -232,6 +265,8 @@ def _layout(of: Type) -> Iterator[tuple[tuple[int, ...], Any]]:
     elif isinstance(of, Kept):
         yield _HANDLE
         yield from [] if of.shape is None else [_as_sent(of.shape, of.dtype)]
+    elif isinstance(of, Padded):
+        yield from [_as_sent(of.shape, of.dtype), *[_HANDLE] * sum(of.varies)]
     elif isinstance(of, Tree):
         yield from (each for _, part in of.parts for each in _layout(part))
 
@@ -265,6 +300,9 @@ def _leaves(of: Type, value: Any) -> Iterator[Any]:
     elif isinstance(of, Kept):
         yield tapes.current().hold(value)
         yield from [] if of.shape is None else [value]
+    elif isinstance(of, Padded):
+        yield np.pad(value, [(0, room - n) for room, n in zip(of.shape, value.shape, strict=True)])
+        yield from itertools.compress(value.shape, of.varies)
     elif isinstance(of, Tree):
         items = of.adapter.items(value)
         yield from (leaf for key, part in of.parts for leaf in _leaves(part, items[key]))
@@ -285,11 +323,14 @@ def received(of: Type, outputs: Iterator[jax.Array], site: Hashable, is_new: boo
         handle = Number(next(outputs), int)
         if of.shape is None:
             return Held(of, handle)
-        array = (
-            wide.from_words(next(outputs), of.dtype) if wide.is_wide(of.dtype) else next(outputs)
-        )
+        array = _as_received(next(outputs), of.dtype)
         value = ndarrays.dense(array) if of.cls is np.ndarray and is_new else Staged(array)
         return value if is_new else Held(of, handle, value, site)
+    if isinstance(of, Padded):
+        padded = ndarrays.dense(_as_received(next(outputs), of.dtype))
+        axes = zip(of.shape, of.varies, strict=True)
+        counts = [Number(next(outputs), int, (0, n)) if varies else None for n, varies in axes]
+        return VaryingNDArray(padded, tuple(n if n is None else Span(0, n) for n in counts))
     if isinstance(of, Tree):
         node = of.adapter.create(
             of.meta, {k: received(part, outputs, site, is_new) for k, part in of.parts}

@@ -155,6 +155,10 @@ class _Folder:
     def uses(self) -> collections.Counter[Any]:
         return editing.uses(self.eqns, self.outputs)
 
+    @functools.cached_property
+    def results(self) -> set[core.Var]:
+        return set(jaxprs.variables(self.outputs))
+
     def evaluate(self, depth: int) -> list[Any]:
         self._run(self.eqns, depth)
         return [self.values[atom] for atom in self.outputs]
@@ -217,6 +221,10 @@ class _Folder:
         copied = sum(map(self.values.copied, columns))
         if not (insist or costs.is_worth_stacking(copied, eqns, len(like))):
             return "stacking its arrays would cost more than it saves"
+        spared = sum(self.values.is_in_stack(atom) for column in columns for atom in column)
+        rows = len(self.results.intersection(run.maker)) - spared
+        if not (insist or costs.is_worth_unstacking(rows, eqns, len(like))):
+            return "taking its results apart would cost more than it saves"
         self._emit(run, depth)
         return ""
 

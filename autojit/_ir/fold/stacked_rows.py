@@ -54,6 +54,10 @@ class Values:
     def _any(self, atoms: Sequence[Atom], bare: bool) -> bool:
         return any(self._rows(atom, bare) for atom in atoms)
 
+    def is_in_stack(self, atom: Atom) -> bool:
+        """Whether a value would have to be taken out of a stack, to be used by itself."""
+        return bool(self._rows(atom, True)) and atom not in self.env
+
     def unstack(self, stack: jax.Array, variables: Sequence[core.Var]) -> None:
         """Make the variables the rows of `stack`, without taking any row out yet."""
         self.rows.update({var: Rows(stack, [at], True) for at, var in enumerate(variables)})
