@@ -102,6 +102,7 @@ class Tape:
         self._bytes, self._handles = 0, itertools.count()
         self._files: list[io.IOBase] = []
         self.kept: dict[Hashable, list[object]] = {}  # what the host has of each loan, by its key
+        self.copies: dict[int, Any] = {}  # that it has kept of the call's objects, by their ids
         # The arrays that were given before the program, and the snapshots of the first few.
         self._arrays: list[tuple[str, np.ndarray]] = []
         self._snapshots: list[np.ndarray] = []
@@ -113,7 +114,7 @@ class Tape:
     def __exit__(self, *_: object) -> None:
         _current.reset(self._token)
         self.before_any_file()
-        self.kept, self._changing = {}, set()
+        self.kept, self.copies, self._changing = {}, {}, set()
         self._entries, self._held, self._files, self._made = None, {}, [], []
         self._arrays, self._snapshots, self._sizes, self._bytes = [], [], collections.deque(), 0
 
@@ -154,6 +155,11 @@ class Tape:
         """Note a result whose arrays the program reads only once it starts."""
         if self._entries is not None:
             self._arrays += [(name, x) for x in _data(result) if type(x) is np.ndarray]
+
+    def keep_copies(self, copies: Mapping[int, object]) -> None:
+        """Add to `copies`, unless no decorated call is running whose end could check them."""
+        if self._entries is not None:
+            self.copies |= copies
 
     def changed_result(self) -> str | None:
         """The name of a call whose watched result the host has changed since, if there is one."""

@@ -9,7 +9,6 @@ import collections
 import dataclasses
 import enum
 import functools
-import types
 import weakref
 from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple
@@ -159,7 +158,7 @@ class Export(Flattener):
             value[:] = stacked.flat(value)
         opaque = adapter_of(value) is None and not self._is_leaf(value) and not _can_stay(value)
         if opaque:
-            will_keep(value)
+            snapshots.leave_to_host(value)
         if type(value) is weakref.ref and getattr(value, "__callback__", None):
             trace.refuse(
                 "cannot-leave", "A weak reference with a callback is kept after this call."
@@ -279,15 +278,6 @@ def real(value: object) -> Any:
         leaves.append(convert(value_of(source)) if convert else value_of(source))
     with unshadowed():
         return builder(leaves, {})
-
-
-def will_keep(value: object) -> None:
-    """Start again if `value` is an iterator of the trace's that the host could make instead."""
-    trace = current()
-    if made := trace.objects.iterators.get(id(value)):
-        trace.learn(trace.notes.lasting, made[1])
-    elif type(value) is types.GeneratorType and value.gi_code.co_name.isidentifier():
-        trace.learn(trace.notes.lasting, value.gi_code)
 
 
 def _is_of_local_class(value: object) -> bool:

@@ -425,6 +425,15 @@ def will_change(node: object, does: str = "changes") -> None:
     trace.refuse("ambiguous-object", f"This line {does} a {name} that an array chose.")
 
 
+def leave_to_host(value: object) -> None:
+    """Start again if `value` is an iterator or a generator that the host could make instead."""
+    trace = current()
+    if made := trace.objects.iterators.get(id(value)):
+        trace.learn(trace.notes.lasting, made[1])
+    elif type(value) is types.GeneratorType and value.gi_code.co_name.isidentifier():
+        trace.learn(trace.notes.lasting, value.gi_code)
+
+
 def will_change_opaque(thing: Any, is_store: bool = False) -> None:
     """Decline or refuse a change to an object with no adapter, if it might have to be undone.
 
@@ -450,6 +459,8 @@ def will_change_opaque(thing: Any, is_store: bool = False) -> None:
             name = f"`{saved.label}`" if saved and saved.label else f"a {type(thing).__name__}"
             if snapshot.loop:
                 trace.decline(snapshot.loop, f"its body uses {name}, which only Python can update")
+            if not trace.flow.shared:  # A test that the host can decide is pinned first.
+                leave_to_host(thing)
             trace.refuse("conditional-host-state", f"This line changes {name} on the host.")
 
 

@@ -27,7 +27,6 @@ from autojit._objects import (
     adapter_lookup,
     adapters,
     constants,
-    export,
     namespaces,
     shadows,
     snapshots,
@@ -341,7 +340,7 @@ def _set_attribute(obj: object, name: str, value: object) -> None:
     class_hooks.install(cls)
     changes.will_change(obj)
     if shadows.record_of(obj):  # Once it has run, its effects could not be made again.
-        export.will_keep(value)
+        snapshots.leave_to_host(value)
     method, args = ("__delattr__", (name,)) if deleting else ("__setattr__", (name, value))
     setter = class_hooks.class_attribute(cls, method)
     if setter is getattr(object, method) or cls in (types.SimpleNamespace, types.FunctionType):

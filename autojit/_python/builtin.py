@@ -17,7 +17,7 @@ import jax.experimental
 import jax.numpy as jnp
 import numpy as np
 
-from autojit._context import markers, ownership
+from autojit._context import markers
 from autojit._control.looping import iterables
 from autojit._host import callables, library
 from autojit._host.calls import print_and_log, uses
@@ -92,15 +92,10 @@ def _running(fn: Callable[..., object], *args: object, **kwargs: object) -> Any:
 
 @overload(iter)
 def _iter(fn: Callable[..., object], *args: object) -> object:
-    trace, site = current(), ownership.site()
-    if site in trace.notes.lasting:
-        return uses.lasting(fn, *args)
     # Rows that are cut one at a time can be folded, and a set keeps the caller's order.
     is_ours = len(args) == 1 and (is_array(args[0]) or type(args[0]) in (NDArray, set))
-    iterator = protocol.iterate(*args) if is_ours else library.call(fn, args, {})
-    if not is_foreign(iterator):
-        trace.objects.iterators[id(iterator)] = iterator, site
-    return iterator
+    make = protocol.iterate if is_ours else lambda *args: library.call(fn, args, {})
+    return uses.iterator(fn, make, *args)
 
 
 @overload(next)

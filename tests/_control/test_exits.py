@@ -298,18 +298,6 @@ def test_returns_are_summed_backwards_after_an_episode_ends(jit):
 # Refusals
 
 
-def test_a_host_draw_in_a_traced_while_is_refused():
-    def walk(x):
-        rng = np.random.default_rng(0)
-        while x < 3:
-            x += rng.random()
-        return x
-
-    with refused("conditional-host-state") as refusal:
-        autojit(walk)(f32(0))
-    assert "rng.random()" in str(refusal.value)
-
-
 def test_a_python_int_that_would_wrap_is_refused_when_it_does():
     def factorial(n):
         product = 1

@@ -15,7 +15,7 @@ import numpy as np
 
 from autojit._context import buffers, tapes
 from autojit._context.ownership import here
-from autojit._host.calls import reachability
+from autojit._host.calls import copies, reachability
 from autojit._objects import adapters, graph, shadows
 from autojit._objects.shadows import Record
 from autojit._report.errors import Place, refusal
@@ -147,9 +147,11 @@ def _only_once(why: str) -> Callable[..., None]:
 
 
 def _of_results(tape: tapes.Tape, place: Place | None) -> Callable[..., None]:
-    """A check that the arrays which the host gave before the program stay as they were."""
+    """A check that the arrays that the host gave early, and the copies it keeps, are unchanged."""
 
     def check(again: bool = False, midway: bool = False) -> None:
+        if error := not midway and copies.objection(tape.copies.values()):
+            raise error
         if name := not midway and tape.changed_result():
             what = f"The host changes a NumPy array that `{name}` gave earlier. Copy it there."
             raise refusal("hidden-state", what, place)

@@ -15,11 +15,11 @@ import numpy as np
 from autojit._context import buffers, tapes
 from autojit._context.ownership import here, package
 from autojit._context.tapes import Outcome
-from autojit._host.calls import edits, finalizers, lending, loans, reachability, settings
+from autojit._host.calls import copies, edits, finalizers, lending, loans, reachability, settings
 from autojit._host.calls.request import Request
 from autojit._host.policy import Kind
 from autojit._ir import wide
-from autojit._objects import constants, export, graph, memory, snapshots
+from autojit._objects import constants, export, memory, snapshots
 from autojit._objects.graphdefs import Graphdef, Leaf, Node
 from autojit._report.errors import Place, refusal
 from autojit._trace.arrays import is_array, is_ref, is_tracer
@@ -56,7 +56,8 @@ class Recipe(NamedTuple):
     ) -> Outcome:
         """Make the call, unless the tape has its outcome. `record` is how an effect is taped."""
         every = *(terms for _, terms in self.lent), *self.inherited
-        return self.lifetime.vetted(loans.vetted(self._made(known, arrays, record), every))
+        found = loans.vetted(self._made(known, arrays, record), every)
+        return self.lifetime.vetted(copies.vetted(found))
 
     def _made(
         self, known: Sequence[object], arrays: Sequence[object], record: Taper | None
@@ -74,7 +75,7 @@ class Recipe(NamedTuple):
         lent += earlier
         if self.kind is Kind.PURE and not _is_numpys(subject):
             call = functools.partial(self._unspoilt, fn, args, kwargs)
-            return self._pure(functools.partial(loans.watched, call, lent), args, kwargs)
+            return self._pure(functools.partial(self._watched, call, lent, memo), args, kwargs)
         if self.kind is Kind.PURE or is_plain:
             return self._pure(functools.partial(tapes.outcome, fn, args, kwargs), args, kwargs)
         # `audits` has the caller's arrays in a callback, which may change those that nothing reads.
@@ -84,10 +85,19 @@ class Recipe(NamedTuple):
         arrays = [x for x in (*given, *map(tape.peek, held)) if type(x) is np.ndarray]
         arrays += memory.real_arrays([*memo.values()])
         call = functools.partial(self._checked, fn, args, kwargs, memo, arrays)
-        call = functools.partial(loans.watched, call, lent)
+        call = functools.partial(self._watched, call, lent, memo)
         if self.kind.has_effects:
             return (record or tape.effect)(self.name, self.place, call)
         return tape.read((subject, args, kwargs), call)
+
+    def _watched(
+        self, call: Callable[[], Outcome], lent: loans.Lent, memo: dict[Node, object]
+    ) -> Outcome:
+        """Make a call. If the host keeps a copy, the tape keeps each, to check on them later."""
+        found = loans.watched(call, lent)
+        if any(terms.key in found.kept for _, terms in self.lent):
+            tapes.current().keep_copies({id(x.node): x for x in copies.among(self.lent, memo)})
+        return found
 
     def _pure(
         self, make: Callable[[], Outcome], args: Sequence[object], kwargs: dict[str, object]
@@ -115,13 +125,13 @@ class Recipe(NamedTuple):
     def _unspoilt(self, fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Outcome:
         """Make a pure call, and refuse if it fills an argument, as some of SciPy's do."""
         arrays = {id(x): x for x in (*args, *kwargs.values()) if type(x) is np.ndarray}
-        copies = {key: array.copy("K") for key, array in arrays.items()}
+        earlier = {key: array.copy("K") for key, array in arrays.items()}
         found = tapes.outcome(fn, args, kwargs)
-        spoilt = [key for key, x in arrays.items() if not buffers.is_unchanged(x, copies[key])]
+        spoilt = [key for key, x in arrays.items() if not buffers.is_unchanged(x, earlier[key])]
         if not spoilt:
             return found
         for key in spoilt:
-            arrays[key][...] = copies[key]
+            arrays[key][...] = earlier[key]
         what = f"`{self.name}` changes a NumPy array that the call holds. Use its result instead."
         return Outcome(error=refusal("numpy-in-place", what, self.place))
 
@@ -134,10 +144,7 @@ class Recipe(NamedTuple):
             tape.before_any_file()
         if is_wild:
             tape.before_a_change()
-        copies = [
-            (form, terms.label) for form, terms in self.lent if type(form) is Node and form in memo
-        ]
-        before = [form.kind.items(memo[form]) for form, _ in copies]
+        given = copies.among(self.lent, memo)
         earlier = buffers.snapshot(arrays) if is_wild else arrays
         context = contextvars.copy_context()
         found = tapes.outcome(fn, args, kwargs)
@@ -158,12 +165,8 @@ class Recipe(NamedTuple):
         if fills or not buffers.is_unchanged(arrays, earlier):
             what = f"`{self.name}` changes a NumPy array that the call holds. Work on a copy."
             return Outcome(error=refusal("numpy-in-place", what, self.place))
-        for (form, label), items in zip(copies, before, strict=True):
-            if not graph.is_unchanged(items, form.kind.items(memo[form])):
-                name = f"`{label}`" if label else "a local value"
-                what = f"`{self.name}` changes {name}, of which the host has only a copy."
-                error = refusal("hidden-state", f"{what} Change it in the call alone.", self.place)
-                return Outcome(error=error)
+        if error := copies.objection(given):
+            return Outcome(error=error)
         if not (is_wild or self.kind is Kind.SETTING):  # Nothing else has the result.
             return found
         if self.is_callback:

@@ -54,6 +54,9 @@ class Terms:
         return refusal("kept-argument", what, self.place)
 
 
+Lent = Sequence[tuple[Terms, list[object]]]  # the loans of one call, each with its real objects
+
+
 @dataclasses.dataclass(eq=False)
 class Loan:
     """A mutable object as it was when the host was given it."""
@@ -136,8 +139,8 @@ def settle(leaving: export.Export) -> None:
         loan.miss()
 
 
-def watched(call: Callable[[], Outcome], lent: Sequence[tuple[Terms, list[object]]]) -> Outcome:
-    """Make a call, and find which loans the host keeps. Each comes with its real objects."""
+def watched(call: Callable[[], Outcome], lent: Lent) -> Outcome:
+    """Make a call, and find which loans the host keeps."""
 
     def counts() -> list[int]:
         return [sum(map(sys.getrefcount, objects)) for _, objects in lent]

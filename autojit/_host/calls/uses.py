@@ -72,8 +72,20 @@ def function(fn: Callable[..., object], /, *args: Any, **kwargs: object) -> Any:
 
 
 def lasting(fn: Callable[..., object], /, *args: object, **kwargs: object) -> Any:
-    """Have the host make an iterator, which has to outlast the decorated call."""
+    """Have the host make an iterator, which outlasts the call or advances under a traced test."""
     return schedule.call(Request(fn, args, kwargs, Kind.EFFECT, callables.name_of(fn)))
+
+
+def iterator(
+    fn: Callable[..., object], make: Callable[..., object], /, *args: object, **kwargs: object
+) -> Any:
+    """`fn(*args, **kwargs)`, which gives an iterator: by `make`, unless the host has to have it."""
+    trace, site = current(), ownership.site()
+    if site in trace.notes.lasting:
+        return lasting(fn, *args, **kwargs)
+    if not is_foreign(made := make(*args, **kwargs)):
+        trace.objects.iterators[id(made)] = made, site
+    return made
 
 
 def question(fn: Callable[..., object], subject: Foreign, /, *args: object, name: str = "") -> Any:

@@ -24,6 +24,7 @@ from autojit._control.looping.iterables import (
     has_changed,
 )
 from autojit._host import library
+from autojit._host.calls import uses
 from autojit._objects import lists
 from autojit._objects.lists import ListView
 from autojit._python.host import feeds
@@ -217,5 +218,5 @@ overloads.replace(zip, _zip)
 overloads.replace(operator.length_hint, _length_hint)
 overloads.replace(reversed, _reversed)
 overloads.replace(itertools.product, _product)
-overloads.replace(itertools.count, _count)
-overloads.replace(itertools.cycle, _cycle)
+overloads.replace(itertools.count, functools.partial(uses.iterator, itertools.count, _count))
+overloads.replace(itertools.cycle, functools.partial(uses.iterator, itertools.cycle, _cycle))

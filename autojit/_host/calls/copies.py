@@ -1,0 +1,67 @@
+"""The host's copies of objects that the call has made, and still holds.
+
+In Python each is one object with its original. So the host may neither change a copy nor hand it
+back, either in the call that is given it or, if it keeps the copy, in any later one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from autojit._context import tapes
+from autojit._context.tapes import Outcome
+from autojit._host.calls.loans import Terms
+from autojit._objects import adapters, graph
+from autojit._objects.adapter_lookup import adapter_of
+from autojit._objects.graphdefs import RUN, Graphdef, Node
+from autojit._report.errors import AutojitError, refusal
+
+
+class Copy(NamedTuple):
+    """An object that the host was given, with what it held then."""
+
+    node: object
+    kind: adapters.Adapter
+    items: adapters.Items
+    terms: Terms
+
+    def refusal(self, does: str) -> AutojitError:
+        """The error for a host that `does` something to the copy."""
+        name = f"`{self.terms.label}`" if self.terms.label else "a local value"
+        what = f"The host {does} {name}, of which `{self.terms.name}` was given only a copy."
+        return refusal("hidden-state", f"{what} Keep it in the call alone.", self.terms.place)
+
+
+def among(lent: Iterable[tuple[Graphdef, Terms]], memo: dict[Node, object]) -> list[Copy]:
+    """The copies among a call's mutable arguments, as they are now. `memo` has what was built."""
+    found = []
+    for form, terms in lent:
+        if type(form) is Node and form in memo:
+            # The items of a run are built many times over, so the memo has none of them.
+            has_run = any(type(part) is Node and part.kind is RUN for _, part in form.children)
+            nodes = graph.walk([memo[form]], _parts) if has_run else [memo[form]]
+            kinds = ((x, form.kind if x is memo[form] else adapter_of(x)) for x in nodes)
+            found += [Copy(x, of, of.items(x), terms) for x, of in kinds if of and of.mutable]
+    return found
+
+
+def _parts(value: object) -> Iterable[object]:
+    adapter = adapter_of(value)
+    is_data = isinstance(adapter, adapters.Container | adapters.Object)
+    return adapter.items(value).values() if adapter and is_data else ()
+
+
+def objection(copies: Iterable[Copy]) -> AutojitError | None:
+    """The refusal for the first of these that has changed, if one has."""
+    changed = (x for x in copies if not graph.is_unchanged(x.items, x.kind.items(x.node)))
+    return next((each.refusal("changes") for each in changed), None)
+
+
+def vetted(found: Outcome) -> Outcome:
+    """An outcome, or a refusal if its value holds a copy that the host has kept."""
+    kept = tapes.current().copies
+    for value in graph.walk([found.value], _parts) if kept else ():
+        if id(value) in kept:
+            return Outcome(error=kept[id(value)].refusal("hands back"))
+    return found
