@@ -97,6 +97,7 @@ class Tape:
         self._entries: dict[Hashable, Any] | None = {}  # by position or by read. None once closed.
         self._held: dict[Hashable, Any] = {}  # by handle
         self._changing: set[int] = set()  # the ids of the held results that may change
+        self._private: dict[int, object] = {}  # the iterators that `private` has made
         self._repeats: dict[Hashable, int] = {}  # of each read, since the last effect
         self._sizes = collections.deque[tuple[dict[Hashable, Any], Hashable, int]]()
         self._bytes, self._handles = 0, itertools.count()
@@ -114,7 +115,7 @@ class Tape:
     def __exit__(self, *_: object) -> None:
         _current.reset(self._token)
         self.before_any_file()
-        self.kept, self.copies, self._changing = {}, {}, set()
+        self.kept, self.copies, self._private, self._changing = {}, {}, {}, set()
         self._entries, self._held, self._files, self._made = None, {}, [], []
         self._arrays, self._snapshots, self._sizes, self._bytes = [], [], collections.deque(), 0
 
@@ -150,6 +151,20 @@ class Tape:
         if isinstance(found.value, io.IOBase) and found.value not in self._files:
             self._files.append(found.value)
         return found
+
+    def private(self, site: Hashable, make: Callable[[], Outcome], is_new: bool) -> Outcome:
+        """The outcome of a call that advances, or if it `is_new` makes, the call's own iterator.
+
+        An earlier trace may have done that itself, so it takes no turn among the effects.
+        """
+        found = self.read((Tape.private, site), make)
+        if is_new and self._entries is not None:
+            self._private[id(found.value)] = found.value
+        return found
+
+    def is_private(self, value: object) -> bool:
+        """Whether `private` has made this iterator."""
+        return id(value) in self._private
 
     def watch(self, name: str, result: object) -> None:
         """Note a result whose arrays the program reads only once it starts."""

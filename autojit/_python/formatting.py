@@ -165,6 +165,16 @@ def evaluated(value: object) -> Any:
     return uses.needed(schedule.call(Request(_itself, (value,), {}, Kind.PURE, "a summary")))
 
 
+def as_index(key: object) -> object:
+    """A subscript's key, with each summary in it, such as `np.argmin(history)`, worked out."""
+    if type(key) is Later and not key.is_text:
+        found = evaluated(key)
+        return found.array if type(found) is Held and found.array is not None else found
+    if type(key) is slice and Later in map(type, ends := (key.start, key.stop, key.step)):
+        return slice(*map(as_index, ends))
+    return tuple(map(as_index, key)) if type(key) is tuple and Later in map(type, key) else key
+
+
 def _itself(value: object) -> object:
     return value
 

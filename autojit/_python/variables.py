@@ -8,6 +8,7 @@ from typing import Any
 from autojit._control import loading
 from autojit._host import convert
 from autojit._objects import constants, lists, snapshots
+from autojit._python import formatting
 from autojit._rewrite import runtime
 from autojit._trace.context import active, current
 from autojit._trace.notes import SEES_UNSET
@@ -94,13 +95,13 @@ class At:
         protocol.set_attribute(_target(self, "target"), name, UNBOUND)
 
     def __getitem__(self, key: object) -> object:
-        return protocol.item(_target(self, "target"), key)
+        return protocol.item(_target(self, "target"), formatting.as_index(key))
 
     def __setitem__(self, key: object, value: object) -> None:
-        protocol.set_item(_target(self, "target"), key, value)
+        protocol.set_item(_target(self, "target"), formatting.as_index(key), value)
 
     def __delitem__(self, key: object) -> None:
-        protocol.set_item(_target(self, "target"), key, UNBOUND)
+        protocol.set_item(_target(self, "target"), formatting.as_index(key), UNBOUND)
 
 
 class Key:

@@ -18,6 +18,8 @@ INPUTS = [1, -2, 3, 0.5, -1, 4], [-1, -2, -3, -0.5, -1, -4], [2, 2, 7, 1, 9, 3]
 
 def walks(x):
     rng = np.random.default_rng(0)
+    x = x + rng.random(len(x))
+    print("start", rng.integers(9))
     while x.sum() < 12:
         x = x + rng.random()
     return x
@@ -53,8 +55,9 @@ def halving(rate):
 
 
 def takes_from_several(x):
-    rates, signs, names = halving(1.0), itertools.cycle([1, -1]), itertools.count(start=3)
-    sizes, total = iter([4, 5]), 0.0
+    signs, names, sizes = itertools.cycle([1, -1]), itertools.count(start=3), iter([4, 5, 6])
+    print("start", next(signs), next(sizes))
+    rates, total = halving(1.0), 0.0
     for v in x:
         if v > 0:
             total += v * next(rates) * next(signs) + next(names) + next(sizes, 0)

@@ -44,6 +44,7 @@ class Recipe(NamedTuple):
     name: str
     place: Place | None
     lifetime: finalizers.Lifetime  # of its result
+    is_private: bool
     may_be_pure: bool
     is_callback: bool
     around: Callable[[Any], Callable[..., object]]  # gives the function its line's settings
@@ -86,6 +87,9 @@ class Recipe(NamedTuple):
         arrays += memory.real_arrays([*memo.values()])
         call = functools.partial(self._checked, fn, args, kwargs, memo, arrays)
         call = functools.partial(self._watched, call, lent, memo)
+        takes = self.kind is Kind.DRAW or subject is next
+        if self.is_private or takes and args and tape.is_private(args[0]):
+            return tape.private((self.place, self.name), call, self.is_private)
         if self.kind.has_effects:
             return (record or tape.effect)(self.name, self.place, call)
         return tape.read((subject, args, kwargs), call)
@@ -273,7 +277,14 @@ class Delivery:
                 plan.append(("constant", value_of(value), convert))
         request = self._request
         around = settings.for_line(is_unhandled=is_callback and request.kind is Kind.OUTPUT)
-        call = request.kind, request.name, here(), self.lifetime, request.may_be_pure
+        call = (
+            request.kind,
+            request.name,
+            here(),
+            self.lifetime,
+            request.is_private,
+            request.may_be_pure,
+        )
         return Recipe(self._builders, plan, self._lent, self._inherited, *call, is_callback, around)
 
 

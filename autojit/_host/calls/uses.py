@@ -20,7 +20,7 @@ from autojit._host.replay import NUMPY_MUTATORS
 from autojit._objects import adapter_lookup, adapters, graphdefs, shadows
 from autojit._trace.arrays import is_tracer
 from autojit._trace.context import current
-from autojit._values import protocol
+from autojit._values import leaf_types, ndarrays, protocol
 from autojit._values.foreign import BoundMethod, Foreign, Held, Known, Untyped, Unused, is_foreign
 
 _GENERATORS = random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator
@@ -73,7 +73,16 @@ def function(fn: Callable[..., object], /, *args: Any, **kwargs: object) -> Any:
 
 def lasting(fn: Callable[..., object], /, *args: object, **kwargs: object) -> Any:
     """Have the host make an iterator, which outlasts the call or advances under a traced test."""
-    return schedule.call(Request(fn, args, kwargs, Kind.EFFECT, callables.name_of(fn)))
+    request = Request(fn, args, kwargs, Kind.EFFECT, callables.name_of(fn))
+    is_builtin = type(fn) is not types.FunctionType
+    request.is_private = is_builtin and all(map(_is_plain_source, (*args, *kwargs.values())))
+    return schedule.call(request)
+
+
+def _is_plain_source(value: object) -> bool:
+    """Whether iterating over `value`, or counting from it, runs no code and uses up nothing."""
+    is_container = type(value) in (list, tuple, dict, range, str)
+    return is_container or ndarrays.is_stand_in(value) or leaf_types.is_leaf(value)
 
 
 def iterator(
@@ -148,9 +157,10 @@ def request(
         kind = policy.of_method(protocol.python_type(args[0]), str(args[1]))
         kind = Kind.TRUSTED if kind is Kind.PURE else kind
     values = [*args, *kwargs.values()]
-    if kind is Kind.SEEDED:
-        is_kept = ownership.site() in current().notes.lasting
-        kind = Kind.TRUSTED if policy.is_seeded(args, kwargs) and not is_kept else Kind.EFFECT
+    if is_private := kind is Kind.SEEDED and policy.is_seeded(args, kwargs):
+        kind = Kind.EFFECT if ownership.site() in current().notes.lasting else Kind.TRUSTED
+    elif kind is Kind.SEEDED:
+        kind = Kind.EFFECT
     elif kind is not Kind.TRUSTED and _is_own(owner):
         if callables.name_of(fn) == "seed" and not policy.is_seeded(args, kwargs):
             current().refuse("hidden-state", "This line seeds a generator anew. Make a new one.")
@@ -172,7 +182,8 @@ def request(
     if type(fn) is types.BuiltinMethodType and owner is not None:
         fn, args = _method_of, (owner, name, *args)
     reads = is_trusted and name not in NUMPY_MUTATORS and "out" not in kwargs
-    return Request(fn, args, kwargs, kind, name, may_be_pure=reads and not all(map(is_typed, args)))
+    may_be_pure = reads and not all(map(is_typed, args))
+    return Request(fn, args, kwargs, kind, name, is_private=is_private, may_be_pure=may_be_pure)
 
 
 def _holds_foreign(value: object) -> bool:
