@@ -42,20 +42,28 @@ class Outcome(NamedTuple):
 class Surprise(Exception):
     """A call in the program had an outcome of a type that the program was not compiled for."""
 
+    kind = "host-result-type"  # of the refusal, if the call cannot go on
+
     def __init__(
-        self, name: str, learn: Callable[[Any], None], error: BaseException | None
+        self,
+        name: str,
+        place: Place | None,
+        learn: Callable[[Any], None],
+        error: BaseException | None,
     ) -> None:
         super().__init__(f"`{name}` gave a result of a type that the program does not expect.")
-        self.learn = learn  # puts that type in the notes that it is given
+        self.place, self.learn = place, learn  # That puts the type in the notes that it is given.
         # What the caller gets if the program cannot be run again: the exception, if uncaught.
-        self.otherwise = error or refusal("host-result-type", str(self), None)
+        self.otherwise = error or refusal(self.kind, str(self), place)
 
 
 class Outgrown(AutojitError):
     """A size has run out of the room that it was given, so the call is to run again with more."""
 
+    kind = "limit"
     site: int
     room: int
+    place: Place | None
 
     def learn(self, notes: Any) -> None:
         """Put the room that is needed in the notes."""

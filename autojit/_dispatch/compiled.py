@@ -173,8 +173,9 @@ class Compiled(Decorated, Generic[P, R]):
             except (tapes.Surprise, tapes.Outgrown) as surprise:
                 with one_at_a_time:
                     self._cache.learn(surprise)
-                last = str(surprise)  # Its traceback would keep the host's results alive.
-        raise refusal("host-result-type", f"{last} That has happened {SURPRISES} times.", None)
+                # Its traceback would keep the host's results alive.
+                kind, last, place = surprise.kind, str(surprise), surprise.place
+        raise refusal(kind, f"{last} That has happened {SURPRISES} times.", place)
 
     def _switch(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
         """Try the other programs. Calls often take them in a fixed order, so guess by that."""

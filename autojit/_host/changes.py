@@ -31,9 +31,10 @@ def will_change(obj: object) -> None:
     if type(obj) is Host or ndarrays.is_stand_in(obj) or is_fixed:
         if isinstance(obj, np.ndarray | np.void):
             label = getattr(getattr(obj, "expr", None), "label", "")
-            trace.refuse(
-                "numpy-in-place", f"The NumPy array {label and f'`{label}` '}is changed in place."
-            )
+            what = f"The NumPy array {label and f'`{label}` '}is changed in place."
+            if not ndarrays.is_stand_in(obj) and obj.dtype.kind not in "biufc":
+                what += f" It holds {obj.dtype}, and the device has only numbers."
+            trace.refuse("numpy-in-place", what)
     elif path := trace.objects.constants.get(id(obj)):
         trace.refuse(
             "hidden-state",

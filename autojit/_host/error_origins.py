@@ -1,11 +1,12 @@
 """Tell an error that plain Python would raise too from one that only tracing causes.
 
-It goes by the error's type and by where it was raised. Two errors have only their text.
+It goes by the error's type and by where it was raised. A few errors have only their text.
 """
 
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 import traceback
 from collections.abc import Callable, Sequence
@@ -27,6 +28,7 @@ from autojit._values.unions import Union
 _OF_TRACERS = (
     jax.errors.JAXTypeError, jax.errors.JAXIndexError, jax.errors.UnexpectedTracerError,
 )  # fmt: skip
+_ABOUT_A_TRACER = r"(unhashable type: '|returned non-\w+ \(type )\w*Tracer"
 # What code raises when it is given a value that it cannot use.
 _COMPLAINTS = TypeError, IndexError, ValueError, AttributeError, NotImplementedError
 
@@ -45,10 +47,12 @@ def is_of_tracing(error: BaseException) -> bool:
         return True
     if isinstance(error, ValueError | TypeError) and "read-only" in str(error):
         return True  # Code that is not rewritten is given every NumPy array so.
-    if isinstance(error, TypeError) and re.search(r"unhashable type: '\w*Tracer'", str(error)):
+    if isinstance(error, TypeError) and re.search(_ABOUT_A_TRACER, str(error)):
         return True
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     if isinstance(error, AttributeError) and type(error.obj) in (Union, Later, Unread):
+        return True
+    if frames and _is_our_mistake(error, frames):
         return True
     if not (isinstance(error, _COMPLAINTS) and frames and _is_foreign(frames[-1])):
         return False
@@ -58,6 +62,20 @@ def is_of_tracing(error: BaseException) -> bool:
     swallowed = any(scope.may_swallow and scope.sees(error) for scope in faults.scopes)
     suspect = is_tracer if swallowed else _may_be_static
     return _holds([*frames[-1].f_locals.values()], suspect)
+
+
+def _is_our_mistake(error: BaseException, frames: Sequence[FrameType]) -> bool:
+    """Whether autojit's own code has failed an assertion, or missed an attribute of its choosing.
+
+    An attribute that the user's code asks for is among the arguments of the operator that it calls.
+    """
+    ours = [*itertools.takewhile(lambda x: not ownership.is_traced(x.f_builtins), frames[::-1])]
+    if not ours or _is_foreign(ours[0]):
+        return False
+    if not (isinstance(error, AttributeError) and error.name):
+        return isinstance(error, AssertionError)
+    given = (x for value in ours[-1].f_locals.values() for x in (value, *_parts(value)))
+    return not any(type(x) is str and error.name in x for x in given)
 
 
 def _is_foreign(frame: FrameType) -> bool:

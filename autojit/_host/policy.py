@@ -151,7 +151,9 @@ def stays_on_host(value: object, is_fresh: bool = False) -> bool:
     """
     cls = type(value)
     own = types.FunctionType, types.BuiltinFunctionType, logging.Logger, logging.LoggerAdapter
-    if issubclass(cls, (*constants.NO_SLOTS, *own, np.ndarray, np.generic, str)) or is_array(value):
+    if issubclass(cls, np.ndarray):
+        return is_fresh and cls is not np.ndarray
+    if issubclass(cls, (*constants.NO_SLOTS, *own, np.generic, str)) or is_array(value):
         return False
     if protocol.is_stand_in(value) or ownership.is_compiled_function(value):
         return False

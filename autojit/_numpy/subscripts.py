@@ -28,7 +28,6 @@ from autojit._trace.context import current
 from autojit._trace.notes import ON_HOST
 from autojit._trace.sentinels import UNBOUND
 from autojit._values import covers, failures, host, ndarrays, numbers, protocol, spans, varying
-from autojit._values.foreign import is_foreign
 from autojit._values.host import Host
 from autojit._values.ndarrays import NDArray, Staged
 from autojit._values.numbers import Number
@@ -193,8 +192,7 @@ def _parsed(array: NDArray, parts: tuple[Any, ...]) -> _Parsed:
 def _parts(key: object) -> tuple[Any, ...]:
     key = operands.readied(covers.as_index(key))
     parts = key if type(key) is tuple else (key,)
-    known = (operands.of_host(uses.needed(x) if is_foreign(x) else x) for x in parts)
-    return tuple(operands.mapped(operands.of_host, part) for part in known)
+    return tuple(operands.mapped(lambda x: operands.of_host(uses.needed(x)), parts))
 
 
 def _as_given(key: object, parts: tuple[Any, ...]) -> object:

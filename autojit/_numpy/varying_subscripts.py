@@ -188,7 +188,7 @@ def _lone_mask(rest: list[Any]) -> int | None:
 
 
 def _as_mask(part: Any) -> Any:
-    return part if contents.is_array_like(part) else operands.staged(part)
+    return contents.as_array(part) if contents.is_array_like(part) else operands.staged(part)
 
 
 def _merged(data: jax.Array, axis: int, count: int) -> jax.Array:

@@ -158,7 +158,8 @@ for _name in (*print_and_log.LOG_LEVELS, "log"):
 
 
 @overload(np.mean, np.median, np.std, np.var, np.sum, np.min, np.max, np.argmin, np.argmax)
-@overload(statistics.mean, statistics.fmean, statistics.median)
+@overload(statistics.mean, statistics.fmean, statistics.geometric_mean, statistics.median)
+@overload(statistics.stdev, statistics.pstdev, statistics.variance, statistics.pvariance)
 def _summary(fn: Callable[..., object], *args: object, **kwargs: object) -> object:
     if len(args) != 1 or kwargs:
         return library.call(fn, args, kwargs)

@@ -6,10 +6,14 @@ from typing import Any
 
 import jax.numpy as jnp
 
+from autojit._context import ownership
 from autojit._host.callables import Method
 from autojit._objects import constants
+from autojit._objects.adapter_lookup import adapter_of
+from autojit._report.errors import refusal
 from autojit._trace.context import current
-from autojit._values import host, leaf_types
+from autojit._values import host, leaf_types, rooms
+from autojit._values.numbers import Number
 from autojit._values.unions import Union
 
 
@@ -45,3 +49,19 @@ def may_be_nan(value: object) -> bool:
     """Whether a plain value may be unequal to itself."""
     scalars = filter(_is_scalar, _options(value))
     return any(jnp.issubdtype(leaf_types.python_type(x) or x.dtype, jnp.inexact) for x in scalars)
+
+
+@Method
+def is_tie_left_out(item: object) -> bool:
+    """Whether the program omits the tie in which an ordering gets as far as an object.
+
+    An entry of a heap often ends in one that is never compared, and that a program could not
+    compare. A call that does get there is traced and run again.
+    """
+    trace, site = current(), (ownership.site(), "tie")
+    is_object = any(adapter_of(x) and not _is_tuple(x) for x in _options(item))
+    is_tested = any(type(test) is Number for test, _ in trace.scope.conditions)
+    if not (is_object and is_tested) or rooms.has_overflowed(site) or not rooms.can_grow():
+        return False
+    rooms.rule_out(True, site, refusal("limit", "An ordering compares objects.", ownership.here()))
+    return True

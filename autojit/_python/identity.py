@@ -61,9 +61,9 @@ def is_same(left: object, right: object) -> Any:
     for one, other in (left, right), (right, left):
         if type(one) in (Host, Number) and type(other) in (bool, int, Host, Number):
             if any(kinds := {*map(numbers.kind_of_number, (one, other))}):
-                return len(kinds) == 1 and protocol.operate("Eq", one, other)
+                return len(kinds) == 1 and _is_same_integer(one, other)
         if id(one) in trace.objects.copies and type(one) is type(other):
-            snapshots.will_change(one, "asks which object is")
+            snapshots.will_change(one, "asks for the identity of")
     if (answer := _ask_the_host(left, right)) is not None:
         return answer
     if is_array(left) and is_array(right):
@@ -154,6 +154,18 @@ def _is_same_float(left: object, right: object) -> Any:
     return False
 
 
+def _is_same_integer(left: object, right: object) -> Any:
+    """`is`, of two bools or two ints. CPython has one object for each small one."""
+    if not any(type(x) is Number or host.is_indexed(x) for x in (left, right)):
+        return host.compute("{0} is {1}", left, right)
+    equal = protocol.operate("Eq", left, right)
+    if numbers.kind_of_number(left) is int:
+        low, high = protocol.operate("Lt", right, -5), protocol.operate("Gt", right, 256)
+        is_large = protocol.operate("BitOr", low, high)
+        _refuse_if(_both(equal, is_large), "ints are one object. Use `==`.")
+    return equal
+
+
 def _is_same_array(left: object, right: object) -> Test:
     same, is_open = _Lineage().compare(left, right)
     if is_open is not False:
@@ -217,7 +229,7 @@ def _id(fn: Callable[..., object], value: object, /) -> object:
     value = value.buffer if type(value) is NDArray and value.is_owner else value
     constants.pin_identities(value)
     constants.pin_equal(value)
-    snapshots.will_change(value, "asks which object is")
+    snapshots.will_change(value, "asks for the identity of")
     if path := _path(value):
         return host.compute("id({0})", Host(path))
     is_traced = is_tracer(value) or varying.is_varying(value)

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from autojit._python.equality import is_plain_value, may_be_nan
+from autojit._python.equality import is_plain_value, is_tie_left_out, may_be_nan
 
 NOTHING: Any = object()
 
@@ -176,6 +176,8 @@ def precedes(
 ) -> object:
     """`<` or `<=`, of two lists or two tuples."""
     for a, b in zip(left, right, strict=False):
+        if is_tie_left_out(a):
+            return False
         if not matches(a, b):
             return a <= b if or_equals else a < b
     return len(left) <= len(right) if or_equals else len(left) < len(right)

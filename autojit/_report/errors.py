@@ -82,7 +82,7 @@ REFUSALS = {
     ),
     "numpy-in-place": (
         "The program works on its own copy of an array, which other code's changes would miss.",
-        "change a copy, made by `np.array(x)`, and return that.",
+        "write to a plain array of numbers, such as a copy made by `np.array(x)`, and return that.",
     ),
     "warning-as-error": (
         "NumPy would raise its `RuntimeWarning`, which the device does not report.",

@@ -72,5 +72,5 @@ def for_rare_case(site: object, otherwise: AutojitError, room: int = 0) -> Autoj
     if not can_grow():
         return otherwise
     error, current().sizes.may_grow = Outgrown(str(otherwise).partition(".")[0] + "."), True
-    error.site, error.room = hash(site), room
+    error.site, error.room, error.place = hash(site), room, ownership.here()
     return error

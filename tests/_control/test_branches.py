@@ -379,3 +379,12 @@ def test_a_change_to_a_polynomial_on_one_side_is_refused():
 
     with refused("conditional-host-state"):
         autojit(evaluate)(jnp.ones(()))
+
+
+def test_a_pair_is_unpacked_although_the_order_of_its_keys_was_chosen():
+    def pick(x):
+        pair = ({"w": x, "b": 1}, 2) if x > 0 else ({"b": 3, "w": x}, 4)
+        params, count = pair
+        return params, count
+
+    check(pick, (jnp.ones(()),), (-jnp.ones(()),))

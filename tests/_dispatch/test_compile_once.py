@@ -275,6 +275,21 @@ def test_an_average_of_a_history_meets_an_array(jit):
     return [centred(x) for x in noise(10)]
 
 
+def test_the_place_of_a_historys_least_item_is_an_index():
+    def body(jit):
+        history, names = [], [*"abcdef"]
+
+        @jit
+        def best(loss, scores):
+            history.append(loss.item())
+            at = np.argmin(history)
+            return history[int(at)], names[at], scores[at], scores[at:].sum()
+
+        return [best(loss, np.arange(6.0)) for loss in noise(4)]
+
+    scenario(body)
+
+
 def test_numbers_that_change_pass_through_a_gradient_as_they_are():
     def metrics(x, step):
         aux = {"rate": step * 0.1, "step": step, "warm": step < 3}

@@ -156,3 +156,26 @@ def test_the_first_few_in_order_are_pythons():
         return tally.most_common(2), tally.most_common(), nearest, large, known
 
     check(leaders, (jnp.arange(1.0, 8),), (jnp.arange(7.0) % 3,))
+
+
+@pytest.mark.parametrize("losses", [[3.0, 1, 2, 0], [3.0, 1, 1, 0]], ids=["distinct", "tied"])
+def test_an_entry_may_end_in_an_object_that_is_never_compared(losses):
+    def body(jit):
+        best = []
+
+        @jit
+        def keep(loss, step):
+            heapq.heappush(best, (float(loss), step, {"weights": loss * 2}))
+
+        for step, loss in enumerate(jnp.array(losses)):
+            keep(loss, step)
+        return best
+
+    scenario(body)
+
+
+def test_a_tie_goes_on_to_compare_lists():
+    def first(x):
+        return (float(x[0]), [2, 1]) < (float(x[1]), [2, 3])
+
+    check(first, (jnp.array([2.0, 1]),), (jnp.array([1.0, 1]),), (jnp.array([0.0, 1]),))

@@ -119,3 +119,21 @@ def test_equal_items_are_found_after_a_loop_without_being_asked_to_be_the_same()
         return a in [b, b + 9], (a, k) in [(b, k), (b + 9, 1)], [k + 0, 1].count(k)
 
     check(search, FIRST, SECOND)
+
+
+def test_two_equal_ints_are_one_only_where_pythons_are():
+    def same(x, a, b):
+        return x, a is b, a + 1 is b + 1
+
+    x, large = jnp.ones(()), 1000
+    pairs = (1, 2), (3, 3), (large, large), (large, int("1000")), (4, 5)
+    check(same, *((x, *pair) for pair in pairs))
+
+
+def test_two_large_equal_ints_that_arrays_made_are_not_told_apart():
+    def same(x):
+        return int(x[0]) is int(x[1])
+
+    check(same, (jnp.array([7, 7]),), (jnp.array([700, 701]),))
+    with refused("ambiguous-object"):
+        autojit(same)(jnp.array([700, 700]))

@@ -251,3 +251,19 @@ def test_a_numpy_array_grows_under_a_traced_test(least):
 
     scenario(body)
     assert operations(autojit(kept), np.ones(2), np.ones(60)) < 400
+
+
+def test_a_beam_that_grows_along_one_axis_and_shrinks_along_the_other():
+    def search(table):
+        beams, scores = np.zeros((1, 1), int), np.zeros(1)
+        for _ in range(5):
+            totals = (scores[:, None] + table[beams[:, -1]]).ravel()
+            best = np.argsort(-totals, kind="stable")[:3]
+            rows, words = np.divmod(best, 5)
+            beams = np.concatenate([beams[rows], words[:, None]], 1)[words != 4]
+            scores = totals[best][words != 4]
+            if len(beams) == 0:
+                break
+        return beams
+
+    check(search, (np.random.default_rng(0).normal(size=(5, 5)),))

@@ -39,11 +39,12 @@ class Rooms:
         elif growth > 0 and key not in self._growths:
             self._growths[key] = growth
             steps = self._axis.length if self._axis else costs.LIST_ITERATIONS // growth + 1
-            self._given[key] = rooms.room((self._site, key), max(first + growth * steps, last))
+            self._given[key] = max(first + growth * steps, last)
         elif self._axis and growth > self._growths.get(key, 0):
             # If arrays decide its length, only the bound grows so, and the room may well do.
             if key in self._exact or not rooms.can_grow():
                 self._give_up(f"{merge.name(label, 'an array')} grows faster and faster")
+        self._given[key] = rooms.room((self._site, key), self._given[key])
         return self._given[key]
 
     def check(self, cuts: Sequence[Cut], leaves: Sequence[Any]) -> None:

@@ -277,15 +277,9 @@ class Delivery:
                 plan.append(("constant", value_of(value), convert))
         request = self._request
         around = settings.for_line(is_unhandled=is_callback and request.kind is Kind.OUTPUT)
-        call = (
-            request.kind,
-            request.name,
-            here(),
-            self.lifetime,
-            request.is_private,
-            request.may_be_pure,
-        )
-        return Recipe(self._builders, plan, self._lent, self._inherited, *call, is_callback, around)
+        call = request.kind, request.name, here(), self.lifetime
+        traits = request.is_private, request.may_be_pure, is_callback
+        return Recipe(self._builders, plan, self._lent, self._inherited, *call, *traits, around)
 
 
 def _only_reads(fn: object, values: Sequence[object]) -> bool:

@@ -85,7 +85,8 @@ class _Job:
                 return [np.int32(tag), *blank, *(array for arrays in each for array in arrays)]
         is_exact = not self.recipe.kind.has_effects
         learn = functools.partial(results.learn, site=self.site, found=found, is_exact=is_exact)
-        raise tapes.Surprise(self.recipe.name, learn, None if self.may_be_caught else found.error)
+        uncaught = None if self.may_be_caught else found.error
+        raise tapes.Surprise(self.recipe.name, self.recipe.place, learn, uncaught)
 
 
 def _plan(request: Request) -> tuple[str, list[results.Type]]:

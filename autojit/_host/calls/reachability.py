@@ -130,8 +130,8 @@ class Reach:
     def _overlapping(self, value: object) -> list[Use]:
         """The caller's other arrays, of whose memory an array may have a part."""
         record = shadows.record_of(value)
-        array = record.real if record else value
-        if type(array) is not np.ndarray:
+        array: Any = record.real if record else value
+        if not issubclass(type(array), np.ndarray):
             return []
         records = self._views if array.base is None else self._buffers
         return [(x.shadow, ()) for x in records if np.may_share_memory(x.real, array)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import itertools
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -126,7 +127,7 @@ def _readied(items: Any) -> Any:
     if cls is Marked:
         return _readied(items.iterable)
     if cls is Union:
-        return protocol.each_option(lambda option: tuple(protocol.iterate(option)), items)
+        return _of_union(items)
     if cls is list or cls in adapters.TRACED_KEYS:
         return lists.opened(items)
     if is_array(items) or cls is Host:
@@ -156,6 +157,14 @@ def _readied(items: Any) -> Any:
             else iterator
         )
     return _from_library(library.call(iter, (items,), {}))
+
+
+def _of_union(union: Union) -> Any:
+    """The items of a value that a traced test chose. Each may have been chosen in turn."""
+    found = protocol.each_option(lambda option: tuple(protocol.iterate(option)), union)
+    if type(found) is not Union or len(lengths := {*map(len, found.options.values())}) > 1:
+        return found
+    return [protocol.each_option(operator.itemgetter(at), found) for at in range(lengths.pop())]
 
 
 def _from_library(iterator: object) -> Iterator[Any]:
