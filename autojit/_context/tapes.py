@@ -105,7 +105,7 @@ class Tape:
         self._entries: dict[Hashable, Any] | None = {}  # by position or by read. None once closed.
         self._held: dict[Hashable, Any] = {}  # by handle
         self._changing: set[int] = set()  # the ids of the held results that may change
-        self._private: dict[int, object] = {}  # the iterators that `private` has made
+        self._private: dict[int, object] = {}  # what `make_private` has made, by id
         self._repeats: dict[Hashable, int] = {}  # of each read, since the last effect
         self._sizes = collections.deque[tuple[dict[Hashable, Any], Hashable, int]]()
         self._bytes, self._handles = 0, itertools.count()
@@ -160,18 +160,19 @@ class Tape:
             self._files.append(found.value)
         return found
 
-    def private(self, site: Hashable, make: Callable[[], Outcome], is_new: bool) -> Outcome:
-        """The outcome of a call that advances, or if it `is_new` makes, the call's own iterator.
+    def make_private(self, site: Hashable, make: Callable[[], Outcome]) -> Outcome:
+        """The outcome of a call that makes an iterator which only the decorated call knows.
 
-        An earlier trace may have done that itself, so it takes no turn among the effects.
+        An earlier trace may have made and advanced it without the host. So neither takes a turn
+        among the effects: both are taped as reads.
         """
-        found = self.read((Tape.private, site), make)
-        if is_new and self._entries is not None:
+        found = self.read(("make", site), make)
+        if self._entries is not None:
             self._private[id(found.value)] = found.value
         return found
 
     def is_private(self, value: object) -> bool:
-        """Whether `private` has made this iterator."""
+        """Whether `make_private` has made this iterator."""
         return id(value) in self._private
 
     def watch(self, name: str, result: object) -> None:

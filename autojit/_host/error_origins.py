@@ -6,7 +6,6 @@ It goes by the error's type and by where it was raised. A few errors have only t
 from __future__ import annotations
 
 import functools
-import itertools
 import re
 import traceback
 from collections.abc import Callable, Sequence
@@ -28,7 +27,7 @@ from autojit._values.unions import Union
 _OF_TRACERS = (
     jax.errors.JAXTypeError, jax.errors.JAXIndexError, jax.errors.UnexpectedTracerError,
 )  # fmt: skip
-_ABOUT_A_TRACER = r"(unhashable type: '|returned non-\w+ \(type )\w*Tracer"
+_ABOUT_A_TRACER = r"(unhashable type: '|integer, got '|returned non-\w+ \(type )\w*Tracer"
 # What code raises when it is given a value that it cannot use.
 _COMPLAINTS = TypeError, IndexError, ValueError, AttributeError, NotImplementedError
 
@@ -52,7 +51,7 @@ def is_of_tracing(error: BaseException) -> bool:
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     if isinstance(error, AttributeError) and type(error.obj) in (Union, Later, Unread):
         return True
-    if frames and _is_our_mistake(error, frames):
+    if _is_our_mistake(error, frames):
         return True
     if not (isinstance(error, _COMPLAINTS) and frames and _is_foreign(frames[-1])):
         return False
@@ -65,17 +64,13 @@ def is_of_tracing(error: BaseException) -> bool:
 
 
 def _is_our_mistake(error: BaseException, frames: Sequence[FrameType]) -> bool:
-    """Whether autojit's own code has failed an assertion, or missed an attribute of its choosing.
-
-    An attribute that the user's code asks for is among the arguments of the operator that it calls.
-    """
-    ours = [*itertools.takewhile(lambda x: not ownership.is_traced(x.f_builtins), frames[::-1])]
-    if not ours or _is_foreign(ours[0]):
+    """Whether autojit's own code has failed an assertion, or missed an attribute that it spells."""
+    codes = [frame.f_code for frame in frames if frame.f_code.co_name != "__getattr__"]
+    if not (codes and codes[-1].co_filename.startswith(ownership.HOME)):
         return False
-    if not (isinstance(error, AttributeError) and error.name):
-        return isinstance(error, AssertionError)
-    given = (x for value in ours[-1].f_locals.values() for x in (value, *_parts(value)))
-    return not any(type(x) is str and error.name in x for x in given)
+    if isinstance(error, AttributeError):
+        return error.name in codes[-1].co_names and not _rewrite.is_rewritten(codes[-1])
+    return isinstance(error, AssertionError)
 
 
 def _is_foreign(frame: FrameType) -> bool:

@@ -144,6 +144,7 @@ CALLBACK_TRIPS = 5000  # iterations that make a callback worth a warning. Each t
 
 TABLE_ENTRIES = 2 * 10**7  # values that the host works out for one loop nest
 ITERATIONS = 200_000  # that run as Python in one trace, folded or unrolled
+GUESSED_TRIPS = 32  # that are first traced of a loop with a traced exit, over a generator
 WHILE_TRIPS = 25_000  # of one `while` that runs as Python and works on arrays, at 0.1 ms each
 COUNTED_TRIPS = 2**22  # of a loop that Python's numbers end
 NESTED_SPLITS = 1000  # cases for pairs of values that arrays chose. Each takes about 10 ms.

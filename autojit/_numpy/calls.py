@@ -249,12 +249,11 @@ def _on_host(fn: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if Place.DEVICE not in places and Place.INDEXED not in places:
         for value in values:
             operands.leave_to_host(value)
-    # No expression holds an array of another class, such as a masked one. It stays on the host.
-    is_other = isinstance(trial.result, np.ndarray) and type(trial.result) is not np.ndarray
-    if is_other and trial.shares_memory:
+    if trial.gives_subclass and trial.shares_memory:
         what = f"This {type(trial.result).__name__} is a view of an array. Ask for `copy=True`."
         current().refuse("numpy-in-place", what)
-    if places.isdisjoint((Place.KNOWN, Place.DEVICE)) and not is_other:
+    # No expression holds an array of another class, so that stays on the host.
+    if places.isdisjoint((Place.KNOWN, Place.DEVICE)) and not trial.gives_subclass:
         args, kwargs = operands.mapped(contents.on_host, (args, kwargs))
         fn = settings.for_line(is_unhandled=False)(fn)
         return trial.linked(protocol.adopted(replay.call(fn, args, kwargs), values))

@@ -96,11 +96,17 @@ class Trial:
         """Whether any of the result has the memory of an argument."""
         return any(self._source(part) is not None for part in jax.tree.leaves(self.result))
 
+    @property
+    def gives_subclass(self) -> bool:
+        """Whether any of the result is an array of another class, such as a masked one."""
+        classes = map(type, jax.tree.leaves(self.result))
+        return any(issubclass(cls, np.ndarray) and cls is not np.ndarray for cls in classes)
+
     def views(self, by_data: bool = False) -> Any:
         """The result if it is all views, and otherwise None. Data may decide their places."""
         parts = jax.tree.leaves(self.result)
         sources = [*map(self._source, parts)]
-        if not parts or any(source is None for source in sources):
+        if not parts or self.gives_subclass or any(source is None for source in sources):
             return None
         blanks = {
             id(buffer): np.array(host.sample(buffer.value), order="C")

@@ -158,7 +158,7 @@ class Export(Flattener):
             value[:] = stacked.flat(value)
         opaque = adapter_of(value) is None and not self._is_leaf(value) and not _can_stay(value)
         if opaque:
-            snapshots.leave_to_host(value)
+            snapshots.have_host_make(value)
         if type(value) is weakref.ref and getattr(value, "__callback__", None):
             trace.refuse(
                 "cannot-leave", "A weak reference with a callback is kept after this call."

@@ -425,7 +425,7 @@ def will_change(node: object, does: str = "changes") -> None:
     trace.refuse("ambiguous-object", f"This line {does} a {name} that an array chose.")
 
 
-def leave_to_host(value: object) -> None:
+def have_host_make(value: object) -> None:
     """Start again if `value` is an iterator or a generator that the host could make instead."""
     trace = current()
     if made := trace.objects.iterators.get(id(value)):
@@ -460,7 +460,7 @@ def will_change_opaque(thing: Any, is_store: bool = False) -> None:
             if snapshot.loop:
                 trace.decline(snapshot.loop, f"its body uses {name}, which only Python can update")
             if not trace.flow.shared:  # A test that the host can decide is pinned first.
-                leave_to_host(thing)
+                have_host_make(thing)
             trace.refuse("conditional-host-state", f"This line changes {name} on the host.")
 
 

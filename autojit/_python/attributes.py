@@ -340,7 +340,7 @@ def _set_attribute(obj: object, name: str, value: object) -> None:
     class_hooks.install(cls)
     changes.will_change(obj)
     if shadows.record_of(obj):  # Once it has run, its effects could not be made again.
-        snapshots.leave_to_host(value)
+        snapshots.have_host_make(value)
     method, args = ("__delattr__", (name,)) if deleting else ("__setattr__", (name, value))
     setter = class_hooks.class_attribute(cls, method)
     if setter is getattr(object, method) or cls in (types.SimpleNamespace, types.FunctionType):

@@ -17,7 +17,7 @@ import jax.experimental
 import jax.numpy as jnp
 import numpy as np
 
-from autojit._context import markers
+from autojit._context import markers, tapes
 from autojit._control.looping import iterables
 from autojit._host import callables, library
 from autojit._host.calls import print_and_log, uses
@@ -31,7 +31,7 @@ from autojit._trace.arrays import is_array
 from autojit._trace.context import current
 from autojit._trace.operator_names import TEMPLATES
 from autojit._trace.sentinels import UNBOUND
-from autojit._values import host, overloads, protocol, varying
+from autojit._values import host, overloads, protocol, sizes, varying
 from autojit._values.foreign import is_foreign
 from autojit._values.ndarrays import NDArray
 from autojit._values.overloads import overload
@@ -158,17 +158,24 @@ for _name in (*print_and_log.LOG_LEVELS, "log"):
 
 
 @overload(np.mean, np.median, np.std, np.var, np.sum, np.min, np.max, np.argmin, np.argmax)
-@overload(statistics.mean, statistics.fmean, statistics.geometric_mean, statistics.median)
+@overload(statistics.mean, statistics.fmean, statistics.median)
 @overload(statistics.stdev, statistics.pstdev, statistics.variance, statistics.pvariance)
 def _summary(fn: Callable[..., object], *args: object, **kwargs: object) -> object:
     if len(args) != 1 or kwargs:
         return library.call(fn, args, kwargs)
-    for of_history in histories.summary, histories.deferred:
-        if (found := of_history(fn, args[0])) is not None:
-            return found
-    if type(args[0]) is list and _is_for_later(fn, args[0]):
-        return formatting.render(fn, *args, is_text=False)
-    return library.call(fn, args, kwargs)
+    if (found := histories.summary(fn, args[0])) is not None:
+        return found
+    found = histories.deferred(fn, args[0])
+    if found is None and type(args[0]) is list and _is_for_later(fn, args[0]):
+        found = formatting.render(fn, *args, is_text=False)
+    if found is None:
+        return library.call(fn, args, kwargs)
+    for count in 0, 1:  # Too few items raise at this line, even if nothing uses the summary.
+        with warnings.catch_warnings(action="ignore"):
+            error = tapes.outcome(fn, ([1.0] * count,), {}).error
+        if isinstance(error, Exception):
+            sizes.forbid(protocol.operate("Eq", protocol.length(args[0]), count), error)
+    return found
 
 
 def _is_for_later(fn: Callable[..., object], items: list[object]) -> bool:

@@ -52,8 +52,8 @@ def may_be_nan(value: object) -> bool:
 
 
 @Method
-def is_tie_left_out(item: object) -> bool:
-    """Whether the program omits the tie in which an ordering gets as far as an object.
+def rule_out_tie(item: object) -> bool:
+    """Leave out of the program a tie that takes an ordering as far as an object. Says if it has.
 
     An entry of a heap often ends in one that is never compared, and that a program could not
     compare. A call that does get there is traced and run again.

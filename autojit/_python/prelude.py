@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from autojit._python.equality import is_plain_value, is_tie_left_out, may_be_nan
+from autojit._python.equality import is_plain_value, may_be_nan, rule_out_tie
 
 NOTHING: Any = object()
 
@@ -123,6 +123,15 @@ def first(items: Any, default: object = NOTHING) -> object:
     return default
 
 
+def pulled(iterator: Any, take: Any) -> object:
+    """Hand `take` an iterator's next item and give its answer, or False if there is none."""
+    try:
+        item = iterator.__next__()
+    except StopIteration:
+        return False
+    return take(item)
+
+
 def picked(items: list[object], indices: Any) -> list[Any]:
     """The items at these indices."""
     return [items[index] for index in indices]
@@ -176,7 +185,7 @@ def precedes(
 ) -> object:
     """`<` or `<=`, of two lists or two tuples."""
     for a, b in zip(left, right, strict=False):
-        if is_tie_left_out(a):
+        if rule_out_tie(a):
             return False
         if not matches(a, b):
             return a <= b if or_equals else a < b

@@ -15,6 +15,7 @@ from autojit._trace.notes import SEES_UNSET
 from autojit._trace.sentinels import UNBOUND, VOID
 from autojit._values import protocol
 from autojit._values.deferred import Later
+from autojit._values.foreign import Held
 from autojit._values.host import Host
 from autojit._values.numbers import Number
 from autojit._values.unions import Union
@@ -35,6 +36,8 @@ def hashable(key: object) -> Any:
     if type(key) in (str, int):
         return key
     constants.pin_identities(key)
+    if type(key) is Held:
+        key.needs_value()
     if type(key) is tuple and Number in map(type, key):
         current().refuse("needs-a-value", "A key has a number in it that depends on an array.")
     return convert.ArgumentConverter(convert.PIN)(key)

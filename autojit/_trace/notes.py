@@ -25,6 +25,8 @@ ON_HOST = "NumPy's work on values that the host knows is left to the host"
 
 IN_PYTHON = "loops that work out only what the host could are left to Python"
 
+TRACED_ENDS = "an iterator of the user's may stop under a traced test, so a loop asks it as it runs"
+
 EXACT_SIZES = "a size that the host knows is fixed, and is not left to vary"
 
 UNPADDED = "no length shares a program with those of other calls"

@@ -306,5 +306,5 @@ def test_a_default_factory_cannot_advance_an_iterator_under_a_traced_test():
         return Row().number
 
     check(run, (jnp.ones(()), False))
-    with refused("conditional-host-state"):
+    with refused("cannot-leave"):
         autojit(run)(jnp.ones(()), True)

@@ -1,5 +1,6 @@
 """An iterator that the call makes moves to the host, if it advances under a traced test."""
 
+import contextlib
 import itertools
 import queue
 import random
@@ -9,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from behaviour import outcome
-from oracle import refused, scenario
+from oracle import check, refused, scenario
 
-from autojit import autojit
+from autojit import AutojitError, autojit
 
 INPUTS = [1, -2, 3, 0.5, -1, 4], [-1, -2, -3, -0.5, -1, -4], [2, 2, 7, 1, 9, 3]
 
@@ -103,3 +104,60 @@ def test_a_copy_that_the_host_keeps_may_not_part_from_its_original(fn):
     with refused("hidden-state") as caught:
         autojit(fn)(np.ones(6))
     assert "only a copy" in str(caught.value)
+
+
+def test_two_that_one_line_makes_stay_apart():
+    def mixes(x):
+        a, b = np.random.default_rng(1), np.random.default_rng(2)
+        low, high = iter([1, 2]), iter([10, 20])
+        if x > 0:
+            x = x + b.normal() + next(high)
+        if x > 1:
+            x = x * a.normal() * next(low)
+        return x
+
+    scenario(lambda jit: [jit(mixes)(jnp.float32(3)) for _ in range(2)])
+
+
+def draws(rng):
+    for _ in range(12):
+        yield rng.random()
+
+
+@pytest.mark.parametrize("wrap", [draws, lambda rng: itertools.starmap(rng.uniform, [(0, 1)] * 9)])
+def test_a_traced_exit_stops_the_draws_of_a_loops_iterator(wrap):
+    def search(x):
+        rng = random.Random(0)
+        for drawn in wrap(rng):
+            if drawn < x:
+                break
+        return rng.random()
+
+    check(search, (jnp.float32(1),), (jnp.float32(0.5),))
+
+
+def handing_on(items):
+    yield from items
+
+
+@pytest.mark.parametrize(
+    "wrap", [handing_on, lambda x: itertools.chain(x, [1]), lambda x: itertools.islice(x, 5)]
+)
+def test_an_iterator_behind_a_loops_own_does_not_run_ahead(wrap):
+    def search(x):
+        items = iter(range(6))
+        for at in wrap(items):
+            if x[at] > 0 or at > 3:
+                break
+        return next(items)
+
+    with contextlib.suppress(AutojitError):
+        check(search, (jnp.array([0, 1, 0, 0, 0]),))
+
+
+def test_a_draw_takes_a_traced_size_from_a_seeded_generator():
+    def fill(x):
+        rng, missing = np.random.default_rng(0), x > 0
+        return x.at[missing].set(rng.normal(size=int(missing.sum())))
+
+    check(fill, *((jnp.array(x, float),) for x in INPUTS))

@@ -75,3 +75,10 @@ def test_a_draw_in_the_program_ends_a_slice():
         return a[0]
 
     scenario(lambda jit: jit(crossed)(Y, Y * 3, np.random.default_rng(1)))
+
+
+def test_a_view_of_a_constant_keeps_its_class():
+    def summary(x):
+        return x + np.ma.array(np.arange(3.0), mask=[0, 1, 0]).sum()
+
+    check(summary, (Y,))

@@ -106,3 +106,41 @@ def test_a_length_hint_is_exact_or_refused():
     check(lambda x: [operator.length_hint(each, 7) for each in (iter([x, x]), zip([x]))], *SIGNS)
     with refused("needs-a-value"):
         autojit(lambda x: operator.length_hint(reversed([x, x])))(*SIGNS[0])
+
+
+@pytest.mark.parametrize("limit", [3.0, 50.0])
+def test_a_traced_exit_ends_a_loop_over_an_endless_generator(limit):
+    def counting():
+        count = 0
+        while True:
+            yield (count := count + 1)
+
+    def add_up(x, limit):
+        total = 0.0
+        for count in counting():
+            total += x[count % 3]
+            if total > limit:
+                break
+        return count, total
+
+    check(add_up, (np.array([1.0, 0.5, 2.0]), limit))
+
+
+def test_an_array_decides_when_an_iterator_of_the_users_ends():
+    class Decay:
+        def __init__(self, x):
+            self.x = x
+
+        def __iter__(self):
+            return self
+
+        def __next__(self):
+            if self.x < 0.5:
+                raise StopIteration
+            self.x = self.x / 2
+            return self.x
+
+    def run(x):
+        return [2 * each for each in Decay(x)], list(Decay(x))
+
+    check(run, (jnp.float32(9),), (jnp.float32(0),), (jnp.float32(100),))

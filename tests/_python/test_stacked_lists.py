@@ -2,6 +2,7 @@
 
 import collections
 import math
+import statistics
 
 import jax.numpy as jnp
 import numpy as np
@@ -95,3 +96,16 @@ def test_an_int_that_no_float_equals_is_not_sorted_as_one():
     check(in_order, (jnp.ones(()), 52), (jnp.float32(3), 60))
     with refused("needs-a-value"):
         autojit(in_order)(jnp.ones(()), 53)
+
+
+@pytest.mark.parametrize("summary", [statistics.mean, statistics.stdev])
+def test_a_summary_of_too_few_items_raises_at_its_line(summary):
+    def spread(xs):
+        kept = [float(x) for x in xs if x > 0]
+        try:
+            found = summary(kept)
+        except statistics.StatisticsError:
+            return -1
+        return 1, found
+
+    check(spread, *((jnp.arange(12.0) - k,) for k in (0, 10, 20)))

@@ -151,6 +151,17 @@ def is_made_stepwise(items: object) -> bool:
     return any(issubclass(type(x), is_code) or current().is_users(type(x)) for x in parts)
 
 
+def iterators_behind(iterator: object) -> dict[int, object]:
+    """An iterator and those that it may advance, which it wraps or has in its variables, by id."""
+
+    def parts(value: object) -> Iterable[object]:
+        is_holder = type(value) in (tuple, list, types.CellType) or _is_iterator(value)
+        return _held_by(value) if is_holder and not protocol.is_stand_in(value) else ()
+
+    every = filter(_is_iterator, graph.walk([iterator], parts))
+    return {id(each): each for each in every if not protocol.is_stand_in(each)}
+
+
 def begun(items: object) -> object:
     """`items` as a lazy iterator keeps them: after `iter`, if that may run code or raise."""
     is_scalar = items is None or numbers.is_number(items)

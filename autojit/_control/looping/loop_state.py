@@ -95,7 +95,9 @@ class Loop:
 
     def step(self, iteration: Callable[[], object], there: bool | Host | Number = True) -> None:
         """Run one iteration as Python, under a branch unless it is sure to happen."""
-        trace, going = current(), self.going()
+        trace = current()
+        with self.scope():  # An operation between two iterations would keep them from folding.
+            going = self.going()
         trace.flow.iterations += 1 if going is True else 40  # A branch takes that much longer.
         if self._foreseen() > costs.ITERATIONS:
             what = f"More iterations run as Python than the limit of {costs.ITERATIONS:,}."

@@ -6,14 +6,14 @@ import contextvars
 import functools
 import operator
 import threading
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from autojit._context import buffers, tapes
-from autojit._context.ownership import here, package
+from autojit._context.ownership import here, package, site
 from autojit._context.tapes import Outcome
 from autojit._host.calls import copies, edits, finalizers, lending, loans, reachability, settings
 from autojit._host.calls.request import Request
@@ -44,7 +44,7 @@ class Recipe(NamedTuple):
     name: str
     place: Place | None
     lifetime: finalizers.Lifetime  # of its result
-    is_private: bool
+    private_site: Hashable  # its instruction if it makes a private iterator, or else None
     may_be_pure: bool
     is_callback: bool
     around: Callable[[Any], Callable[..., object]]  # gives the function its line's settings
@@ -87,9 +87,10 @@ class Recipe(NamedTuple):
         arrays += memory.real_arrays([*memo.values()])
         call = functools.partial(self._checked, fn, args, kwargs, memo, arrays)
         call = functools.partial(self._watched, call, lent, memo)
-        takes = self.kind is Kind.DRAW or subject is next
-        if self.is_private or takes and args and tape.is_private(args[0]):
-            return tape.private((self.place, self.name), call, self.is_private)
+        if self.private_site:
+            return tape.make_private(self.private_site, call)
+        if (self.kind is Kind.DRAW or subject is next) and args and tape.is_private(args[0]):
+            return tape.read(("advance", id(args[0])), call)
         if self.kind.has_effects:
             return (record or tape.effect)(self.name, self.place, call)
         return tape.read((subject, args, kwargs), call)
@@ -278,7 +279,7 @@ class Delivery:
         request = self._request
         around = settings.for_line(is_unhandled=is_callback and request.kind is Kind.OUTPUT)
         call = request.kind, request.name, here(), self.lifetime
-        traits = request.is_private, request.may_be_pure, is_callback
+        traits = site() if request.makes_private else None, request.may_be_pure, is_callback
         return Recipe(self._builders, plan, self._lent, self._inherited, *call, *traits, around)
 
 

@@ -26,7 +26,7 @@ class Request:
     code: Sequence[object] = ()  # more of the user's code that it may run
     types: tuple[Any, ...] = ()  # of outcomes that it is known to have
     is_marked: bool = False  # The user asked for it, with `on_host`.
-    is_private: bool = False  # It makes a generator or an iterator of which nothing else knows.
+    makes_private: bool = False  # whether it makes an iterator that only the decorated call knows
     # Whether it has effects only for all that is known of its arguments' types so far.
     may_be_pure: bool = False
 

@@ -17,11 +17,13 @@ from autojit._host.calls import finalizers, reachability, results, schedule
 from autojit._host.calls.request import Request
 from autojit._host.policy import Kind
 from autojit._host.replay import NUMPY_MUTATORS
-from autojit._objects import adapter_lookup, adapters, graphdefs, shadows
+from autojit._objects import adapter_lookup, adapters, graphdefs, shadows, snapshots
 from autojit._trace.arrays import is_tracer
 from autojit._trace.context import current
-from autojit._values import leaf_types, ndarrays, protocol
+from autojit._values import leaf_types, ndarrays, protocol, varying
 from autojit._values.foreign import BoundMethod, Foreign, Held, Known, Untyped, Unused, is_foreign
+from autojit._values.ndarrays import NDArray, Staged
+from autojit._values.numbers import Number
 
 _GENERATORS = random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator
 
@@ -75,7 +77,7 @@ def lasting(fn: Callable[..., object], /, *args: object, **kwargs: object) -> An
     """Have the host make an iterator, which outlasts the call or advances under a traced test."""
     request = Request(fn, args, kwargs, Kind.EFFECT, callables.name_of(fn))
     is_builtin = type(fn) is not types.FunctionType
-    request.is_private = is_builtin and all(map(_is_plain_source, (*args, *kwargs.values())))
+    request.makes_private = is_builtin and all(map(_is_plain_source, (*args, *kwargs.values())))
     return schedule.call(request)
 
 
@@ -116,6 +118,14 @@ def _parts(values: Iterable[object]) -> list[Any]:
     walk = graphdefs.Flattener(is_leaf, shadows.read)
     walk(tuple(values))
     return [x for x in walk.leaves if protocol.is_stand_in(x) or is_tracer(x) or _is_code(x)]
+
+
+def _is_the_devices(value: object) -> bool:
+    """Whether only the program can know a stand-in or a tracer."""
+    held = snapshots.settled(value.buffer.value) if type(value) is NDArray else value
+    if type(held) is Staged:
+        return not held.is_known
+    return is_tracer(held) or type(held) is Number or varying.is_varying(held)
 
 
 def _is_code(value: object) -> bool:
@@ -164,6 +174,8 @@ def request(
     elif kind is not Kind.TRUSTED and _is_own(owner):
         if callables.name_of(fn) == "seed" and not policy.is_seeded(args, kwargs):
             current().refuse("hidden-state", "This line seeds a generator anew. Make a new one.")
+        if any(map(_is_the_devices, _parts(values))):
+            snapshots.have_host_make(owner)
         kind = Kind.TRUSTED
     elif kind is Kind.READ and _kind_on(values) is Kind.EFFECT:  # as from an open file
         kind = Kind.EFFECT
@@ -183,7 +195,7 @@ def request(
         fn, args = _method_of, (owner, name, *args)
     reads = is_trusted and name not in NUMPY_MUTATORS and "out" not in kwargs
     may_be_pure = reads and not all(map(is_typed, args))
-    return Request(fn, args, kwargs, kind, name, is_private=is_private, may_be_pure=may_be_pure)
+    return Request(fn, args, kwargs, kind, name, makes_private=is_private, may_be_pure=may_be_pure)
 
 
 def _holds_foreign(value: object) -> bool:

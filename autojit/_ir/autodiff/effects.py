@@ -1,4 +1,4 @@
-"""Have a loop's callbacks run once for each iteration, whatever derivative is taken.
+"""Have a loop's callbacks run once for each iteration, in forward and in reverse mode.
 
 Reverse mode splits a program in two by partial evaluation, which mistreats callbacks in three
 ways. From a `scan` it drops an `io_callback` whose result is unused, and hoists any callback whose

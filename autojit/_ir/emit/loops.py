@@ -10,7 +10,7 @@ from jax import lax
 from jax.extend import core
 
 from autojit._context.ownership import here
-from autojit._ir import casts, costs, editing, jaxprs, scopes, shields, slicing
+from autojit._ir import casts, costs, editing, jaxprs, scopes, shields, slicing, traits
 from autojit._ir.autodiff import derivatives, effects, retaking, rules, whiles
 from autojit._ir.body import Body, scan
 from autojit._ir.emit import branches, thinning
@@ -88,18 +88,26 @@ def _forward_only(body: Body, start: Sequence[Any]) -> tuple[list[Any], list[Any
     what = "Reverse mode cannot cross a loop with no bound that uses a result of the host's."
     what += " Loop over a `range`, or over `zip(range(n), items)`."
     error = functools.partial(refusal, "needs-a-value", what, here())
-    count, closed = len(body.consts), body.closed
+    count, closed, operands = len(body.consts), body.closed, [*body.consts, *start]
+    floats = [at for at, x in enumerate(operands) if _is_float_array(x)]
 
     def rule(primals: list[Any], tangents: dict[int, Any]) -> Any:
-        moving = retaking.moving(closed, {at + (at >= count) for at in tangents})  # past the index
+        # The body's index comes between its constants and its carries.
+        moving = retaking.moving(closed, {floats[k] + (floats[k] >= count) for k in tangents})
         reaching = tangents.items() if moving and moving[-1] > count else ()
         found = {at: effects.forward_only(tangent, error) for at, tangent in reaching}
         return marked(*primals), rules.tangents_for(primals, found)
 
     marked = rules.with_rule(lambda *x: list(x), rule)
     with jax.named_scope(scopes.CONTROL):
-        operands = marked(*body.consts, *start)
+        found = marked(*map(operands.__getitem__, floats)) if floats else []
+    operands = [*(dict(enumerate(operands)) | dict(zip(floats, found, strict=True))).values()]
     return operands[:count], operands[count:]
+
+
+def _is_float_array(value: object) -> bool:
+    aval = jax.typeof(value)
+    return isinstance(aval, jax.core.ShapedArray) and traits.is_inexact(aval.dtype)
 
 
 def idle_from(count: jax.Array, step: Step) -> Step:

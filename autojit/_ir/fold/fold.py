@@ -14,6 +14,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax import lax
 from jax.extend import core
 
 from autojit._ir import casts, costs, editing, jaxprs, scopes, signatures, slicing
@@ -68,6 +69,25 @@ def is_needless(eqns: Sequence[core.JaxprEqn], env: Env, outputs: Sequence[Atom]
 
 def _marks(eqn: core.JaxprEqn) -> list[str]:
     return [s.name for s in eqn.source_info.name_stack.stack if s.name.startswith(MARK)]
+
+
+def _with_inputs_first(
+    eqns: Sequence[core.JaxprEqn], mark_of: Callable[[core.JaxprEqn], str | None]
+) -> list[core.JaxprEqn]:
+    """The equations, with the unmarked ones first that work on the inputs alone.
+
+    An input is readied where it is first read, which would cut a loop's iterations apart. Loops,
+    effects and the copies that mark a raise keep their order.
+    """
+    first, rest, late = list[core.JaxprEqn](), list[core.JaxprEqn](), set[core.Var]()
+    for eqn in eqns:
+        is_plain = not (eqn.effects or jaxprs.inner_jaxprs(eqn) or eqn.primitive is lax.copy_p)
+        if mark_of(eqn) or not is_plain or not late.isdisjoint(jaxprs.variables(eqn.invars)):
+            rest.append(eqn)
+            late.update(eqn.outvars)
+        else:
+            first.append(eqn)
+    return first + rest
 
 
 def _is_own(eqn: core.JaxprEqn, depth: int) -> bool:
@@ -173,6 +193,7 @@ class _Folder:
             marks = _marks(eqn)
             return marks[depth] if len(marks) > depth else None
 
+        eqns = _with_inputs_first(eqns, mark_of)
         parts = ((mark, list(part)) for mark, part in itertools.groupby(eqns, mark_of))
         for loop, group in itertools.groupby(parts, lambda x: x[0] and x[0].split(":")[1]):
             if loop is None:

@@ -1,4 +1,4 @@
-"""Iterables whose items come from the host, so that a loop learns of their end as it runs."""
+"""Iterables of whose end a loop learns as it runs, such as those whose items the host gives."""
 
 from __future__ import annotations
 
@@ -9,10 +9,13 @@ from typing import Any
 
 from autojit._control import branches, exceptions
 from autojit._control.looping.iterables import Feed, Indexed, Lazy, Take
-from autojit._host import library
+from autojit._host import class_hooks, library
 from autojit._host.calls import uses
 from autojit._numpy import casting
+from autojit._python import preludes
 from autojit._python.host import foreign
+from autojit._trace.context import current
+from autojit._trace.notes import TRACED_ENDS
 from autojit._values import numbers, protocol
 from autojit._values.foreign import Held, is_foreign
 from autojit._values.overloads import overload
@@ -23,6 +26,9 @@ from autojit._values.unions import Union
 def _feed(items: Any) -> Feed | None:
     if issubclass(type(items), Lazy):
         return items.fed_by() if items.fed_by and items.iterator is None else None
+    if may_end_anywhere(items):
+        own = class_hooks.special(items, "__iter__")
+        return Feed(lambda _, take: preludes.load("pulled")(own, take))
     if not is_foreign(items) or (type(uses.needed(items)) is Held and items.array is not None):
         return None
     iterator = foreign.iterator_of(items)
@@ -37,9 +43,16 @@ def _feed(items: Any) -> Feed | None:
     return Feed(pull)
 
 
+def may_end_anywhere(items: object) -> bool:
+    """Whether `items` is an iterator of the user's, in a function where arrays end one."""
+    is_iterator = TRACED_ENDS in current().notes.needs and hasattr(type(items), "__next__")
+    return is_iterator and current().is_users(type(items))
+
+
 def is_fed(items: object) -> bool:
-    """Whether some of the items come from the host."""
-    return is_foreign(items) or issubclass(type(items), Lazy) and bool(items.fed_by)  # type: ignore[attr-defined]
+    """Whether a loop learns of the end of some of the items only as it runs."""
+    is_lazy = issubclass(type(items), Lazy) and bool(items.fed_by)  # type: ignore[attr-defined]
+    return is_lazy or is_foreign(items) or may_end_anywhere(items)
 
 
 def enumerated(items: object, start: object) -> Feed | None:

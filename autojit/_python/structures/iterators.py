@@ -22,10 +22,12 @@ from autojit._numpy.flat import Flat
 from autojit._objects import adapter_lookup, adapters, constants, lists, piles, shadows, snapshots
 from autojit._objects.lists import ListView
 from autojit._python import preludes
+from autojit._python.host import feeds
 from autojit._python.structures import dicts
 from autojit._python.structures.ranges import Range, progression
 from autojit._trace.arrays import is_array
 from autojit._trace.context import current
+from autojit._trace.notes import TRACED_ENDS
 from autojit._trace.sentinels import UNBOUND
 from autojit._values import (
     host,
@@ -151,12 +153,21 @@ def _readied(items: Any) -> Any:
     if callables.is_rewritten(class_hooks.class_attribute(cls, "__iter__")):
         iterator = class_hooks.special(items, "__iter__")
         # Whoever takes it will call `iter` again, which must not reach the user's `__iter__`.
-        return (
-            map(next, itertools.repeat(iterator))
-            if current().is_users(type(iterator))
-            else iterator
-        )
+        is_users = current().is_users(type(iterator))
+        return map(_next_for_python, itertools.repeat(iterator)) if is_users else iterator
     return _from_library(library.call(iter, (items,), {}))
+
+
+def _next_for_python(iterator: Iterator[object]) -> object:
+    """`next` on an iterator of the user's, for Python's own loop, which has to know if it ends."""
+    trace = current()
+    before, item = {*trace.faults.payloads}, class_hooks.special(iterator, "__next__")
+    raised = (trace.faults.payloads[code] for code in trace.faults.payloads.keys() - before)
+    if any(type(each) is tuple and type(each[0]) is StopIteration for each in raised):
+        trace.learn(trace.notes.needs, TRACED_ENDS)
+        what = "An array decides when this iterator ends. Take its items in a `for` loop."
+        trace.refuse("needs-a-value", what)
+    return item
 
 
 def _of_union(union: Union) -> Any:
@@ -178,7 +189,7 @@ def _as_list(items: object) -> list[Any]:
         return ListView(items).copy()
     if is_foreign(items):
         return _as_list(uses.needed(uses.function(list, items)))
-    is_traced = _is_traced_array(items) or dicts.by_index(items)
+    is_traced = _is_traced_array(items) or dicts.by_index(items) or feeds.may_end_anywhere(items)
     if issubclass(type(items), Lazy) or type(items) is Range or is_traced:
         return preludes.load("collect")(items)  # type: ignore[no-any-return]
     return list(protocol.iterate(items))
