@@ -54,8 +54,7 @@ def test_in_stops_at_the_first_match():
         return int(x) in (seen.append(n) or n for n in (1, -1, 3)), seen
 
     check(run, *SIGNS)
-    with refused("conditional-host-state"):
-        autojit(lambda x: (x in (items := iter([x * x, x])), next(items)))(*SIGNS[0])
+    check(lambda x: (x in (items := iter([x * x, x, 3 * x])), next(items)), *SIGNS)
 
 
 def test_arrays_from_the_host_are_not_compared_with_the_end():

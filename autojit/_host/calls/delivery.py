@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from autojit._context import buffers, tapes
-from autojit._context.ownership import here, package, site
+from autojit._context.ownership import here, is_foreign, package, site
 from autojit._context.tapes import Outcome
 from autojit._host.calls import copies, edits, finalizers, lending, loans, reachability, settings
 from autojit._host.calls.request import Request
@@ -91,7 +91,9 @@ class Recipe(NamedTuple):
             return tape.make_private(self.private_site, call)
         if (self.kind is Kind.DRAW or subject is next) and args and tape.is_private(args[0]):
             return tape.read(("advance", id(args[0])), call)
-        if self.kind.has_effects:
+        # A trace that knows the object's class reads a library's attribute with no effect.
+        is_read = subject is getattr and self.may_be_pure and is_foreign(type(args[0]).__module__)
+        if self.kind.has_effects and not is_read:
             return (record or tape.effect)(self.name, self.place, call)
         return tape.read((subject, args, kwargs), call)
 
@@ -114,8 +116,9 @@ class Recipe(NamedTuple):
         tape = tapes.current()
 
         def copied(found: Outcome) -> Outcome:
+            is_unshared = buffers.is_unshared(found, 0)
             as_given = buffers.snapshot(found.value) if self.is_callback else None
-            return found._replace(as_given=as_given)
+            return found._replace(as_given=as_given, is_unshared=is_unshared)
 
         if changing := [*filter(tape.may_change, (*args, *kwargs.values()))]:
             return tape.read((self.place, self.name, changing), lambda: copied(make()))
