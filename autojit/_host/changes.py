@@ -21,7 +21,7 @@ def will_advance(iterator: object) -> None:
         return
     if site := trace.objects.drained[id(iterator)][1]:
         trace.learn(trace.notes.shared, site)
-    snapshots.have_host_make(iterator)
+        snapshots.have_host_make(iterator)
     trace.refuse("conditional-host-state", "How far this iterator got depends on a traced exit.")
 
 

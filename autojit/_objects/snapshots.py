@@ -152,6 +152,8 @@ class Snapshot:
         self.axis = axis  # the loop whose body it is
         self.index: Any = None  # the tracer that counts the iterations, in a pass of a loop's body
         self.saved: dict[int, Saved] = {}
+        # If the region may advance iterators, which are then never used again: those, by id.
+        self.advanced: dict[int, object] | None = None
         own = trace.scope.loop and trace.scope.loop.body, trace.faults.first, trace.faults.payloads
         for payload in trace.faults.payloads.values():  # Nothing changes what a raise has saved.
             self.keep(payload, None, "", {})
@@ -449,8 +451,11 @@ def will_change_opaque(thing: Any, is_store: bool = False) -> None:
             trace.refuse("caught-exception", what)
     # No snapshot saves what passes for a value, as `np.poly1d` does, so it may be older than any.
     is_unsaved = (is_store or hasattr(type(thing), "__setitem__")) and constants.is_value(thing)
+    is_iterator = hasattr(type(thing), "__next__") and not hasattr(type(thing), "write")
     for snapshot in reversed(trace.scope.snapshots):
-        if (
+        if snapshot.advanced is not None and is_iterator:
+            snapshot.advanced |= {id(thing): thing} if thing in snapshot else {}
+        elif (
             is_unsaved
             or id(thing) in trace.objects.opaque
             or any(t is not None and t in snapshot for t in things)

@@ -1,6 +1,5 @@
 """An iterator that the call makes moves to the host, if it advances under a traced test."""
 
-import contextlib
 import itertools
 import queue
 import random
@@ -12,7 +11,7 @@ import pytest
 from behaviour import outcome
 from oracle import check, refused, scenario
 
-from autojit import AutojitError, autojit
+from autojit import autojit
 
 INPUTS = [1, -2, 3, 0.5, -1, 4], [-1, -2, -3, -0.5, -1, -4], [2, 2, 7, 1, 9, 3]
 
@@ -151,8 +150,32 @@ def test_an_iterator_behind_a_loops_own_does_not_run_ahead(wrap):
                 break
         return next(items)
 
-    with contextlib.suppress(AutojitError):
-        check(search, (jnp.array([0, 1, 0, 0, 0]),))
+    with refused("conditional-host-state"):
+        autojit(search)(jnp.array([0, 1, 0, 0, 0]))
+
+
+def test_another_wrapper_of_a_loops_iterator_does_not_miss_items():
+    def search(x):
+        items = iter(range(6))
+        rest = itertools.chain(items, [7])
+        for at in items:
+            if x[at] > 0:
+                break
+        return next(rest)
+
+    with refused("conditional-host-state"):
+        autojit(search)(jnp.arange(6))
+
+
+def test_an_iterator_goes_on_from_a_traced_exit():
+    def search(x):
+        items = iter(range(6))
+        for at in items:
+            if x[at] > 0:
+                break
+        return next(items, -1)
+
+    check(search, (jnp.array([0, 1, 0, 0, 0, 0]),), (jnp.zeros(6, int),))
 
 
 def test_a_draw_takes_a_traced_size_from_a_seeded_generator():

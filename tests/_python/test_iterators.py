@@ -125,6 +125,37 @@ def test_a_traced_exit_ends_a_loop_over_an_endless_generator(limit):
     check(add_up, (np.array([1.0, 0.5, 2.0]), limit))
 
 
+def test_a_long_generator_whose_cleanup_a_traced_exit_would_skip_is_refused():
+    def items():
+        try:
+            yield from range(100)
+        finally:
+            print("closed")
+
+    def search(x):
+        for count in items():
+            if count > x:
+                break
+
+    with refused("conditional-host-state"):
+        autojit(search)(jnp.float32(3))
+
+
+def test_a_generator_may_run_ahead_on_an_iterator_that_nothing_else_uses():
+    def pairs(items):
+        while pair := list(itertools.islice(items, 2)):
+            yield pair
+
+    def search(x):
+        items = iter(range(8))
+        for low, high in pairs(items):
+            if high > x:
+                return low
+        return -1
+
+    check(search, (jnp.float32(3),), (jnp.float32(9),))
+
+
 def test_an_array_decides_when_an_iterator_of_the_users_ends():
     class Decay:
         def __init__(self, x):

@@ -5,8 +5,6 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-import operator
-import pickle
 import types
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -15,19 +13,20 @@ from typing import Any
 import jax.numpy as jnp
 
 from autojit._context.markers import Marked
-from autojit._control import branches, exceptions, truth
+from autojit._control import exceptions, truth
 from autojit._control.branches import Variables
 from autojit._control.looping import iterables, progress, roll_attempts, trip_counts
 from autojit._control.looping.iterables import Feed, Indexed
 from autojit._control.looping.loop_state import Loop
-from autojit._host import changes, convert
+from autojit._control.looping.running_ahead import Ahead
+from autojit._host import changes
 from autojit._ir import costs
 from autojit._objects import graphdefs, piles, shadows, snapshots
 from autojit._trace.arrays import is_array, is_tracer
 from autojit._trace.context import current
 from autojit._trace.notes import IN_PYTHON, KNOWN_RESULTS
 from autojit._trace.sentinels import UNBOUND
-from autojit._values import buckets, failures, host, protocol, rooms
+from autojit._values import buckets, failures, host, protocol
 from autojit._values.host import Host
 from autojit._values.ndarrays import NDArray
 from autojit._values.numbers import Number
@@ -198,17 +197,14 @@ def _holds_arrays(item: object) -> bool:
 
 
 def _as_python(loop: Loop, iterator: Iterator[object]) -> None:
-    sources, behind = None, dict[int, object]()  # the iterators that a traced exit leaves anywhere
+    sources, ahead = None, Ahead(loop, iterator)
     for index in itertools.count(loop.done):
         going = loop.going()
         if going is False:
             break
-        if going is not True:
-            behind |= iterables.iterators_behind(iterator)
-            if _rule_out_more(loop, going, iterator):
-                break
+        changes.will_advance(iterator)  # An inner loop may have run ahead on it.
         with loop.scope():
-            item = next(iterator, UNBOUND) if going is True else _next_if(going, iterator, loop)
+            item = next(iterator, UNBOUND) if going is True else ahead.next(going)
         if item is UNBOUND:
             if sources and isinstance(iterator, _OF_DICTS):
                 sources.require_unchanged(loop.place)
@@ -217,52 +213,7 @@ def _as_python(loop: Loop, iterator: Iterator[object]) -> None:
         loop.step(functools.partial(loop.run, index, iterables.screened(item)))
         if (going := loop.going()) is not False:  # A change just before a `break` does no harm.
             sources.require_settled(going, loop.place)
-    current().objects.drained.update({key: (x, None) for key, x in behind.items()})
-
-
-def _rule_out_more(loop: Loop, going: Host | Number, iterator: Iterator[object]) -> bool:
-    """End a loop whose iterator may be endless, once it has filled its room. Says if it has.
-
-    A call that would go on is traced with more room, and run again.
-    """
-    room = rooms.room(site := (loop.site, "items"), costs.GUESSED_TRIPS)
-    if loop.done < room or loop.length or operator.length_hint(iterator) or not rooms.can_grow():
-        return False
-    rooms.require(protocol.to_device(going), site, room, costs.ITERATIONS, "This loop")
-    return True
-
-
-def _next_if(going: Host | Number, iterator: Iterator[object], loop: Loop) -> object:
-    """The next item, which Python would take only if `going`, so taking it must change nothing."""
-    trace, snapshot, item = current(), snapshots.in_reach(), UNBOUND
-    jobs = len(trace.host.jobs)
-    streams = [(x, _state(x)) for x, _ in trace.objects.iterators.values() if x in snapshot]
-    try:
-        with trace.inside(snapshots=(*trace.scope.snapshots, snapshot)):
-            trace.assume(going, True)
-            item = next(iterator, UNBOUND)
-    except Exception as error:
-        failure = error
-
-        def fail() -> None:
-            raise failure
-
-        branches.branch(going, fail, None)
-    drawn = [generator for generator, before in streams if _state(generator) != before]
-    for generator in drawn:  # by a library's iterator, whose calls autojit does not see
-        snapshots.have_host_make(generator)
-    if drawn or snapshot.has_changes():
-        what = "This loop has a traced exit, and its iterator changes state."
-        trace.refuse("conditional-host-state", what, loop.place)
-    if item is UNBOUND and len(trace.host.jobs) > jobs:  # After an exit, a `finally` runs as well.
-        what = "This loop has a traced exit, and its iterator calls the host as it ends."
-        trace.refuse("conditional-host-state", what, loop.place)
-    return item
-
-
-def _state(value: object) -> bytes | None:
-    """The state of a random generator, for comparing. Any other value has none."""
-    return pickle.dumps(value) if isinstance(value, convert.GENERATORS) else None
+    ahead.finish()
 
 
 def while_loop(

@@ -174,7 +174,8 @@ def request(
     elif kind is not Kind.TRUSTED and _is_own(owner):
         if callables.name_of(fn) == "seed" and not policy.is_seeded(args, kwargs):
             current().refuse("hidden-state", "This line seeds a generator anew. Make a new one.")
-        if any(map(_is_the_devices, _parts(values))):
+        # The methods of `random.Random` are Python, and can work on tracers.
+        if not isinstance(owner, random.Random) and any(map(_is_the_devices, _parts(values))):
             snapshots.have_host_make(owner)
         kind = Kind.TRUSTED
     elif kind is Kind.READ and _kind_on(values) is Kind.EFFECT:  # as from an open file

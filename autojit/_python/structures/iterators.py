@@ -165,7 +165,7 @@ def _next_for_python(iterator: Iterator[object]) -> object:
     raised = (trace.faults.payloads[code] for code in trace.faults.payloads.keys() - before)
     if any(type(each) is tuple and type(each[0]) is StopIteration for each in raised):
         trace.learn(trace.notes.needs, TRACED_ENDS)
-        what = "An array decides when this iterator ends. Take its items in a `for` loop."
+        what = "An array decides when this iterator ends. Write a `for` over the iterator itself."
         trace.refuse("needs-a-value", what)
     return item
 
