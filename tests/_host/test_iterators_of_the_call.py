@@ -167,6 +167,20 @@ def test_another_wrapper_of_a_loops_iterator_does_not_miss_items():
         autojit(search)(jnp.arange(6))
 
 
+def test_an_outer_loop_does_not_miss_what_an_inner_one_ran_ahead_on():
+    def records(x):
+        items, total = iter(range(9)), 0
+        for head in itertools.chain(items):
+            for at in itertools.islice(items, 3):
+                if x[at] > 0:
+                    break
+            total += head
+        return total
+
+    with refused("conditional-host-state"):
+        autojit(records)(jnp.arange(9))
+
+
 def test_an_iterator_goes_on_from_a_traced_exit():
     def search(x):
         items = iter(range(6))

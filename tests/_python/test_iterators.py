@@ -156,6 +156,19 @@ def test_a_generator_may_run_ahead_on_an_iterator_that_nothing_else_uses():
     check(search, (jnp.float32(3),), (jnp.float32(9),))
 
 
+def test_a_traced_exit_leaves_one_group_of_several():
+    def firsts(x):
+        total = 0
+        for _, group in itertools.groupby(range(6), lambda at: at // 3):
+            for at in group:
+                total += at
+                if x[at] > 0:
+                    break
+        return total
+
+    check(firsts, (jnp.array([0, 1, 0, 1, 0, 0]),), (jnp.zeros(6, int),))
+
+
 def test_an_array_decides_when_an_iterator_of_the_users_ends():
     class Decay:
         def __init__(self, x):

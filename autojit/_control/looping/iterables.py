@@ -21,6 +21,9 @@ from autojit._trace.context import current
 from autojit._values import numbers, protocol, stacked
 from autojit._values.unions import is_maybe_unset
 
+# What `groupby` gives with a key. It skips the rest of a group, however much has been taken.
+_GROUP = type(next(itertools.groupby([0]))[1])
+
 
 class Indexed(NamedTuple):
     """An iterable that a loop can read by index, and so can roll over."""
@@ -151,11 +154,17 @@ def is_made_stepwise(items: object) -> bool:
     return any(issubclass(type(x), is_code) or current().is_users(type(x)) for x in parts)
 
 
-def iterators_behind(iterator: object) -> dict[int, object]:
-    """An iterator and those that it may advance, which it wraps or has in its variables, by id."""
+def iterators_behind(iterator: object, seen: dict[int, object]) -> dict[int, object]:
+    """An iterator and those that it may advance, which it wraps or has in its variables, by id.
+
+    Lists and tuples are looked into only once, and are then among the `seen`.
+    """
 
     def parts(value: object) -> Iterable[object]:
-        is_holder = type(value) in (tuple, list, types.CellType) or _is_iterator(value)
+        if type(value) in (tuple, list) and id(value) not in seen:
+            return _held_by(seen.setdefault(id(value), value))
+        is_holder = type(value) is types.CellType or _is_iterator(value)
+        is_holder &= type(value) is not _GROUP
         return _held_by(value) if is_holder and not protocol.is_stand_in(value) else ()
 
     every = filter(_is_iterator, graph.walk([iterator], parts))

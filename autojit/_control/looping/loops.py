@@ -202,7 +202,7 @@ def _as_python(loop: Loop, iterator: Iterator[object]) -> None:
         going = loop.going()
         if going is False:
             break
-        changes.will_advance(iterator)  # An inner loop may have run ahead on it.
+        ahead.require_own()
         with loop.scope():
             item = next(iterator, UNBOUND) if going is True else ahead.next(going)
         if item is UNBOUND:

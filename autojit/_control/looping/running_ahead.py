@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from autojit._control import branches
 from autojit._control.looping import iterables
 from autojit._control.looping.loop_state import Loop
-from autojit._host import convert
+from autojit._host import changes, convert
 from autojit._ir import costs
 from autojit._objects import snapshots
 from autojit._trace.context import current
@@ -30,13 +30,28 @@ class Ahead:
 
     def __init__(self, loop: Loop, iterator: Iterator[object]) -> None:
         self._loop, self._iterator = loop, iterator
-        self._advanced: dict[int, object] = {}  # that iterator and those behind it, by id
+        self._advanced: dict[int, object] = {}  # the iterators that it has run ahead on, by id
         self._going: Host | Number | None = None  # the latest traced test
+        self._behind, self._seen = dict[int, object](), dict[int, object]()
+        self._drained = len(current().objects.drained)
+
+    def require_own(self) -> None:
+        """Refuse, or start again, if an inner loop has run ahead on what the iterator draws on."""
+        drained = current().objects.drained
+        if len(drained) > self._drained:
+            self._drained = len(drained)
+            for each in self._sources().values():
+                changes.will_advance(each)
+
+    def _sources(self) -> dict[int, object]:
+        """The iterator and all that have been found behind it so far, by id."""
+        self._behind |= iterables.iterators_behind(self._iterator, self._seen)
+        return self._behind
 
     def next(self, going: Host | Number) -> object:
         """The item that Python takes if it is `going` on, or UNBOUND if the trace is to stop."""
         self._going, jobs = going, len(current().host.jobs)
-        self._advanced |= iterables.iterators_behind(self._iterator)
+        self._advanced |= self._sources()
         if self._rule_out_more(going):
             return UNBOUND
         item = self._unnoticed(functools.partial(next, self._iterator, UNBOUND))
@@ -53,7 +68,7 @@ class Ahead:
         self._require_no_call_since(jobs)
         for key, saved in snapshots.in_reach().saved.items() if self._advanced else ():
             is_iterator = saved.kind is None and hasattr(type(saved.node), "__next__")
-            if is_iterator and self._advanced.keys() & iterables.iterators_behind(saved.node):
+            if is_iterator and self._advanced.keys() & iterables.iterators_behind(saved.node, {}):
                 self._advanced[key] = saved.node  # It draws on one of them.
         for key, each in self._advanced.items():  # Only the loop's own can be taken another way.
             current().objects.drained[key] = each, each is self._iterator and self._loop.site
