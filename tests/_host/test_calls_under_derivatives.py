@@ -102,8 +102,14 @@ def counts_items(x, items):
     return x * x * count
 
 
-@pytest.mark.parametrize("is_inside", [True, False])
-@pytest.mark.parametrize("name", DERIVATIVES)
+@pytest.mark.parametrize(
+    ("name", "is_inside"),
+    [
+        pytest.param(name, is_inside, marks=[pytest.mark.long] * (name != "grad"))
+        for name in DERIVATIVES
+        for is_inside in (True, False)
+    ],
+)
 @pytest.mark.parametrize(
     "fn",
     [
@@ -118,6 +124,10 @@ def counts_items(x, items):
 )
 def test_each_call_is_made_once(fn, name, is_inside):
     compare(fn, name, is_inside)
+
+
+def test_a_second_derivative_takes_no_item_twice():
+    compare(counts_items, "second", True)
 
 
 def scales_by_items(x, items):
