@@ -145,11 +145,9 @@ def has_changed(items: Iterable[object], before: list[object]) -> bool:
 
 def is_made_stepwise(items: object) -> bool:
     """Whether code may run between two items, and see those that are stored, or raise."""
-    if protocol.is_stand_in(items) or not _is_iterator(items):
+    if protocol.is_stand_in(items) or not has_next(items):
         return False
-    parts = graph.walk(
-        [items], lambda x: _held_by(x) if _is_iterator(x) or type(x) is tuple else ()
-    )
+    parts = graph.walk([items], lambda x: _held_by(x) if has_next(x) or type(x) is tuple else ())
     is_code = (Lazy, types.GeneratorType, types.FunctionType, types.MethodType, functools.partial)
     return any(issubclass(type(x), is_code) or current().is_users(type(x)) for x in parts)
 
@@ -163,11 +161,11 @@ def iterators_behind(iterator: object, seen: dict[int, object]) -> dict[int, obj
     def parts(value: object) -> Iterable[object]:
         if type(value) in (tuple, list) and id(value) not in seen:
             return _held_by(seen.setdefault(id(value), value))
-        is_holder = type(value) is types.CellType or _is_iterator(value)
+        is_holder = type(value) is types.CellType or has_next(value)
         is_holder &= type(value) is not _GROUP
         return _held_by(value) if is_holder and not protocol.is_stand_in(value) else ()
 
-    every = filter(_is_iterator, graph.walk([iterator], parts))
+    every = filter(has_next, graph.walk([iterator], parts))
     return {id(each): each for each in every if not protocol.is_stand_in(each)}
 
 
@@ -181,7 +179,7 @@ class Sources:
     """The dicts and deques behind one of Python's iterators, which raises if they are resized."""
 
     def __init__(self, iterator: Iterator[object]) -> None:
-        every = graph.walk([iterator], lambda each: filter(_is_iterator, _held_by(each)))
+        every = graph.walk([iterator], lambda each: filter(has_next, _held_by(each)))
         held = (x for it in every if type(it) is not types.GeneratorType for x in _held_by(it))
         kinds, self._regions = (dict, collections.deque), current().flow.regions
         self._tests = [(x, _resize_test(x)) for x in held if issubclass(type(x), kinds)]
@@ -230,7 +228,8 @@ def _resize_test(source: dict[Any, Any] | collections.deque[Any]) -> Callable[[]
     return was_changed
 
 
-def _is_iterator(value: object) -> bool:
+def has_next(value: object) -> bool:
+    """Whether `value` is an iterator, by its real type."""
     return hasattr(type(value), "__next__")
 
 

@@ -61,13 +61,15 @@ class Ahead:
 
     def finish(self) -> None:
         """End the loop. Its generators are closed, and a later use of an iterator is noticed."""
+        if not self._advanced:
+            return
         jobs = len(current().host.jobs)
         for each in [*self._advanced.values()]:
             if type(each) is types.GeneratorType and each.gi_suspended:
                 self._unnoticed(each.close)
         self._require_no_call_since(jobs)
-        for key, saved in snapshots.in_reach().saved.items() if self._advanced else ():
-            is_iterator = saved.kind is None and hasattr(type(saved.node), "__next__")
+        for key, saved in snapshots.in_reach().saved.items():
+            is_iterator = saved.kind is None and iterables.has_next(saved.node)
             if is_iterator and self._advanced.keys() & iterables.iterators_behind(saved.node, {}):
                 self._advanced[key] = saved.node  # It draws on one of them.
         for key, each in self._advanced.items():  # Only the loop's own can be taken another way.

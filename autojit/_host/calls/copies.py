@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from autojit._context import tapes
 from autojit._context.tapes import Outcome
+from autojit._host.calls.lending import data_in
 from autojit._host.calls.loans import Terms
 from autojit._objects import adapters, graph
 from autojit._objects.adapter_lookup import adapter_of
@@ -40,16 +41,10 @@ def among(lent: Iterable[tuple[Graphdef, Terms]], memo: dict[Node, object]) -> l
         if type(form) is Node and form in memo:
             # The items of a run are built many times over, so the memo has none of them.
             has_run = any(type(part) is Node and part.kind is RUN for _, part in form.children)
-            nodes = graph.walk([memo[form]], _parts) if has_run else [memo[form]]
+            nodes = graph.walk([memo[form]], data_in) if has_run else [memo[form]]
             kinds = ((x, form.kind if x is memo[form] else adapter_of(x)) for x in nodes)
             found += [Copy(x, of, of.items(x), terms) for x, of in kinds if of and of.mutable]
     return found
-
-
-def _parts(value: object) -> Iterable[object]:
-    adapter = adapter_of(value)
-    is_data = isinstance(adapter, adapters.Container | adapters.Object)
-    return adapter.items(value).values() if adapter and is_data else ()
 
 
 def objection(copies: Iterable[Copy]) -> AutojitError | None:
@@ -61,7 +56,7 @@ def objection(copies: Iterable[Copy]) -> AutojitError | None:
 def vetted(found: Outcome) -> Outcome:
     """An outcome, or a refusal if its value holds a copy that the host has kept."""
     kept = tapes.current().copies
-    for value in graph.walk([found.value], _parts) if kept else ():
+    for value in graph.walk([found.value], data_in) if kept else ():
         if id(value) in kept:
             return Outcome(error=kept[id(value)].refusal("hands back"))
     return found

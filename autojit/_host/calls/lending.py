@@ -43,7 +43,7 @@ def choose(values: list[object]) -> list[Any]:
         ):
             lent.append(record)
             return ()
-        return map(shadows.read, _data_in(value))
+        return map(shadows.read, data_in(value))
 
     collections.deque(graph.walk(map(shadows.read, values), parts), maxlen=0)
     if lent:  # In a later call they may hold other things.
@@ -89,15 +89,16 @@ def _held_by(root: object, changed: Iterable[object]) -> set[int]:
 
 def _reached(roots: Iterable[object], changed: Iterable[object]) -> list[bool]:
     """For each of the `changed` objects, whether the roots hold it."""
-    found = {*map(id, graph.walk(roots, _data_in))} if changed else set()
+    found = {*map(id, graph.walk(roots, data_in))} if changed else set()
     return [id(each) in found for each in changed]
 
 
 def _are_concrete(root: object, is_eager: bool) -> bool:
-    return is_eager or not any(map(is_tracer, graph.walk([root], _data_in)))
+    return is_eager or not any(map(is_tracer, graph.walk([root], data_in)))
 
 
-def _data_in(value: object) -> list[object]:
+def data_in(value: object) -> list[object]:
+    """The parts of a container or an object, other than numbers and text."""
     adapter = adapter_of(value)
     parts = adapter.items(value).values() if isinstance(adapter, _DATA) else ()
     return [part for part in parts if type(part) not in _PLAIN]

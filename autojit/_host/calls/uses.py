@@ -12,7 +12,7 @@ import numpy as np
 
 from autojit import _private
 from autojit._context import ownership
-from autojit._host import callables, policy
+from autojit._host import callables, convert, policy
 from autojit._host.calls import finalizers, reachability, results, schedule
 from autojit._host.calls.request import Request
 from autojit._host.policy import Kind
@@ -24,8 +24,6 @@ from autojit._values import leaf_types, ndarrays, protocol, varying
 from autojit._values.foreign import BoundMethod, Foreign, Held, Known, Untyped, Unused, is_foreign
 from autojit._values.ndarrays import NDArray, Staged
 from autojit._values.numbers import Number
-
-_GENERATORS = random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator
 
 
 def is_typed(value: object) -> bool:
@@ -149,7 +147,7 @@ def _kind_on(values: Iterable[object]) -> Kind:
 def _is_own(owner: object) -> bool:
     """Whether `owner` is a generator or one of SciPy's objects that the trace itself has made."""
     shared = callables.owner_of(random.random), _private.numpy_stream()
-    made = isinstance(owner, (*_GENERATORS, np.random.SeedSequence))
+    made = isinstance(owner, (*convert.GENERATORS, np.random.SeedSequence))
     made = made or ownership.package(type(owner).__module__) == "scipy"
     theirs = id(owner) in current().objects.constants or any(owner is each for each in shared)
     return made and not (theirs or protocol.is_stand_in(owner))

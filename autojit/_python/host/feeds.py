@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from autojit._control import branches, exceptions
-from autojit._control.looping.iterables import Feed, Indexed, Lazy, Take
+from autojit._control.looping.iterables import Feed, Indexed, Lazy, Take, has_next
 from autojit._host import class_hooks, library
 from autojit._host.calls import uses
 from autojit._numpy import casting
@@ -45,7 +45,7 @@ def _feed(items: Any) -> Feed | None:
 
 def may_end_anywhere(items: object) -> bool:
     """Whether `items` is an iterator of the user's, in a function where arrays end one."""
-    is_iterator = TRACED_ENDS in current().notes.needs and hasattr(type(items), "__next__")
+    is_iterator = TRACED_ENDS in current().notes.needs and has_next(items)
     return is_iterator and current().is_users(type(items))
 
 
