@@ -389,6 +389,11 @@ def test_our_ordered_callback_is_a_debug_callback():
     assert seen == [0, 1, 2]
 
 
+def test_the_debug_callback_is_the_primitive_that_jax_records():
+    (eqn,) = jax.make_jaxpr(lambda: jax.debug.callback(print))().eqns
+    assert eqn.primitive is _private.DEBUG_CALLBACK
+
+
 def test_complex_parts_are_transposed_at_full_width_with_the_mode_off():
     _private.transpose_complex_parts_in(wide.enabled_for)
     with wide.enabled():

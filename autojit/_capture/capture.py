@@ -16,7 +16,7 @@ from autojit._context.decorated import Options
 from autojit._context.signals import Refuse, Restart, Unreachable
 from autojit._control import exceptions, flags
 from autojit._host import padded_inputs
-from autojit._host.calls import audits, callbacks, during, edits, loans, reachability
+from autojit._host.calls import audits, callbacks, copies, during, edits, loans, reachability
 from autojit._ir import costs, jaxprs, program
 from autojit._ir.autodiff import effects
 from autojit._ir.emit import exits
@@ -73,6 +73,8 @@ def _run(captured: Capture) -> list[Any]:
                 trace.refuse("varying-size", "Code that is not rewritten tests a size that varies.")
             if trace.host.rules_have_output:  # The call has to wait for their output too.
                 during.run(bool)
+            if trace.host.calls and loans.any_copy() and trace.is_staged():  # No audit follows.
+                during.run(copies.end_run)
             return _export(captured)
         except RecursionError:
             trace.refuse("limit", "An object is nested deeper than can be traced.")

@@ -181,8 +181,8 @@ class Tape:
             self._arrays += [(name, x) for x in _data(result) if type(x) is np.ndarray]
 
     def keep_copies(self, copies: Mapping[int, object]) -> None:
-        """Add to `copies`, unless no decorated call is running whose end could check them."""
-        if self._entries is not None:
+        """Add to `copies`, unless the tape belongs to no call whose end could check them."""
+        if self is not _CLOSED:
             self.copies |= copies
 
     def changed_result(self) -> str | None:

@@ -19,7 +19,7 @@ def will_advance(iterator: object) -> None:
     trace = current()
     if id(iterator) not in trace.objects.drained:
         return
-    if site := trace.objects.drained[id(iterator)][1]:
+    if site := trace.objects.drained[id(iterator)].site:
         trace.learn(trace.notes.shared, site)
         snapshots.have_host_make(iterator)
     trace.refuse("conditional-host-state", "How far this iterator got depends on a traced exit.")

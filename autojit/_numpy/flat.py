@@ -11,6 +11,7 @@ from autojit._host import changes
 from autojit._numpy import calls, contents
 from autojit._objects import adapters
 from autojit._trace.context import current
+from autojit._trace.parts import Drained
 from autojit._values import protocol
 from autojit._values.ndarrays import NDArray, Staged
 
@@ -27,7 +28,7 @@ class Flat(protocol.StandIn):
 
     def take(self, index: object) -> Any:
         """The element at `index`, for a loop, after which no other can start."""
-        current().objects.drained[id(self)] = self, None
+        current().objects.drained[id(self)] = Drained(self)
         return _item(self, index)
 
 

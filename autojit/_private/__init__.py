@@ -169,6 +169,9 @@ def ordered_on_any_devices(callback: Callable[..., object], *arrays: object) -> 
     debugging.debug_callback_p.bind(*arrays, callback=run, effect=_shardable(), partitioned=False)
 
 
+DEBUG_CALLBACK: core.Primitive = debugging.debug_callback_p  # which `jax.extend` does not list
+
+
 def search_side(eqn: Any) -> str | None:
     """The `side` of a `searchsorted` in one vector, if JAX has staged that as this one equation."""
     inner = eqn.params.get("_prim")

@@ -117,6 +117,14 @@ class Reads:
         return is_new
 
 
+class Drained(NamedTuple):
+    """An iterator that a loop with a traced exit has left at an unknown position."""
+
+    iterator: object
+    site: object = None  # of that loop, if it could take the items in another way
+    grouper: object = None  # a `groupby` whose next key makes the position known again
+
+
 @dataclasses.dataclass
 class Objects:
     """The objects that the trace has met or made. An int key is an object's id."""
@@ -138,8 +146,7 @@ class Objects:
     iterators: dict[int, tuple[object, object]] = field(
         default_factory=dict
     )  # `iter`'s, with sites
-    # Iterators that a loop with a traced exit has drained, each with that loop's site.
-    drained: dict[int, tuple[object, object]] = field(default_factory=dict)
+    drained: dict[int, Drained] = field(default_factory=dict)  # by the id of each iterator
 
 
 def settings() -> object:

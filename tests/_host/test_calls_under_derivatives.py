@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from jax import lax
 from jax.experimental import io_callback
-from oracle import printing, refused, scenario
+from oracle import assert_same, printing, refused, scenario
 
 from autojit import autojit
 
@@ -124,6 +124,34 @@ def counts_items(x, items):
 )
 def test_each_call_is_made_once(fn, name, is_inside):
     compare(fn, name, is_inside)
+
+
+def prints_and_goes_on(x, items):
+    print("step")
+    return jnp.sin(x)
+
+
+@pytest.mark.parametrize("is_inside", [True, False])
+@pytest.mark.parametrize("fn", [prints_and_goes_on, prints_until_it_is_small])
+def test_a_checkpoint_repeats_no_call(fn, is_inside):
+    def slope(fn, x):
+        return jax.grad(jax.checkpoint(lambda x: fn(x, None)))(x)
+
+    run = (
+        autojit(functools.partial(slope, fn))
+        if is_inside
+        else functools.partial(slope, autojit(fn))
+    )
+    got = printing(lambda: (run(ONE), jax.effects_barrier())[0])
+    assert_same(got, printing(jax.grad(fn), ONE, None))
+
+
+def test_a_checkpoint_repeats_the_users_own_callback_as_jax_does():
+    def layer(x):
+        jax.debug.print("step")
+        return jnp.sin(x)
+
+    scenario(lambda jit: (jit(jax.grad(jax.checkpoint(layer)))(ONE), jax.effects_barrier()))
 
 
 def test_a_second_derivative_takes_no_item_twice():

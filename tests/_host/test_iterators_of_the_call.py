@@ -11,7 +11,7 @@ import pytest
 from behaviour import outcome
 from oracle import check, refused, scenario
 
-from autojit import autojit
+from autojit import _private, autojit, on_host
 
 INPUTS = [1, -2, 3, 0.5, -1, 4], [-1, -2, -3, -0.5, -1, -4], [2, 2, 7, 1, 9, 3]
 
@@ -103,6 +103,29 @@ def test_a_copy_that_the_host_keeps_may_not_part_from_its_original(fn):
     with refused("hidden-state") as caught:
         autojit(fn)(np.ones(6))
     assert "only a copy" in str(caught.value)
+
+
+def test_an_outer_program_checks_the_copies_of_each_run_alone():
+    kept = []
+
+    def bump(count):
+        kept[-1]["count"] += int(count)
+
+    def scale(x, count):
+        row = {"count": 1}
+        on_host(kept.append)(row)
+        on_host(bump)(count)
+        return x * row["count"]
+
+    run = jax.jit(autojit(scale))
+    for _ in range(2):
+        assert run(jnp.ones(()), 0) == 1
+        jax.effects_barrier()
+        kept[-1]["count"] = 5
+    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="only a copy"):
+        run(jnp.ones(()), 1).block_until_ready()
+        jax.effects_barrier()
+    _private.forget_failed_effects()
 
 
 def test_two_that_one_line_makes_stay_apart():

@@ -159,7 +159,8 @@ def test_a_generator_may_run_ahead_on_an_iterator_that_nothing_else_uses():
 def test_a_traced_exit_leaves_one_group_of_several():
     def firsts(x):
         total = 0
-        for _, group in itertools.groupby(range(6), lambda at: at // 3):
+        positions = (at for at in range(6))
+        for _, group in itertools.groupby(positions, lambda at: at // 3):
             for at in group:
                 total += at
                 if x[at] > 0:
@@ -167,6 +168,20 @@ def test_a_traced_exit_leaves_one_group_of_several():
         return total
 
     check(firsts, (jnp.array([0, 1, 0, 1, 0, 0]),), (jnp.zeros(6, int),))
+
+
+def test_the_source_of_a_group_that_a_traced_exit_has_left_is_refused():
+    def rest(x):
+        positions, total = iter(range(6)), 0
+        _, group = next(itertools.groupby(positions, lambda at: at // 3))
+        for at in group:
+            total += at
+            if x[at] > 0:
+                break
+        return total, list(positions)
+
+    with refused("conditional-host-state"):
+        autojit(rest)(jnp.ones(6))
 
 
 def test_an_array_decides_when_an_iterator_of_the_users_ends():

@@ -18,6 +18,7 @@ from autojit._objects import graph, lists, snapshots
 from autojit._objects.lists import ListView
 from autojit._report.errors import Place, refusal
 from autojit._trace.context import current
+from autojit._trace.parts import Drained
 from autojit._values import numbers, protocol, stacked
 from autojit._values.unions import is_maybe_unset
 
@@ -88,7 +89,7 @@ class Lazy:
 
     def finish(self, site: object) -> None:
         """Note that the loop at `site` took all the items, so how many are left is unknown."""
-        current().objects.drained[id(self)] = self, site
+        current().objects.drained[id(self)] = Drained(self, site)
 
 
 class Stream(Lazy):
@@ -167,6 +168,12 @@ def iterators_behind(iterator: object, seen: dict[int, object]) -> dict[int, obj
 
     every = filter(has_next, graph.walk([iterator], parts))
     return {id(each): each for each in every if not protocol.is_stand_in(each)}
+
+
+def grouper_of(iterator: object) -> object:
+    """The `groupby` that has given this group, or None if it is another kind of iterator."""
+    held = gc.get_referents(iterator) if type(iterator) is _GROUP else ()
+    return next((each for each in held if type(each) is itertools.groupby), None)
 
 
 def begun(items: object) -> object:

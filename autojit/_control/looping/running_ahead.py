@@ -19,6 +19,7 @@ from autojit._host import changes, convert
 from autojit._ir import costs
 from autojit._objects import snapshots
 from autojit._trace.context import current
+from autojit._trace.parts import Drained
 from autojit._trace.sentinels import UNBOUND
 from autojit._values import protocol, rooms
 from autojit._values.host import Host
@@ -39,9 +40,12 @@ class Ahead:
         """Refuse, or start again, if an inner loop has run ahead on what the iterator draws on."""
         drained = current().objects.drained
         if len(drained) > self._drained:
+            sources = self._sources()
+            for key in sources.keys() & drained.keys():
+                if id(drained[key].grouper) in sources:
+                    del drained[key]
+                changes.will_advance(sources[key])
             self._drained = len(drained)
-            for each in self._sources().values():
-                changes.will_advance(each)
 
     def _sources(self) -> dict[int, object]:
         """The iterator and all that have been found behind it so far, by id."""
@@ -72,8 +76,13 @@ class Ahead:
             is_iterator = saved.kind is None and iterables.has_next(saved.node)
             if is_iterator and self._advanced.keys() & iterables.iterators_behind(saved.node, {}):
                 self._advanced[key] = saved.node  # It draws on one of them.
+        drained = current().objects.drained
         for key, each in self._advanced.items():  # Only the loop's own can be taken another way.
-            current().objects.drained[key] = each, each is self._iterator and self._loop.site
+            drained[key] = Drained(each, each is self._iterator and self._loop.site)
+        for grouper in filter(None, map(iterables.grouper_of, self._advanced.values())):
+            for key, each in iterables.iterators_behind(grouper, {}).items():
+                if each is not grouper:
+                    drained.setdefault(key, Drained(each, grouper=grouper))
 
     def _rule_out_more(self, going: Host | Number) -> bool:
         """End the loop if its iterator may be endless and it has filled its room. Says if it has.

@@ -53,6 +53,14 @@ def objection(copies: Iterable[Copy]) -> AutojitError | None:
     return next((each.refusal("changes") for each in changed), None)
 
 
+def end_run() -> None:
+    """Check and forget the copies that the host has kept in one run of an outer program."""
+    tape = tapes.current()
+    kept, tape.copies = tape.copies, {}
+    if error := objection(kept.values()):
+        raise error
+
+
 def vetted(found: Outcome) -> Outcome:
     """An outcome, or a refusal if its value holds a copy that the host has kept."""
     kept = tapes.current().copies

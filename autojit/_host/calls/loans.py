@@ -128,6 +128,13 @@ def _parts(value: object) -> list[object]:
     return [part for item in adapter.items(value).values() for part in _parts(shadows.read(item))]
 
 
+def any_copy() -> bool:
+    """Whether the host has been given a copy of an object that the code still held."""
+    exposure = current().exposure
+    kept = (loan for _, loans in exposure.keepers.values() for loan in loans)
+    return any(loan.is_copy for loan in (*exposure.loans, *kept))
+
+
 def settle(leaving: export.Export) -> None:
     """Check the loans whose keepers outlast the call, given all that leaves it."""
     lasting = {*map(id, leaving.nodes)}

@@ -2,7 +2,7 @@
 
 Reverse mode splits a program in two by partial evaluation, which mistreats callbacks in three
 ways. From a `scan` it drops an `io_callback` whose result is unused, and hoists any callback whose
-operands do not change. A `while` it puts in both halves, so that its callbacks run twice.
+operands do not change. A `while`, and a callback under `jax.checkpoint`, it puts in both halves.
 """
 
 import functools
@@ -15,6 +15,7 @@ from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 from jax.interpreters import partial_eval as pe
 
+from autojit import _private
 from autojit._ir import casts, editing, jaxprs, scopes
 
 _CALLBACKS = "io_callback", "debug_callback", "debug_print"
@@ -80,24 +81,42 @@ def in_each_iteration(index: jax.Array, eqn: core.JaxprEqn, args: list[Any]) -> 
 
 def without_callbacks(closed: core.ClosedJaxpr) -> core.ClosedJaxpr | None:
     """A jaxpr with the same results and no effects, or None if its results depend on any."""
+    found: core.ClosedJaxpr = _stripped(closed)
+    return found if _only_calls(closed.eqns) and not _effectful(found.eqns) else None
 
-    def stripped(jaxpr: Any) -> Any:
-        if not isinstance(jaxpr, core.Jaxpr):
-            return jaxpr.replace(jaxpr=stripped(jaxpr.jaxpr))
-        eqns = [*map(silent, jaxprs.needed(jaxpr.eqns, jaxpr.outvars, effects=False))]
-        return jaxpr.replace(eqns=eqns, effects=jaxprs.axis_effects(jaxpr))
 
-    def silent(eqn: core.JaxprEqn) -> Any:
-        if not (eqn.effects and jaxprs.inner_jaxprs(eqn)):
-            return eqn
-        return editing.with_inner(eqn, stripped).replace(effects=jaxprs.axis_effects(eqn))
+def _stripped(jaxpr: Any) -> Any:
+    if not isinstance(jaxpr, core.Jaxpr):
+        return jaxpr.replace(jaxpr=_stripped(jaxpr.jaxpr))
+    eqns = [*map(_silent, jaxprs.needed(jaxpr.eqns, jaxpr.outvars, effects=False))]
+    return jaxpr.replace(eqns=eqns, effects=jaxprs.axis_effects(jaxpr))
 
-    found: core.ClosedJaxpr = stripped(closed)
-    only_calls = _effectful(closed.eqns) <= {*_CALLBACKS, _keep_p.name}
-    return found if only_calls and not _effectful(found.eqns) else None
+
+def _silent(eqn: core.JaxprEqn) -> Any:
+    if not (eqn.effects and jaxprs.inner_jaxprs(eqn)):
+        return eqn
+    return editing.with_inner(eqn, _stripped).replace(effects=jaxprs.axis_effects(eqn))
+
+
+def _only_calls(eqns: Sequence[core.JaxprEqn]) -> bool:
+    return _effectful(eqns) <= {*_CALLBACKS, _keep_p.name}
 
 
 def _effectful(eqns: Sequence[core.JaxprEqn]) -> set[str]:
     """The primitives that have effects of their own among these equations, at any depth."""
     found = filter(jaxprs.has_effects, jaxprs.every_eqn(eqns))
     return {eqn.primitive.name for eqn in found if not jaxprs.inner_jaxprs(eqn)}
+
+
+def _calling_once(rule: Callable[..., Any], *args: object) -> Any:
+    """Split an equation as `rule` does for `jax.checkpoint`, but recompute no callback of ours."""
+    first, second, *rest = rule(*args)
+    is_repeated = first and second and jaxprs.has_effects(second) and _only_calls([second])
+    if is_repeated and not has_users_callback([second]):
+        second = _silent(second) if second.outvars else None
+    return first, second, *rest
+
+
+_rules = pe.partial_eval_jaxpr_custom_rules
+for _each in _private.DEBUG_CALLBACK, lax.while_p:
+    _rules[_each] = functools.partial(_calling_once, _rules[_each])
