@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
+
 from autojit._capture.result import Capture
 from autojit._objects import adapters
 from autojit._objects.adapter_lookup import adapter_of
@@ -15,10 +17,11 @@ def donated(captured: Capture) -> list[Expr]:
     return captured.donation.inputs
 
 
-def overlaps(given_up: Sequence[object], kept: Sequence[object]) -> bool:
-    """Whether the call reaches a donated array in two ways, and so cannot give it up."""
+def is_needed(given_up: Sequence[object], kept: Sequence[object]) -> bool:
+    """Whether a donated array is reached in two ways, or a derivative may come back for it."""
     ids = {*map(id, given_up)}
-    return len(ids) < len(given_up) or not ids.isdisjoint(map(id, kept))
+    is_traced = any(issubclass(cls, jax.core.Tracer) for cls in {*map(type, kept)})
+    return is_traced or len(ids) < len(given_up) or not ids.isdisjoint(map(id, kept))
 
 
 def recorded(done: list[Any], program: Callable[..., Any], *inputs: object) -> Any:

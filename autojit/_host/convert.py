@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections.abc
 import contextlib
 import random
+import sys
 import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -112,12 +113,13 @@ class ArgumentConverter:
         if isinstance(adapter, adapters.Object):
             self.has_code |= callable(value)
             self.packages.update(c.__module__ for c in cls.__mro__ if not current().is_users(c))
+            is_standard = ownership.package(cls.__module__) in sys.stdlib_module_names
             is_key = self.kept and constants.compares_by_value(cls)
             if is_key and not jax.tree_util.is_tree_node(cls):
                 return self._key(value, adapter)
             if shadows.is_hooked(cls):
                 return value
-            sealed = sealed or not current().is_users(cls)
+            sealed = sealed or not (current().is_users(cls) or is_standard)
         return self.contents(value, sealed, self.mode.pure and cls in (list, dict) and not sealed)
 
     def _key(self, node: object, adapter: adapters.Object) -> object:
@@ -223,7 +225,7 @@ class ArgumentConverter:
 def _host(value: Host, converter: ArgumentConverter, sealed: bool) -> Any:
     sample, mode = value.expr.value, converter.mode
     if type(sample) is np.ndarray:
-        action = "device" if sealed and mode.arrays == "keep" else mode.arrays
+        action = "device" if sealed and mode.arrays == "keep" and not mode.moves else mode.arrays
     elif (sealed or type(sample) in (str, range)) and mode.floats != "keep":
         action = "pin"
     else:

@@ -34,9 +34,11 @@ from autojit._objects import (
     adapter_lookup,
     adapters,
     constants,
+    graph,
     graphdefs,
     linen,
     referents,
+    shadows,
     snapshots,
 )
 from autojit._private import flax
@@ -72,7 +74,7 @@ def _modes(fn: object, module: str, package: str) -> Sequence[Mode]:
     if type(fn) is constants.CACHED:
         return [PIN]
     if package in _CARRIERS:
-        return KEEP, PIN
+        return KEEP._replace(moves=package == "copy"), PIN
     if fn is jax.ShapeDtypeStruct or fn is jax.ds:  # They keep a traced int without complaint.
         return _ARRAYS, PIN
     if fn is jax.lax.fori_loop:  # With traced bounds, reverse mode could not cross it.
@@ -92,12 +94,29 @@ def _modes(fn: object, module: str, package: str) -> Sequence[Mode]:
     return _ARRAYS, PIN
 
 
-def _is_for_numpy(fn: object, package: str, args: Sequence[object], kwargs: dict[str, Any]) -> bool:
-    """Whether a function of a library, which may well work on any array, is given NumPy's alone."""
-    arrays = [x for x in (*args, *kwargs.values()) if type(x) not in (*convert.INERT, Host, Number)]
-    is_own = type(fn) is types.FunctionType and adapter_lookup.adapter_of(fn) is None
-    is_generic = is_own and package not in ("jax", "jaxlib", "numpy", "scipy")
-    return is_generic and bool(arrays) and {*map(type, arrays)} <= {NDArray, Staged}
+def _for_numpy(fn: object, package: str, values: Sequence[object]) -> list[Mode]:
+    """The mode to try first if a library's function, which may work on any array, gets NumPy's.
+
+    That is if it gets no others, or gets them in a tree, whose leaves it may treat one by one.
+    """
+    if type(fn) is not types.FunctionType or package in ("jax", "jaxlib", "numpy", "scipy"):
+        return []
+    is_own, numpy = adapter_lookup.adapter_of(fn) is None, {NDArray, Staged}
+    arrays = [x for x in values if type(x) not in (*convert.INERT, Host, Number)]
+    if is_own and arrays and {*map(type, arrays)} <= numpy:
+        return [_AS_NUMPY]
+    if package in sys.stdlib_module_names or current().is_users(fn):
+        return []
+    parts = graph.walk([x for x in arrays if type(x) not in numpy], _branches)
+    is_pure = _modes(fn, package, package)[0].pure
+    return [] if numpy.isdisjoint(map(type, parts)) else [KEEP._replace(pure=is_pure)]
+
+
+def _branches(tree: object) -> list[object]:
+    """The items of a built-in container, read."""
+    adapter = adapter_lookup.adapter_of(tree)
+    is_container = adapter and isinstance(tree, dict | list | tuple)
+    return [*map(shadows.read, adapter.items(tree).values())] if adapter and is_container else []
 
 
 def call(fn: Any, args: Sequence[object], kwargs: dict[str, Any], package: str = "") -> Any:
@@ -137,8 +156,8 @@ def call(fn: Any, args: Sequence[object], kwargs: dict[str, Any], package: str =
         result = replay.call(fn, tuple(args), kwargs)
     else:
         given = jax_arguments.adapted(fn, package, args, kwargs)
-        modes = [_AS_NUMPY] * _is_for_numpy(fn, package, *given) + [*_modes(fn, module, package)]
-        result = _try_each(modes, module, fn, *given)
+        modes = _for_numpy(fn, package, [*given[0], *given[1].values()])
+        result = _try_each([*modes, *_modes(fn, module, package)], module, fn, *given)
     if package == "jax" and isinstance(device := kwargs.get("device"), jax.Device):
         result = jax.device_put(result, device) if is_array(result) else result  # JAX may drop it.
     if package in ("numpy", "scipy"):
@@ -154,10 +173,7 @@ def _try_each(
     kwargs: dict[str, Any],
 ) -> Any:
     """Make a call in each mode in turn, until one works."""
-    trace, first = (
-        current(),
-        next(mode for mode in modes if mode.ints == "pin" and mode is not _AS_NUMPY),
-    )
+    trace, first = current(), next(x for x in modes if x.ints == "pin" and x.arrays != "keep")
     if first.arrays == "device":  # An int that sets a shape may be a size that varies.
         modes = [*modes[: (at := modes.index(first))], first._replace(ints="size"), *modes[at:]]
     given = tuple(arg is not None for arg in args)  # One line is tried on each option of a union.
@@ -265,9 +281,6 @@ def _on_sizes(
     operation.settle(converter.dims, shapes, probe)
     if probe and not callables.module_of(fn).startswith(_ASK_IF_EMPTY):
         operation.try_empty(converter.dims, probe)
-    if converter.dims and not is_pure:  # It may have stored an array whose size varies.
-        converter.restore()
-        converter.taken_back((callables.owner_of(fn) or fn, *args, *kwargs.values()))
     return result
 
 
@@ -377,6 +390,8 @@ def enter(
     finally:
         converter.restore()
     trace.check()
+    if converter.lends and (converter.lent or converter.dims):  # It may have stored or moved one.
+        converter.taken_back((callables.owner_of(fn) or fn, *given, *named.values()))
     linen.require_unmoved()
     _screen_result(result, direct)
     if issubclass(type(result), convert.GENERATORS):

@@ -152,6 +152,7 @@ REGION_DEPTH = 64  # branches and loops on traced values, one inside another
 GROWN_ITEMS = 2**24  # in a list or along an axis that grows with no bound
 # The first room that a loop with no fixed limit gets for its lists, unless it counts to more.
 LIST_ITERATIONS, LIST_ELEMENTS = 4096, 2**20
+REBUILT_ITEMS = 256  # the first room of a list that each iteration makes anew
 WARNING_OPERATIONS = 2000  # in one unrolled loop
 
 

@@ -87,6 +87,19 @@ def within(memory: np.ndarray, array: np.ndarray) -> View | None:
     return View(array.shape, tuple(step // unit for step in strides), start // unit)
 
 
+def corner_in(outer: View, inner: View) -> Shape | None:
+    """Where `inner` starts in `outer`, if it is a slice of it with no step."""
+    if outer.moves or inner.moves or len(outer.shape) != len(inner.shape):
+        return None
+    rest, corner = inner.offset - outer.offset, [0] * len(outer.shape)
+    for axis in sorted(range(len(corner)), key=lambda axis: -abs(outer.strides[axis])):
+        if outer.shape[axis] != inner.shape[axis] and outer.strides[axis]:
+            corner[axis], rest = divmod(rest, outer.strides[axis])
+    axes = zip(corner, inner.shape, outer.shape, inner.strides, outer.strides, strict=True)
+    fits = all(0 <= at <= whole - n and (n < 2 or a == b) for at, n, whole, a, b in axes)
+    return tuple(corner) if fits and not rest else None
+
+
 class _Box(NamedTuple):
     """A view as a block of its buffer, when that is given the shape `frame`."""
 

@@ -11,6 +11,7 @@ from autojit._ir import strided
 from autojit._objects import memory, padded, snapshots
 from autojit._objects.graphdefs import Const, Graphdef, Node
 from autojit._trace.arrays import is_array
+from autojit._trace.context import current
 from autojit._trace.sentinels import VOID
 from autojit._values import leaf_types, sizes, varying
 from autojit._values.ndarrays import NDArray
@@ -48,21 +49,27 @@ class Lengths:
         is_numpy = all(type(value) in (NDArray, VaryingNDArray) for value in present)
         if not (is_numpy and self._in_loop or all(map(varying.is_jax, present))) or not present:
             return None
-        has_varying = any(map(varying.is_varying, present))
-        if not (has_varying or self._room) or any(
-            side.stacked or not side.chooses for side in merge.sides
-        ):
+        if not (self._room or any(map(varying.is_varying, present))):
             return None
+        if any(side.stacked or not side.chooses for side in merge.sides):
+            return None
+        given, values = values, _as_windows(values) if is_numpy else values
+        present = [value for value in values if value is not VOID]
+        has_varying = any(map(varying.is_varying, present))
         arrays = [x if x is VOID else _array(x) for x in values]
         if not all(is_array(x) or type(x) is NDArray for x in arrays if x is not VOID):
             return None
         shapes = {_room(value) for value in present}
         if len({*map(len, shapes)}) > 1 or (len(shapes) == 1 and not has_varying):
             return None
-        if (key := tuple(map(id, values))) not in self._forms:
+        if (key := tuple(map(id, given))) not in self._forms:
             if (node := self._node(merge, values, arrays, label)) is None:
                 return None
-            self._forms[key] = merge.with_origin(node, values, label) if is_numpy else node
+            if is_numpy:
+                originals = [value for value in given if value is not VOID]
+                node.made = lambda new: current().objects.families.add(new, originals)
+                node = merge.with_origin(node, given, label)
+            self._forms[key] = node
         return self._forms[key]
 
     def _node(self, merge: Any, values: list[Any], arrays: list[Any], label: str) -> Node | None:
@@ -103,7 +110,8 @@ class Lengths:
                 )
                 self.cuts += [Cut(label, axis, parts[1], room[-1])] * (room[-1] < max(needs))
         if is_view:
-            array = merge.form(arrays, label)
+            alike = all(x.writeable == own[0].writeable and not x.indices for x in own)
+            array = merge.form([own[0] if alike and x is not VOID else x for x in arrays], label)
         else:
             common: Any = leaf_types.common([_with_shape(each, room) for each in types])
             array = merge.slot(data, label, common, False)
@@ -118,6 +126,22 @@ class Lengths:
         if key not in self._forms:
             self._forms[key] = merge.form(counts, f"the size of {label}")
         return self._forms[key]
+
+
+def _as_windows(values: list[Any]) -> list[Any]:
+    """NumPy arrays, in which a smaller slice of the largest, as `y[1:]`, is that one with spans."""
+    whole = max((_array(x) for x in values if x is not VOID), key=lambda x: x.view.size)
+
+    def window(value: Any) -> Any:
+        is_part = type(value) is NDArray and value.view.shape != whole.view.shape
+        if not (is_part and value.buffer is whole.buffer and value.writeable == whole.writeable):
+            return value
+        if (corner := strided.corner_in(whole.view, value.view)) is None:
+            return value
+        axes = zip(corner, value.view.shape, whole.view.shape, strict=True)
+        return VaryingNDArray(whole, tuple(Span(at, n) if n < of else None for at, n, of in axes))
+
+    return [*map(window, values)]
 
 
 def _array(value: Any) -> Any:

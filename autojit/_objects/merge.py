@@ -345,7 +345,7 @@ class Merge:
             each = _with_turns(each)
         present = [items for items in each if items is not None]
         keys = list(present[0])
-        if any(map(_may_be_ragged, nodes)) and len({_outline(items) for items in present}) > 1:
+        if any(map(_may_be_ragged, nodes)) and len({outline_of(x.values()) for x in present}) > 1:
             return self._ragged(each, label, nodes, base)
         if adapter is CELL:
             return {
@@ -605,10 +605,11 @@ def _may_be_ragged(node: object) -> bool:
     return type(node) in (list, collections.deque)
 
 
-def _outline(items: Items) -> tuple[Any, ...]:
+def outline_of(entries: Iterable[object]) -> tuple[object, ...]:
+    """What is equal for two lists that merge entry by entry."""
     return tuple(
         (v.length, bool(v.span)) if type(v) is Run else type(v) is Maybe and "maybe"
-        for v in items.values()
+        for v in entries
     )
 
 

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from autojit._ir import slicing, wide
+from autojit._ir import costs, slicing, wide
 from autojit._ir.padding import layouts
 from autojit._objects import graphdefs, lists, merge, snapshots
 from autojit._objects.adapter_lookup import adapter_of
@@ -29,10 +29,12 @@ from autojit._values.varying import Span
 
 def of(items: Any) -> Run | None:
     """The pile that is all there is in a list or a deque, if one is."""
-    if not ListView(items).has_runs:
-        return None
-    first, *others = [*stacked.flat(items), None]
-    return first if type(first) is Run and first.span and len(others) == 1 else None
+    return among(stacked.flat(items)) if ListView(items).has_runs else None
+
+
+def among(entries: Sequence[Any]) -> Run | None:
+    """The pile that is the only one of these entries, if there is one."""
+    return entries[0] if len(entries) == 1 and type(entries[0]) is Run and entries[0].span else None
 
 
 def is_ragged(items: Any) -> bool:
@@ -140,6 +142,8 @@ def made_of(
         return first
     head, tail = entries[: bool(first)], entries[bool(first) :]
     room, span = room or max(capacity(entries), 1), Span(*first.span) if first else Span(0, 0)
+    if room > costs.GROWN_ITEMS:
+        current().refuse("limit", f"A list of traced length would need room for {room:,} items.")
     form, (first_rows, new) = _stacked([head, tail], likes, old)
     mask, added = _parts(tail)
     at = sizes.position(calculate("Add", *span))
@@ -153,10 +157,25 @@ def made_of(
     return graphdefs.pile(_with_data(form, first_rows, arrays), room, span, key)
 
 
+def packed(
+    entries: Sequence[Any], room: int, key: int, likes: Sequence[Any], old: Container[object]
+) -> Run:
+    """`made_of`, with the items moved to the first rows."""
+    masked = [dataclasses.replace(x, span=None, key=None) if type(x) is Run else x for x in entries]
+    return made_of(masked, room, key, likes, old)
+
+
+def can_hold(entries: Sequence[Any]) -> bool:
+    """Whether one pile can hold these entries. None of them is stacked to find out."""
+    try:
+        return all(slot.type.aval is not None for slot in lists.aligned(entries)[2])
+    except merge.Mismatch:
+        return False
+
+
 def rejoin(items: Any, sides: Sequence[Sequence[Any]]) -> None:
     """Make a merged list one pile, if a side has left it one. It would have room for both sides."""
-    is_pile = (len(each) == 1 and type(each[0]) is Run and each[0].span for each in sides)
-    if any(is_pile) and is_ragged(items) and not of(items):
+    if any(map(among, sides)) and is_ragged(items) and not of(items):
         run = made_of([*ListView(items).entries()], max(map(capacity, sides)))
         items.clear()
         items.append(run)

@@ -27,7 +27,7 @@ from autojit._python import (
 )
 from autojit._python.host import breakpoints, jax_callbacks, special_methods
 from autojit._python.numeric import builtin_numbers, number_attributes
-from autojit._python.structures import heaps, iterators, lazy, sorting, stacking
+from autojit._python.structures import containers, heaps, iterators, lazy, sorting, stacking
 from autojit._trace.sentinels import VOID
 from autojit._values import protocol
 
@@ -86,6 +86,8 @@ shadows.BUILTINS.update(
         "@for": loops.for_loop,
         "@while": loops.while_loop,
         "@iterate": protocol.iterate,
+        "@entries": containers.spliced,
+        "@list": containers.displayed,
         "@unpack": iterators.unpack,
         "@stream": iterables.Stream,
         "@enter": call_frames.Frame,

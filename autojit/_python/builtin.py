@@ -166,7 +166,7 @@ def _summary(fn: Callable[..., object], *args: object, **kwargs: object) -> obje
     if (found := histories.summary(fn, args[0])) is not None:
         return found
     found = histories.deferred(fn, args[0])
-    if found is None and type(args[0]) is list and _is_for_later(fn, args[0]):
+    if found is None and _is_for_later(fn, args[0]):
         found = formatting.render(fn, *args, is_text=False)
     if found is None:
         return library.call(fn, args, kwargs)
@@ -178,8 +178,10 @@ def _summary(fn: Callable[..., object], *args: object, **kwargs: object) -> obje
     return found
 
 
-def _is_for_later(fn: Callable[..., object], items: list[object]) -> bool:
-    """Whether only the host can summarize a list, once it has the traced values."""
+def _is_for_later(fn: Callable[..., object], items: object) -> bool:
+    """Whether only the host can summarize a list or an array, once it has the traced values."""
+    if type(items) is not list:
+        return fn.__module__ != "numpy" and type(items) in (NDArray, varying.VaryingNDArray)
     if fn.__module__ == "numpy":
         return piles.is_ragged(items) and operands.of_ragged(items) is None
     return not lists.is_table(items)

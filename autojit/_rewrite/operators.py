@@ -140,6 +140,17 @@ class Operators(ast.NodeTransformer):
         node.value = self._wrap("iterate", node.value) if loaded else self.visit(node.value)
         return node
 
+    def visit_List(self, node: ast.List) -> ast.AST:
+        """`[a, *b]` is `@list([a, *@entries(b)])`, since the length of `b` may be traced."""
+        if not (isinstance(node.ctx, ast.Load) and ast.Starred in map(type, node.elts)):
+            return self.generic_visit(node)
+        for index, item in enumerate(node.elts):
+            if isinstance(item, ast.Starred):
+                item.value = self._wrap("entries", item.value)
+            else:
+                node.elts[index] = self.visit(item)
+        return at(op("list", node), node)
+
     def visit_Dict(self, node: ast.Dict) -> ast.expr:
         pairs = zip(node.keys, node.values, strict=True)
         node.values = [self.visit(v) if key else self._wrap("mapping", v) for key, v in pairs]

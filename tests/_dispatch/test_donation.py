@@ -5,6 +5,7 @@ PYTEST_DONT_REWRITE: the plain runs must raise what Python itself would.
 
 import io
 
+import jax
 import jax.numpy as jnp
 import pytest
 from behaviour import f32, outcome
@@ -92,3 +93,18 @@ def test_what_cannot_be_donated_is_said_once_and_shown():
     assert len(caught) == 1
     decision, _ = aj.explain(step, table, f32(1)).decisions
     assert "a function on the host" in decision.reason
+
+
+def test_an_array_that_a_backward_pass_needs_is_kept():
+    def body(jit):
+        table = Table()
+
+        @jit(donate=True)
+        def loss(weights):
+            total = (weights * table.cells).sum()
+            table.cells += 1
+            return total
+
+        return [jax.grad(loss)(jnp.ones(5000)) for _ in range(2)]
+
+    scenario(body)

@@ -104,3 +104,14 @@ def test_a_pure_function_gives_many_lengths_to_few_programs():
         return found
 
     scenario(body, tol=1e-6)
+
+
+def test_a_draw_of_unknown_type_drives_a_loop_that_fills_a_list():
+    def decay(counts, rng):
+        history = [counts.copy()]
+        while counts[1] > 0:
+            counts[rng.choice(2, p=counts / counts.sum())] -= 1
+            history.append(counts.copy())
+        return np.array(history)
+
+    scenario(lambda jit: jit(decay)(np.array([20, 3]), np.random.default_rng(0)))

@@ -192,3 +192,17 @@ def test_a_queue_starts_with_a_selection(items):
         return order
 
     check(topological_order, *((jnp.eye(6, k=k, dtype=int),) for k in (-2, 1)))
+
+
+def test_a_loop_trims_a_view():
+    def trimmed(image):
+        kept = image = image * 2
+        while kept[0].sum() == 0:
+            kept = kept[1:]
+        while kept[:, -1].sum() == 0:
+            kept = kept[:, :-1]
+        kept += 1
+        return kept, image
+
+    images = [np.pad(np.ones((3, 4)), ((k, 2 - k), (2 - k, k))) for k in (1, 2, 0)]
+    scenario(lambda jit: [*map(jit(trimmed), images)])

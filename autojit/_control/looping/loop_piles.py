@@ -18,11 +18,21 @@ from autojit._values import rooms, sizes, stacked
 from autojit._values.stacked import Run
 
 
+@dataclasses.dataclass(eq=False)
 class Repile(Signal):
     """The signal that a list has to be a pile before the loop, with room for such entries."""
 
-    def __init__(self, items: Any, label: str, likes: list[Any], old: snapshots.Snapshot) -> None:
-        self.items, self.label, self.likes, self.old = items, label, likes, old
+    items: Any
+    label: str
+    likes: list[Any]
+    old: snapshots.Snapshot
+    room: int = 0  # if the loop replaces the list, and so needs none to spare in this one
+
+
+def affordable(likes: list[Any], most: int) -> int:
+    """For how many items like these, up to `most`, room is cheap."""
+    elements = sum(x.size for x in graphdefs.outline(likes, is_array)[1])
+    return min(most, costs.LIST_ELEMENTS // max(elements // max(piles.capacity(likes), 1), 1))
 
 
 class Piles:
@@ -73,6 +83,7 @@ class Conversions:
     def __init__(self, site: object, trips: int | None) -> None:
         self._site, self._trips = site, trips
         self._earlier: dict[int, tuple[Any, list[Any]]] = {}
+        self._made: dict[int, Run] = {}  # the pile that each was last given
 
     def make(self, signal: Repile) -> None:
         """Make a list a pile, with the room that the loop is likely to need."""
@@ -80,7 +91,9 @@ class Conversions:
         ListView(items).will_be_stacked()
         self._earlier.setdefault(id(items), (items, [*items]))
         old = piles.of(items)
-        if old and old.key is not None:
+        if signal.room:
+            room, key = signal.room, old.key if old else None
+        elif old and old.key is not None:
             room, key = old.length, old.key
         else:
             key = hash((self._site, signal.label))
@@ -88,14 +101,11 @@ class Conversions:
         run = piles.made_of(entries, room, key, signal.likes, signal.old)
         items.clear()
         lists.tracked(items).append(run)
+        self._made[id(items)] = run
 
     def _room(self, entries: list[Any], likes: list[Any]) -> int:
         before, after = piles.capacity(entries), piles.capacity(likes)
-        elements = sum(x.size for x in graphdefs.outline(likes, is_array)[1]) // max(after, 1)
-        cheap = max(
-            min(costs.LIST_ITERATIONS, costs.LIST_ELEMENTS // max(elements, 1)),
-            2 * max(before, after),
-        )
+        cheap = max(affordable(likes, costs.LIST_ITERATIONS), 2 * max(before, after))
         if self._trips is None:
             return cheap
         is_traced = any(map(stacked.is_ragged, likes))
@@ -112,7 +122,10 @@ class Conversions:
         """Let the piles go, once the loop is compiled. One of a known length is a plain run."""
         for items, entries in self._earlier.values():
             was_carried = any(entry.key for entry in entries if type(entry) is Run)
-            if (run := piles.of(items)) and not was_carried:
+            if (run := piles.of(items)) is self._made[id(items)]:  # The loop has not changed it.
+                items.clear()
+                items.extend(entries)
+            elif run and not was_carried:
                 (start, start_most), (count, most) = map(sizes.bounds, run.span)
                 kept = [dataclasses.replace(run, key=None)]
                 if (start, count) == (start_most, most):

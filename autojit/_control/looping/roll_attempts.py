@@ -51,7 +51,8 @@ def attempt(roller: rolling.LoopRoller) -> bool:
             raise
         if roller.axis is None and isinstance(error, Exception):
             exceptions.screen(error)
-        loop.reason = f"its body raises {type(error).__name__} with a traced index"
+        raised = type(error).__name__ if isinstance(error, Exception) else "on every path"
+        loop.reason = f"its body raises {raised} with a traced index"
     else:
         if loop.place:
             trace.flow.decisions[loop.place, "loop"] = Decision(loop.place, "loop", rung, why)
@@ -83,12 +84,20 @@ def must_roll(
         capacity = rooms.room(loop.site, _capacity(grows.elements))
     if capacity:  # Inside the handler, the signal would be the context of errors.
         return _roll_within(loop, capacity, source, first)
-    ended: list[object] = []  # Its body raises: see whether it does so at once.
-    loop.step(lambda: ended.append(iteration()), there)
-    if ended and loop.goes_on and not first:  # A host call's type may have needed known values.
+    if _always_raises(loop, iteration, there):
+        return None
+    if loop.goes_on and not first:  # A host call's type may have needed known values.
         return must_roll(loop, source, 1, iteration)
-    if ended:
-        loop.refuse(loop.reason)
+    loop.refuse(loop.reason)
+
+
+def _always_raises(
+    loop: Loop, iteration: Callable[[], object], there: bool | Host | Number
+) -> bool:
+    """Run one iteration as Python, and say whether every path through it raises."""
+    ended: list[object] = []
+    loop.step(lambda: ended.append(iteration()), there)
+    return not ended
 
 
 def _roll_within(loop: Loop, capacity: int, source: Indexed | None, first: int) -> None:
@@ -111,7 +120,9 @@ def _roll_within(loop: Loop, capacity: int, source: Indexed | None, first: int) 
             break
         if index >= first + costs.PEELED_TRIPS:
             loop.refuse(loop.reason)
-        loop.step(functools.partial(loop.run_at, bounded, index), taken(index))
+        iteration = functools.partial(loop.run_at, bounded, index)
+        if _always_raises(loop, iteration, taken(index)) and not counts:
+            return
     unfinished = protocol.operate("BitAnd", loop.going(), there(end))
     if unfinished is not False:
         what, test = "A loop that fills a list", protocol.to_device(unfinished)

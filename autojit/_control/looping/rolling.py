@@ -23,6 +23,7 @@ from autojit._control.looping.loop_appends import Appends, Growth
 from autojit._control.looping.loop_carry import Plan
 from autojit._control.looping.loop_extent import extent_of
 from autojit._control.looping.loop_piles import Conversions, Repile
+from autojit._control.looping.loop_rebuilt import Rebuilt
 from autojit._control.looping.loop_rooms import Rooms
 from autojit._control.looping.loop_state import Loop
 from autojit._ir import costs, jaxprs
@@ -208,6 +209,7 @@ class LoopRoller:
             unbounded = 0, device.int_range()[1] - 1
             self._iteration(Host(axis.index) if axis else Number(index, int, unbounded))
             snapshots.unbind(loop.dead)
+            Rebuilt(self.snapshot, loop.site).fit()
             merge.assign_serials(self.snapshot.mutables())
             return self.appends.take_off(installed, index)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import itertools
-from collections.abc import Sequence, Sized
+from collections.abc import Iterable, Sequence, Sized
 from typing import Any
 
 from autojit._control.looping import iterables
@@ -14,8 +14,8 @@ from autojit._objects import adapters, lists, piles, shadows, snapshots
 from autojit._objects.lists import ListView
 from autojit._python import preludes, variables
 from autojit._python.structures import dicts, histories, ragged, sequences
-from autojit._trace.context import current
-from autojit._values import key_orders, overloads, protocol
+from autojit._trace.context import active, current
+from autojit._values import key_orders, overloads, protocol, stacked, varying
 from autojit._values.unions import is_maybe_unset
 
 # The methods that need not know which keys a dict has.
@@ -41,6 +41,19 @@ def joined(left: Any, right: Any) -> Any:
         return left + right
     both = ListView(left).copy() + ListView(right).copy()
     return lists.tracked(both) if ListView(left).has_runs or ListView(right).has_runs else both
+
+
+def spliced(items: object) -> Iterable[object]:
+    """What `[*items]` is made of. If an array decides how many there are, they stay stacked."""
+    if varying.is_varying(items):
+        items = protocol.as_list(items)
+    is_ragged = active() and type(items) is list and piles.is_ragged(items)
+    return ListView(items).copy() if is_ragged else protocol.iterate(items)
+
+
+def displayed(entries: list[Any]) -> Any:
+    """The list that a display has made of what `spliced` gave."""
+    return lists.tracked(entries) if stacked.any_in(entries) else entries
 
 
 def append(items: list[object] | collections.deque[object], item: object) -> None:

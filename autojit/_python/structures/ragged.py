@@ -11,7 +11,7 @@ from autojit._control import exceptions
 from autojit._control.looping import iterables
 from autojit._host import library
 from autojit._ir import costs
-from autojit._objects import lists, merge, piles, shadows, snapshots
+from autojit._objects import lists, piles, shadows, snapshots
 from autojit._objects.lists import ListView
 from autojit._python import preludes
 from autojit._trace.arrays import is_array, is_tracer
@@ -70,7 +70,7 @@ def store_in_column(items: list[Any], index: object, value: object) -> bool:
         return False
     entries, is_stacked = [*map(shadows.read, view.entries()), value], view.has_runs
     fits = all(_may_be_a_row(each, is_stacked or each is value) for each in entries)
-    if not (fits and _are_alike(entries)):
+    if not (fits and piles.can_hold(entries)):
         return False
     run = _with_item(items, index, value)
     if view.has_iterator:  # It needs real items, so the run is taken apart again.
@@ -87,15 +87,6 @@ def _is_worth_stacking(view: ListView, index: object, value: object) -> bool:
     # Python's own numbers stay exact if the loop runs as Python.
     is_traced = view.has_runs or not leaf_types.is_on_host(value)
     return bool(index.expr.axes) and is_traced and size > costs.PILED_TRIPS
-
-
-def _are_alike(entries: list[Any]) -> bool:
-    """Whether one run can hold these entries. None of them is stacked to find out."""
-    try:
-        lists.aligned(entries)
-    except merge.Mismatch:
-        return False
-    return True
 
 
 def _may_be_a_row(entry: object, is_new: bool) -> bool:
@@ -133,6 +124,8 @@ def _with_item(items: Items, index: object, value: object) -> Run:
 
 def sliced(items: list[Any], part: slice) -> list[Any]:
     """`items[part]`."""
+    if not ListView(items).entries():
+        return []
     run = _pile(items)
     if lists.holds_objects(run):  # The two lists would share them.
         return lists.opened(items)[part]  # type: ignore[no-any-return]

@@ -79,7 +79,7 @@ def _has_traced_length(items: list[Any], part: slice) -> bool:
     if piles.is_ragged(items):
         run = ListView(items).as_run()
         return bool(run and not leaf_types.is_on_host(run.mask))
-    return bool(items) and any(map(sizes.is_traced_integer, (part.start, part.stop)))
+    return any(map(sizes.is_traced_integer, (part.start, part.stop)))
 
 
 def _peek(items: Iterable[object]) -> Iterator[object]:
