@@ -607,10 +607,16 @@ def _may_be_ragged(node: object) -> bool:
 
 def outline_of(entries: Iterable[object]) -> tuple[object, ...]:
     """What is equal for two lists that merge entry by entry."""
-    return tuple(
-        (v.length, bool(v.span)) if type(v) is Run else type(v) is Maybe and "maybe"
-        for v in entries
-    )
+
+    def varying_parts(item: object) -> object:
+        return tuple(map(varying_parts, item)) if type(item) is tuple else type(item) is Column
+
+    def of(entry: object) -> object:
+        if type(entry) is Run:
+            return entry.length, bool(entry.span), varying_parts(entry.item)
+        return type(entry) is Maybe and (of(entry.entry),)
+
+    return tuple(map(of, entries))
 
 
 def _has_identity(side: snapshots.Side, value: object) -> bool:

@@ -95,6 +95,8 @@ class Updater:
     def update(self, name: str, /, *args: object, **kwargs: object) -> object:
         """`array.at[key].name(...)`, as the replacement of a window where the key allows one."""
         array, key = self.array, self.key
+        if type(key) is Union:
+            return protocol.each_option(lambda at: self[at].update(name, *args, **kwargs), key)
         if (found := varying_keys.applied(array, key, name, *args, **kwargs)) is not NotImplemented:
             return found
         simple = len(args) == 1 and not kwargs and (name == "set" or _has_moving_slice(key))

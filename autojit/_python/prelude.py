@@ -123,6 +123,16 @@ def first(items: Any, default: object = NOTHING) -> object:
     return default
 
 
+def push_first(items: Any, take: Any, count: int) -> None:
+    """Hand `take` the items of `itertools.islice(items, count)`, until it says to stop."""
+    taken = 0
+    if count > 0:
+        for item in items:
+            taken += 1
+            if take(item) or taken >= count:
+                return
+
+
 def pulled(iterator: Any, take: Any) -> object:
     """Hand `take` an iterator's next item and give its answer, or False if there is none."""
     try:

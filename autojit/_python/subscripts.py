@@ -41,7 +41,7 @@ def _item(obj: Any, key: object) -> object:
     cls = type(obj)
     if is_array(obj) or cls is indexing.Updater:
         key = covers.as_index(key)
-    if type(key) is Union:
+    if type(key) is Union and cls is not indexing.Updater:
         return protocol.each_option(protocol.item, obj, key)
     if is_foreign(key) and not (is_array(obj) or cls is indexing.Updater):
         if cls in (list, tuple):

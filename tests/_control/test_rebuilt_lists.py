@@ -1,5 +1,6 @@
 """A loop whose body replaces a list by one of another length is still compiled once."""
 
+import collections
 import types
 
 import jax
@@ -54,6 +55,23 @@ def keeps_the_previous(x):
     return state
 
 
+def retires_the_settled(x):
+    active, steps = [0, 1, 2], 0
+    while active and steps < 30:
+        for at in active:
+            x = x.at[at].multiply(0.5)
+        active, steps = [at for at in active if abs(x[at]) > 0.1], steps + 1
+    return x, steps
+
+
+def refills_a_queue(x):
+    queue, steps = collections.deque([1.0, 2.0, 3.0, 4.0]), 0
+    for _ in range(3):
+        queue = collections.deque(v - float(x[0]) for v in queue if v > 0)
+        steps += len(queue)
+    return steps
+
+
 def slides(x):
     window, totals = [], []
     for step in range(60):
@@ -72,6 +90,8 @@ def slides(x):
         filters_until_empty,
         draws_without_replacement,
         keeps_the_previous,
+        retires_the_settled,
+        refills_a_queue,
         slides,
     ],
 )

@@ -202,3 +202,12 @@ def test_an_array_decides_when_an_iterator_of_the_users_ends():
         return [2 * each for each in Decay(x)], list(Decay(x))
 
     check(run, (jnp.float32(9),), (jnp.float32(0),), (jnp.float32(100),))
+
+
+def test_islice_takes_the_first_items_that_a_traced_filter_passes():
+    def firsts(x):
+        tested = []
+        positive = (v for v in x if tested.append(v) or v > 0)
+        return list(itertools.islice(positive, 2)), tested
+
+    check(firsts, *((jnp.array(x),) for x in ([1, 2, 3, 4], [-1, 2, -3, 4], [-1, 2, -3, -4])))

@@ -332,3 +332,10 @@ def pairs_with_a_default(x):
 def test_a_python_number_in_a_list_widens_numpys_array(fn):
     some, every = jnp.array([15.0, 32, -3, 35, 17, 1]), jnp.array([15.0, 32, 3, 35, 17, 1])
     check(fn, (some,), (every,), (some,), (some,))
+
+
+def test_an_update_takes_a_key_that_an_array_chose():
+    def bumped(x):
+        return x.at[slice(0, 2) if x[0] > 0 else 2].add(1)
+
+    check(bumped, (jnp.ones(3),), (jnp.zeros(3),))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from autojit._control import branches, exceptions
-from autojit._control.looping.iterables import Feed, Indexed, Lazy, Take, has_next
+from autojit._control.looping.iterables import Feed, Indexed, Lazy, Stream, Take, has_next
 from autojit._host import class_hooks, library
 from autojit._host.calls import uses
 from autojit._numpy import casting
@@ -105,11 +105,17 @@ def _first(items: object, count: object) -> Feed | None:
 
 @overload(itertools.islice)
 def _islice(fn: Callable[..., Any], items: object, /, *bounds: object) -> object:
-    if not (is_fed(items) and len(bounds) == 1 and numbers.kind_of_number(bounds[0]) is int):
+    is_counted = len(bounds) == 1 and numbers.kind_of_number(bounds[0]) is int
+    if not (is_counted and (is_fed(items) or type(items) is Stream)):
         return library.call(fn, (items, *bounds), {})
     if error := casting.error_of(lambda: fn((), -1)):
         exceptions.raise_if(protocol.truth(protocol.operate("Lt", bounds[0], 0)), error)
     start = functools.partial(library.call, fn, (items, *bounds), {})
+    if type(items) is Stream:
+        push = functools.partial(preludes.load("push_first"), count=bounds[0])
+        first = Stream(items, lambda _: start(), push)
+        first.stands_for = itertools.islice
+        return first
     return Lazy(itertools.islice, lambda _: None, start, functools.partial(_first, items, *bounds))
 
 

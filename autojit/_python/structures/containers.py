@@ -14,7 +14,7 @@ from autojit._objects import adapters, lists, piles, shadows, snapshots
 from autojit._objects.lists import ListView
 from autojit._python import preludes, variables
 from autojit._python.structures import dicts, histories, ragged, sequences
-from autojit._trace.context import active, current
+from autojit._trace.context import current
 from autojit._values import key_orders, overloads, protocol, stacked, varying
 from autojit._values.unions import is_maybe_unset
 
@@ -47,8 +47,7 @@ def spliced(items: object) -> Iterable[object]:
     """What `[*items]` is made of. If an array decides how many there are, they stay stacked."""
     if varying.is_varying(items):
         items = protocol.as_list(items)
-    is_ragged = active() and type(items) is list and piles.is_ragged(items)
-    return ListView(items).copy() if is_ragged else protocol.iterate(items)
+    return ListView(items).copy() if ragged.is_ragged_list(items) else protocol.iterate(items)
 
 
 def displayed(entries: list[Any]) -> Any:

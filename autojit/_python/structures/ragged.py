@@ -198,13 +198,16 @@ def extend(queue: collections.deque[Any], more: object, /) -> None:
 def _deque(fn: Callable[..., Any], *args: object, **kwargs: object) -> Any:
     """A queue that starts with as many items as an array decides."""
     is_plain = len(args) == 1 and not kwargs
-    if not (is_plain and (varying.is_varying(args[0]) or _is_ragged_list(args[0]))):
+    if is_plain and type(args[0]) is iterables.Stream:
+        args = (protocol.as_list(args[0]),)
+    if not (is_plain and (varying.is_varying(args[0]) or is_ragged_list(args[0]))):
         return library.call(fn, args, kwargs)
     extend(queue := fn(), args[0])
     return queue
 
 
-def _is_ragged_list(value: object) -> bool:
+def is_ragged_list(value: object) -> bool:
+    """Whether `value` is a list whose length is traced."""
     return type(value) is list and piles.is_ragged(value)
 
 
