@@ -174,6 +174,12 @@ class ArgumentConverter:
             self._seen[id(value)], self.lent[id(own)] = (value, own), (own, value)
         return self._seen[id(value)][1]
 
+    def lend_memory(self, array: np.ndarray, value: NDArray) -> np.ndarray:
+        """A read-only view of `array`, for a callee that has asked for the memory of `value`."""
+        own = array.view()
+        own.flags.writeable, self.lent[id(own)] = False, (own, value)
+        return own
+
     def taken_back(self, value: object) -> Any:
         """What the callee has handed on, with stand-ins for lent arrays and for symbolic sizes."""
         if not self.lent and current().sizes.scope is None:

@@ -23,22 +23,20 @@ from autojit._host import (
     error_origins,
     jax_arguments,
     memos,
+    modes,
     policy,
     replay,
     trace_cache,
 )
 from autojit._host.calls import cached, schedule, uses
-from autojit._host.convert import DEVICE, KEEP, PIN, ArgumentConverter, Mode
+from autojit._host.convert import DEVICE, ArgumentConverter, Mode
 from autojit._ir import wide
 from autojit._objects import (
     adapter_lookup,
-    adapters,
     constants,
-    graph,
     graphdefs,
     linen,
     referents,
-    shadows,
     snapshots,
 )
 from autojit._private import flax
@@ -46,77 +44,13 @@ from autojit._trace.arrays import is_array
 from autojit._trace.context import current
 from autojit._trace.sentinels import UNBOUND
 from autojit._values import covers, host, overloads, protocol, questions
-from autojit._values.host import Host
-from autojit._values.ndarrays import NDArray, Staged
-from autojit._values.numbers import Number
 from autojit._values.unions import Union
 
-# They move values about and look at few, so stand-ins can pass through them.
-_CARRIERS = {
-    "builtins", "operator", "_operator", "functools", "_functools", "itertools", "collections",
-    "_collections", "dataclasses", "typing", "types", "copy", "contextlib", "abc", "autojit",
-}  # fmt: skip
 _ARITHMETIC = {"jax.numpy", "math"}
-# These hand numbers on to JAX.
-_MODELS = {"flax", "equinox", "diffrax", "distrax", "optimistix", "lineax"}
 _FILTERS = "equinox"  # It treats a Python number and an array differently.
 # These test a size before they need it to be more than zero.
 _ASK_IF_EMPTY = "autojit", "_operator", "builtins", "jax.numpy", "jax._src.numpy", "jax._src.lax"
 _SHOWS_A_TRACER = re.compile(r"Tracer\(~?\w+\[|Traced<")
-_FLOATS = Mode("keep", "device", "device")
-_ARRAYS = Mode("pin", "pin", "device")
-_TRANSPARENT = Mode("keep", "keep", "device")
-_AS_NUMPY = Mode("pin", "keep", "keep", pure=True)
-
-
-def _modes(fn: object, module: str, package: str) -> Sequence[Mode]:
-    """The conversions to try for a call, in order. The last gives what plain Python would."""
-    if type(fn) is constants.CACHED:
-        return [PIN]
-    if package in _CARRIERS:
-        return KEEP._replace(moves=package == "copy"), PIN
-    if fn is jax.ShapeDtypeStruct or fn is jax.ds:  # They keep a traced int without complaint.
-        return _ARRAYS, PIN
-    if fn is jax.lax.fori_loop:  # With traced bounds, reverse mode could not cross it.
-        return Mode("pin", "device", "device", pure=True), _ARRAYS
-    # Whether a library made the function, as `grad(f)` does.
-    made = adapter_lookup.adapter_of(fn) is adapters.FUNCTION and not current().is_users(fn)
-    if package == "optax" or (package in ("jax", "jaxlib") and not made and "tree" not in module):
-        return DEVICE, Mode("pin", "device", "device", pure=True), _ARRAYS, PIN
-    if package in ("numpy", "scipy") or package in sys.stdlib_module_names:
-        return [PIN._replace(exact=package in sys.stdlib_module_names)]
-    if callables.is_users_class(fn):
-        return _TRANSPARENT._replace(moves=True), _ARRAYS, PIN
-    if package in ("jax", "jaxlib") and "tree" in module:
-        return _ARRAYS._replace(moves=True), _ARRAYS, PIN
-    if made or (package in _MODELS and not issubclass(type(fn), type)):
-        return _TRANSPARENT, _FLOATS, Mode("device", "device", "device"), _ARRAYS, PIN
-    return _ARRAYS, PIN
-
-
-def _for_numpy(fn: object, package: str, values: Sequence[object]) -> list[Mode]:
-    """The mode to try first if a library's function, which may work on any array, gets NumPy's.
-
-    That is if it gets no others, or gets them in a tree, whose leaves it may treat one by one.
-    """
-    if type(fn) is not types.FunctionType or package in ("jax", "jaxlib", "numpy", "scipy"):
-        return []
-    is_own, numpy = adapter_lookup.adapter_of(fn) is None, {NDArray, Staged}
-    arrays = [x for x in values if type(x) not in (*convert.INERT, Host, Number)]
-    if is_own and arrays and {*map(type, arrays)} <= numpy:
-        return [_AS_NUMPY]
-    if package in sys.stdlib_module_names or current().is_users(fn):
-        return []
-    parts = graph.walk([x for x in arrays if type(x) not in numpy], _branches)
-    is_pure = _modes(fn, package, package)[0].pure
-    return [] if numpy.isdisjoint(map(type, parts)) else [KEEP._replace(pure=is_pure)]
-
-
-def _branches(tree: object) -> list[object]:
-    """The items of a built-in container, read."""
-    adapter = adapter_lookup.adapter_of(tree)
-    is_container = adapter and isinstance(tree, dict | list | tuple)
-    return [*map(shadows.read, adapter.items(tree).values())] if adapter and is_container else []
 
 
 def call(fn: Any, args: Sequence[object], kwargs: dict[str, Any], package: str = "") -> Any:
@@ -132,7 +66,7 @@ def call(fn: Any, args: Sequence[object], kwargs: dict[str, Any], package: str =
             return call(fn, values[: len(args)], named, module)
 
         # Only a function that promotes its arguments to one dtype may be given the widest option.
-        computes = _modes(fn, module, package)[0] == DEVICE and not any(map(_is_code, values))
+        computes = modes.usual(fn, module)[0] == DEVICE and not any(map(_is_code, values))
         computes = computes and fn is not jnp.broadcast_arrays
         values = covers.absorbed(values) if computes and not isinstance(fn, type) else values
         return (
@@ -145,19 +79,18 @@ def call(fn: Any, args: Sequence[object], kwargs: dict[str, Any], package: str =
         return found
     if type(owner := callables.owner_of(fn)) is constants.CACHED:
         memos.require_settled(owner)
-    if package in _CARRIERS:
+    if package in modes.CARRIERS:
         constants.pin_identities(*args)
     if package == "numpy":
         replay.note_changes(fn, args, kwargs)
-    if request := uses.request(fn, module, args, kwargs, package in _CARRIERS):
+    if request := uses.request(fn, module, args, kwargs, package in modes.CARRIERS):
         return schedule.call(request)
     policy.refuse_adoption(fn, package, kwargs)
     if replay.is_possible(fn, module, args, kwargs):
         result = replay.call(fn, tuple(args), kwargs)
     else:
         given = jax_arguments.adapted(fn, package, args, kwargs)
-        modes = _for_numpy(fn, package, [*given[0], *given[1].values()])
-        result = _try_each([*modes, *_modes(fn, module, package)], module, fn, *given)
+        result = _try_each(modes.of_call(fn, module, *given), module, fn, *given)
     if package == "jax" and isinstance(device := kwargs.get("device"), jax.Device):
         result = jax.device_put(result, device) if is_array(result) else result  # JAX may drop it.
     if package in ("numpy", "scipy"):
@@ -166,21 +99,21 @@ def call(fn: Any, args: Sequence[object], kwargs: dict[str, Any], package: str =
 
 
 def _try_each(
-    modes: Sequence[Mode],
+    tries: Sequence[Mode],
     module: str,
     fn: Callable[..., object],
     args: Sequence[object],
     kwargs: dict[str, Any],
 ) -> Any:
     """Make a call in each mode in turn, until one works."""
-    trace, first = current(), next(x for x in modes if x.ints == "pin" and x.arrays != "keep")
+    trace, first = current(), next(x for x in tries if x.ints == "pin" and x.arrays != "keep")
     if first.arrays == "device":  # An int that sets a shape may be a size that varies.
-        modes = [*modes[: (at := modes.index(first))], first._replace(ints="size"), *modes[at:]]
-    given = tuple(arg is not None for arg in args)  # One line is tried on each option of a union.
+        tries = [*tries[: (at := tries.index(first))], first._replace(ints="size"), *tries[at:]]
+    given = len(tries), *(x is None for x in args)  # One line is tried on each option of a union.
     level = trace.notes.calls.get((ownership.site(), given), 0) if trace.notes.calls else 0
     failure: BaseException | None = None  # the first on a size that varies
     while True:
-        converter = ArgumentConverter(modes[min(level, len(modes) - 1)])
+        converter = ArgumentConverter(tries[min(level, len(tries) - 1)])
         converter.packages.add(module)
         converter.sorts = module.startswith(flax.NNX_GRAPHS)
         operation = _operation(fn, args)
@@ -197,7 +130,7 @@ def _try_each(
                     continue
                 failure = error if converter.mode.ints == "size" else failure or error
             level += 2 if converter.mode.ints == "size" and not converter.dims else 1
-            if not converter.guessed or level >= len(modes) or error is trace.faults.raised:
+            if not converter.guessed or level >= len(tries) or error is trace.faults.raised:
                 if converter.has_numbers and "unhashable type" in str(error):
                     trace.refuse(
                         "needs-a-value", "A number that depends on an array is a key here."
@@ -391,7 +324,7 @@ def enter(
         converter.restore()
     trace.check()
     if converter.lends and (converter.lent or converter.dims):  # It may have stored or moved one.
-        converter.taken_back((callables.owner_of(fn) or fn, *given, *named.values()))
+        converter.taken_back((owner, fn, *given, *named.values()))
     linen.require_unmoved()
     _screen_result(result, direct)
     if issubclass(type(result), convert.GENERATORS):

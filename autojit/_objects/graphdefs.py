@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -93,6 +94,15 @@ def within(forms: Iterable[Graphdef]) -> Iterator[Graphdef]:
     return graph.walk(
         forms, lambda form: itertools.chain(*form.children) if type(form) is Node else ()
     )
+
+
+def holders(root: Graphdef, parts: Sequence[Graphdef]) -> list[list[Node]]:
+    """For each of these parts of a graphdef, the nodes that lead to it."""
+    parents = collections.defaultdict[int, list[Node]](list)
+    for form in within([root]) if parts else ():
+        for _, child in form.children if type(form) is Node else ():
+            parents[id(child)].append(form)  # type: ignore[arg-type]
+    return [[*graph.walk(parents[id(part)], lambda x: parents[id(x)])] for part in parts]
 
 
 def build(form: Graphdef, leaves: Sequence[Any], memo: dict[Node, Any]) -> Any:

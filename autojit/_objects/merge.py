@@ -20,7 +20,6 @@ from autojit._objects.graphdefs import (
     Node,
     Origin,
     build,
-    outline,
     picked,
 )
 from autojit._objects.lengths import Lengths
@@ -30,7 +29,17 @@ from autojit._trace.arrays import is_array
 from autojit._trace.context import current
 from autojit._trace.notes import BY_IDENTITY, BY_ORDER, SERIALS
 from autojit._trace.sentinels import UNBOUND, VOID
-from autojit._values import device, host, key_orders, leaf_types, numbers, protocol, rooms, varying
+from autojit._values import (
+    device,
+    host,
+    key_orders,
+    leaf_types,
+    numbers,
+    protocol,
+    rooms,
+    stacked,
+    varying,
+)
 from autojit._values.deferred import Conflict, Unread
 from autojit._values.host import NUMBERS, Host
 from autojit._values.leaf_types import Type
@@ -57,6 +66,8 @@ def describe(value: Any) -> str:
     """The type and size of a value, in words for a message."""
     if value is UNBOUND or value is None:
         return "not set" if value is UNBOUND else "None"
+    if type(value) is Maybe:
+        return describe(value.entry)
     if type(value) is Union:
         return " or ".join(map(describe, value.options.values()))
     if type(value) is NDArray:
@@ -70,6 +81,8 @@ def describe(value: Any) -> str:
     if isinstance(adapter := adapter_of(value), adapters.Object):
         names = key_orders.keys_of(adapter.items(value))
         return f"a {type(value).__name__} with the attributes {names!r:.80}"
+    if type(value) in (list, collections.deque) and any(map(stacked.is_ragged, value)):
+        return f"a {type(value).__name__} of traced length"
     size = f" of {len(value)}" if type(value) in (tuple, list, set, collections.deque) else ""
     return f"a {type(host.sample(value)).__name__}{size}"
 
@@ -574,7 +587,12 @@ def assign_serials(nodes: Iterable[object]) -> None:
 
 def is_stacked(node: object) -> bool:
     """Whether `node` is a part of a run's item, and so stands for one object in each row."""
-    return Column in map(type, outline(node, lambda part: type(part) in (Column, Run))[1])
+
+    def parts(value: object) -> Iterable[object]:
+        adapter = None if type(value) in (Column, Run) else adapter_of(value)
+        return adapter.items(value).values() if adapter else ()
+
+    return Column in map(type, graph.walk([node], parts))
 
 
 def _origin(side: snapshots.Side, value: object) -> Origin:
@@ -613,7 +631,7 @@ def outline_of(entries: Iterable[object]) -> tuple[object, ...]:
 
     def of(entry: object) -> object:
         if type(entry) is Run:
-            return entry.length, bool(entry.span), varying_parts(entry.item)
+            return entry.length, bool(entry.span), entry.mask is None, varying_parts(entry.item)
         return type(entry) is Maybe and (of(entry.entry),)
 
     return tuple(map(of, entries))

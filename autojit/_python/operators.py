@@ -95,7 +95,7 @@ def _computed(name: str, operands: tuple[Any, ...]) -> Any:
         return host.compute(TEMPLATES[name], *operands)
     if numeric and not any(map(ndarrays.is_stand_in, operands)):
         return run(*operands)
-    if types & {Number, Staged} and name in ("Eq", "NotEq") and types & {type(None), str}:
+    if types & {Number, Staged, list} and name in ("Eq", "NotEq") and types & {type(None), str}:
         return name == "NotEq"
     if types == {Staged, object}:  # Their types alone decide, as for a sentinel.
         return run(*(ndarrays.example(x) if type(x) is Staged else x for x in operands))

@@ -124,6 +124,8 @@ def _set_in_list(items: list[Any], key: object, value: Any) -> None:
         if keys.store_unseen(items, key, value):
             return
     index = variables.hashable(key)
+    if value is not UNBOUND and type(index) is slice and index == slice(None):
+        return containers.replace(items, protocol.as_list(value))
     lists.opened(items)
     if value is UNBOUND:
         del items[index]

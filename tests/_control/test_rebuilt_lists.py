@@ -72,6 +72,35 @@ def refills_a_queue(x):
     return steps
 
 
+def trims_the_ends(x):
+    items = (jnp.arange(7) * x[0]).tolist()
+    while len(items) > 2 and x[1] > 0:
+        items.sort()
+        items = items[1:-1]
+    return items
+
+
+def reaches_a_fixed_point(x):
+    previous, items = None, x.tolist()
+    while items != previous:
+        previous, items = items, [v for v in items if v >= sum(items) / len(items) - 0.5]
+    return items
+
+
+def records_each_level(x):
+    levels, level = [], [0, 5, 5]
+    for step in range(int(x[2]) * 2):
+        level = [step] if x[step % 3] > 2 else level[1:]
+        levels.append(level)
+    return levels, level
+
+
+def filters_in_place(x):
+    items = alias = x.tolist()
+    items[:] = [v for v in items if v > 1]
+    return alias
+
+
 def slides(x):
     window, totals = [], []
     for step in range(60):
@@ -92,6 +121,10 @@ def slides(x):
         keeps_the_previous,
         retires_the_settled,
         refills_a_queue,
+        trims_the_ends,
+        reaches_a_fixed_point,
+        records_each_level,
+        filters_in_place,
         slides,
     ],
 )

@@ -1,6 +1,7 @@
 """The host may keep what it is given. It then sees later changes, or the call is refused."""
 
 import logging
+import queue
 
 import jax.numpy as jnp
 import numpy as np
@@ -220,3 +221,30 @@ def test_a_change_to_a_result_that_the_host_keeps_is_refused(part):
     with refused("numpy-in-place"):
         autojit(step)(jnp.ones(()))
     assert not state.any()
+
+
+def returns_what_it_queued(waiting, x):
+    waiting.put(doubled := x * 2)
+    return doubled
+
+
+def changes_what_it_queued_in_a_dict(waiting, x):
+    doubled = x * 2
+    waiting.put({"row": doubled})
+    doubled += 1
+
+
+@pytest.mark.parametrize("fn", [returns_what_it_queued, changes_what_it_queued_in_a_dict])
+def test_a_queue_may_not_keep_a_copy_of_what_lasts_or_changes(fn):
+    with refused("kept-argument"):
+        autojit(fn)(queue.Queue(), np.ones(3))
+
+
+def test_a_copy_that_comes_back_is_not_written():
+    def round_trip(waiting, x):
+        waiting.put(doubled := x * 2)
+        waiting.get()[0] = 5
+        return doubled.sum()
+
+    with refused("numpy-in-place"):
+        autojit(round_trip)(queue.Queue(), np.ones(3))

@@ -7,11 +7,14 @@ import heapq
 import statistics
 import types
 
+import einops
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from flax import nnx
 from oracle import scenario
 
 
@@ -54,6 +57,48 @@ def rotates(rows):
     return queue[0]
 
 
-@pytest.mark.parametrize("fn", [deep_copies, averages_trees, summarizes, pushes, inserts, rotates])
+def steps(rows):
+    optimizer = optax.sgd(0.1)
+    return optimizer.update(rows, optimizer.init(rows))[0], jax.named_call(lambda x: x / 3)(rows)
+
+
+def writes_to_a_variable(rows):
+    variable = nnx.Variable(rows)
+    tail = variable[1:]
+    tail += 1e-9
+    variable[0] = variable[1] / 3
+    return rows, nnx.Variable(0).replace(rows)[...]
+
+
+def unpacks(rows):
+    first, _ = einops.unpack(rows, [(1,), (2,)], "* n")
+    rows += 10
+    return first
+
+
+class Converted(eqx.Module):
+    rows: np.ndarray = eqx.field(converter=np.asarray)
+
+
+def converts(rows):
+    Converted(rows).rows[1] = 99
+    return rows
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        deep_copies,
+        averages_trees,
+        summarizes,
+        pushes,
+        inserts,
+        rotates,
+        steps,
+        writes_to_a_variable,
+        unpacks,
+        converts,
+    ],
+)
 def test_it_is_as_in_python(fn):
     scenario(lambda jit: [jit(fn)(np.array([[3.0, 1], [1, 2], [2, 3]]) * k) for k in (1, 2)])

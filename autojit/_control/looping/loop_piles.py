@@ -62,7 +62,7 @@ class Piles:
             node.clear()
             lists.tracked(node).append(run)
             return True
-        has_same_length = len(before) == len(now) and not any(map(stacked.is_ragged, now))
+        has_same_length = len(before) == len(now) and not any(map(stacked.is_ragged, before + now))
         if has_same_length or (is_kept and type(node) is list):
             return False
         self.ask(key, f"{merge.name(label, 'a list')} changes its length")

@@ -15,7 +15,6 @@ from autojit._ir import costs
 from autojit._objects import lists, merge, piles, shadows, snapshots
 from autojit._objects.adapter_lookup import adapter_of
 from autojit._objects.adapters import Adapter, Items
-from autojit._objects.lists import ListView
 from autojit._trace.context import current
 from autojit._trace.notes import EXACT_SIZES
 from autojit._values import rooms, stacked
@@ -98,7 +97,6 @@ class Rebuilt:
             if piles.outline(run) != piles.outline(first):
                 raise Repile(items, label, [run], snapshot, room)
         if new not in snapshot:
-            ListView(new).will_be_stacked()
             new.clear()
             lists.tracked(new).append(dataclasses.replace(run, key=each[0][0].key))
 

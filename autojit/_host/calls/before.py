@@ -14,7 +14,7 @@ from autojit import _private
 from autojit._context import tapes
 from autojit._context.signals import Refuse
 from autojit._context.tapes import Outcome
-from autojit._host.calls import audits, results
+from autojit._host.calls import audits, copies, results
 from autojit._host.calls.delivery import Delivery, Recipe
 from autojit._host.calls.request import Request
 from autojit._host.policy import Kind
@@ -23,6 +23,7 @@ from autojit._report.errors import AutojitError, Place
 from autojit._trace.context import current, unshadowed
 from autojit._trace.exprs import Expr, fields, value_of
 from autojit._values import host, protocol
+from autojit._values.ndarrays import UNFOLLOWED, NDArray
 
 
 def tape() -> Expr:
@@ -107,4 +108,7 @@ def _shadow(request: Request, step: Expr) -> Any:
     result.key = f"{label} {hash(request.site)}"
     if value is None:
         return host.fix(result)
-    return protocol.shadow(result)
+    shadow = protocol.shadow(result)
+    if type(shadow) is NDArray and copies.has_memory_of(value):
+        shadow.buffer.locked = UNFOLLOWED
+    return shadow

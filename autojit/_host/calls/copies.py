@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import numpy as np
+
 from autojit._context import tapes
 from autojit._context.tapes import Outcome
 from autojit._host.calls.lending import data_in
@@ -17,6 +19,7 @@ from autojit._objects import adapters, graph
 from autojit._objects.adapter_lookup import adapter_of
 from autojit._objects.graphdefs import RUN, Graphdef, Node
 from autojit._report.errors import AutojitError, refusal
+from autojit._values.ndarrays import Buffer
 
 
 class Copy(NamedTuple):
@@ -51,6 +54,12 @@ def objection(copies: Iterable[Copy]) -> AutojitError | None:
     """The refusal for the first of these that has changed, if one has."""
     changed = (x for x in copies if not graph.is_unchanged(x.items, x.kind.items(x.node)))
     return next((each.refusal("changes") for each in changed), None)
+
+
+def has_memory_of(array: np.ndarray) -> bool:
+    """Whether an array of the host's is a copy that it has kept, or a view of one."""
+    buffers = (x.node for x in tapes.current().copies.values() if type(x.node) is Buffer)
+    return any(np.may_share_memory(array, buffer.owner) for buffer in buffers)
 
 
 def end_run() -> None:

@@ -19,7 +19,7 @@ from autojit._host.calls import copies, edits, finalizers, lending, loans, reach
 from autojit._host.calls.request import Request
 from autojit._host.policy import Kind
 from autojit._ir import wide
-from autojit._objects import constants, export, memory, snapshots
+from autojit._objects import constants, export, graphdefs, memory, snapshots
 from autojit._objects.graphdefs import Graphdef, Leaf, Node
 from autojit._report.errors import Place, refusal
 from autojit._trace.arrays import is_array, is_ref, is_tracer
@@ -39,6 +39,7 @@ class Recipe(NamedTuple):
     # For each leaf: whether the "device" or the "host" has it and where, or else its value.
     plan: Sequence[tuple[str, Any, Callable[[Any], object] | None]]
     lent: Sequence[tuple[Graphdef, loans.Terms]]  # its mutable arguments, which it must not change
+    holders: Sequence[Sequence[Node]]  # for each of those, the containers that it is given in
     inherited: Sequence[loans.Terms]  # what its foreign arguments may have kept
     kind: Kind
     name: str
@@ -71,7 +72,10 @@ class Recipe(NamedTuple):
         fn = self.around(subject)
         # A later trace that knows these types would make no effect, so none may be on the tape.
         is_plain = self.may_be_pure and _only_reads(subject, (*args, *kwargs.values()))
-        lent = [(terms, _real_objects(form, leaves, memo)) for form, terms in self.lent]
+        lent = [
+            (terms, [*_real_objects(form, leaves, memo), *(memo[x] for x in around if x in memo)])
+            for (form, terms), around in zip(self.lent, self.holders, strict=True)
+        ]
         earlier = [(terms, tape.kept.get(terms.key, [])) for terms in self.inherited]
         lent += earlier
         if self.kind is Kind.PURE and not _is_numpys(subject):
@@ -257,6 +261,7 @@ class Delivery:
         own = [loans.of(request, x, leaving) for x in _still_in_use(leaving)]
         inherited = loans.inherited(leaving)
         self._lent = [(leaving(loan.saved.node), loan.terms) for loan in own]
+        self._holders = graphdefs.holders(forms[1], [form for form, _ in self._lent])
         self._inherited, self.loans = [loan.terms for loan in inherited], [*own, *inherited]
         self._sources = leaving.sources
         known = [x for x in leaving.leaves if is_tracer(snapshots.array_of(x))]
@@ -283,7 +288,9 @@ class Delivery:
         around = settings.for_line(is_unhandled=is_callback and request.kind is Kind.OUTPUT)
         call = request.kind, request.name, here(), self.lifetime
         traits = site() if request.makes_private else None, request.may_be_pure, is_callback
-        return Recipe(self._builders, plan, self._lent, self._inherited, *call, *traits, around)
+        return Recipe(
+            self._builders, plan, self._lent, self._holders, self._inherited, *call, *traits, around
+        )
 
 
 def _only_reads(fn: object, values: Sequence[object]) -> bool:

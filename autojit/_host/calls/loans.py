@@ -136,9 +136,9 @@ def any_copy() -> bool:
 
 
 def settle(leaving: export.Export) -> None:
-    """Check the loans whose keepers outlast the call, given all that leaves it."""
+    """Check the loans whose keepers may outlast the call, given all that leaves it."""
     lasting = {*map(id, leaving.nodes)}
-    for loan in _held_in(leaving):
+    for loan in (*_held_in(leaving), *current().exposure.loans):
         may_change = id(loan.saved.node) in lasting or snapshots.is_callers(loan.saved.node)
         if loan.is_copy and (may_change or loan.has_changed):
             loan.miss()

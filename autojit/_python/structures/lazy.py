@@ -28,7 +28,7 @@ from autojit._host.calls import uses
 from autojit._objects import lists
 from autojit._objects.lists import ListView
 from autojit._python.host import feeds
-from autojit._python.structures import iterators
+from autojit._python.structures import iterators, ragged
 from autojit._python.structures.ranges import Range, progression
 from autojit._trace.arrays import is_array
 from autojit._trace.context import current
@@ -74,6 +74,7 @@ def _zip(*iterables: object, strict: bool = False) -> Lazy | Marked[object]:
     iterables = tuple(map(begun, iterables))
 
     def whole(stack: bool) -> Indexed | None:
+        stack = stack or any(map(ragged.is_ragged_list, iterables))  # It has no other way.
         lazy = [id(each) for each in iterables if isinstance(each, Lazy)]
         found = itertools.takewhile(bool, (_dense(each, stack) for each in iterables))
         parts = [part for part in found if part]
