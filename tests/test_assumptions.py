@@ -17,6 +17,7 @@ import pytest
 from flax import linen, nnx
 from jax.experimental import checkify
 from jax.extend import core
+from jax.interpreters import partial_eval
 
 from autojit import _private
 from autojit._ir import jaxprs, wide
@@ -389,9 +390,22 @@ def test_our_ordered_callback_is_a_debug_callback():
     assert seen == [0, 1, 2]
 
 
-def test_the_debug_callback_is_the_primitive_that_jax_records():
-    (eqn,) = jax.make_jaxpr(lambda: jax.debug.callback(print))().eqns
-    assert eqn.primitive is _private.DEBUG_CALLBACK
+def test_a_checkpoint_asks_the_amended_rule_about_a_callback(monkeypatch):
+    def noting(rule, *args):
+        asked.append(args[-1].primitive.name)
+        return rule(*args)
+
+    asked, rules = [], partial_eval.partial_eval_jaxpr_custom_rules
+    for primitive, rule in [*rules.items()]:
+        monkeypatch.setitem(rules, primitive, rule)
+    _private.amend_recomputation(noting)
+    jax.grad(jax.checkpoint(lambda x: jax.debug.callback(id, x) or jnp.sin(x)))(1.0)
+    assert "debug_callback" in asked
+
+
+def test_every_named_call_has_one_code():
+    assert _private.only_names_a_scope(jax.named_call(abs, name="size"))
+    assert not _private.only_names_a_scope(jax.grad(abs))
 
 
 def test_complex_parts_are_transposed_at_full_width_with_the_mode_off():

@@ -38,6 +38,8 @@ _FOREIGN = frozenset(
     """absl loguru rich tqdm IPython treescope wandb mlflow clearml comet_ml neptune tensorboard
     tensorboardX orbax etils fsspec requests gym gymnasium""".split()
 )
+# Followed wherever they are. Flax's early stopping tests its metric with a Python `if`.
+_FOLLOWED = "__main__", PRELUDE, "flax.training.early_stopping"
 _BINDINGS = "_cython", "nanobind"  # Their function types belong to no module that can be imported.
 
 
@@ -102,7 +104,7 @@ def is_trusted(module: str) -> bool:
 
 def is_users(module: str, own_package: str) -> bool:
     """Whether the code of `module` is followed, as the decorated function's package always is."""
-    if module in ("__main__", PRELUDE):
+    if module in _FOLLOWED:
         return True
     top, loaded = package(module), sys.modules.get(module)
     file = vars(loaded).get("__file__") if loaded else None

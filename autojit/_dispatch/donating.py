@@ -17,7 +17,7 @@ def donated(captured: Capture) -> list[Expr]:
     return captured.donation.inputs
 
 
-def is_needed(given_up: Sequence[object], kept: Sequence[object]) -> bool:
+def must_keep(given_up: Sequence[object], kept: Sequence[object]) -> bool:
     """Whether a donated array is reached in two ways, or a derivative may come back for it."""
     ids = {*map(id, given_up)}
     is_traced = any(issubclass(cls, jax.core.Tracer) for cls in {*map(type, kept)})

@@ -40,7 +40,7 @@ class Mode(NamedTuple):
     floats: str
     arrays: str
     pure: bool = False  # The callee changes no argument, so it may be given copies.
-    moves: bool = False  # It only moves values about, so traced Python numbers can pass through it.
+    moves: bool = False  # Traced numbers and NumPy arrays pass through it, even inside an object.
     exact: bool = False  # It is plain Python, to which an array is no substitute for a number.
 
 
@@ -50,6 +50,12 @@ DEVICE = Mode("device", "device", "device", pure=True)
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 STREAMS = (*GENERATORS, np.random.SeedSequence, collections.abc.Iterator)
 INERT = {type(None), bool, int, float, complex, str, type, types.ModuleType}
+
+
+def is_librarys(cls: type) -> bool:
+    """Whether a class is neither the user's nor the standard library's."""
+    is_standard = ownership.package(cls.__module__) in sys.stdlib_module_names
+    return not (is_standard or current().is_users(cls))
 
 
 class ArgumentConverter:
@@ -113,13 +119,12 @@ class ArgumentConverter:
         if isinstance(adapter, adapters.Object):
             self.has_code |= callable(value)
             self.packages.update(c.__module__ for c in cls.__mro__ if not current().is_users(c))
-            is_standard = ownership.package(cls.__module__) in sys.stdlib_module_names
             is_key = self.kept and constants.compares_by_value(cls)
             if is_key and not jax.tree_util.is_tree_node(cls):
                 return self._key(value, adapter)
             if shadows.is_hooked(cls):
                 return value
-            sealed = sealed or not (current().is_users(cls) or is_standard)
+            sealed = sealed or is_librarys(cls)
         return self.contents(value, sealed, self.mode.pure and cls in (list, dict) and not sealed)
 
     def _key(self, node: object, adapter: adapters.Object) -> object:
@@ -173,12 +178,6 @@ class ArgumentConverter:
             own = jax.lax.copy_p.bind(given) if is_tracer(given) else given.view()
             self._seen[id(value)], self.lent[id(own)] = (value, own), (own, value)
         return self._seen[id(value)][1]
-
-    def lend_memory(self, array: np.ndarray, value: NDArray) -> np.ndarray:
-        """A read-only view of `array`, for a callee that has asked for the memory of `value`."""
-        own = array.view()
-        own.flags.writeable, self.lent[id(own)] = False, (own, value)
-        return own
 
     def taken_back(self, value: object) -> Any:
         """What the callee has handed on, with stand-ins for lent arrays and for symbolic sizes."""

@@ -66,7 +66,7 @@ def call(fn: Any, args: Sequence[object], kwargs: dict[str, Any], package: str =
             return call(fn, values[: len(args)], named, module)
 
         # Only a function that promotes its arguments to one dtype may be given the widest option.
-        computes = modes.usual(fn, module)[0] == DEVICE and not any(map(_is_code, values))
+        computes = modes.of_call(fn, module)[0] == DEVICE and not any(map(_is_code, values))
         computes = computes and fn is not jnp.broadcast_arrays
         values = covers.absorbed(values) if computes and not isinstance(fn, type) else values
         return (
@@ -90,12 +90,44 @@ def call(fn: Any, args: Sequence[object], kwargs: dict[str, Any], package: str =
         result = replay.call(fn, tuple(args), kwargs)
     else:
         given = jax_arguments.adapted(fn, package, args, kwargs)
-        result = _try_each(modes.of_call(fn, module, *given), module, fn, *given)
+        if (result := _try_numpy(module, fn, *given)) is UNBOUND:
+            result = _try_each(modes.of_call(fn, module), module, fn, *given)
     if package == "jax" and isinstance(device := kwargs.get("device"), jax.Device):
         result = jax.device_put(result, device) if is_array(result) else result  # JAX may drop it.
     if package in ("numpy", "scipy"):
         return protocol.adopted(result, [callables.owner_of(fn), *args, *kwargs.values()])
     return result
+
+
+def _converter(mode: Mode, module: str) -> ArgumentConverter:
+    converter = ArgumentConverter(mode)
+    converter.packages.add(module)
+    converter.sorts = module.startswith(flax.NNX_GRAPHS)
+    return converter
+
+
+def _try_numpy(
+    module: str, fn: Callable[..., object], args: Sequence[object], kwargs: dict[str, Any]
+) -> Any:
+    """Make a call with NumPy's arrays left as they are, or give UNBOUND if it needs JAX's."""
+    if not modes.may_take_numpy(fn, module, [*args, *kwargs.values()]):
+        return UNBOUND
+    trace, site = current(), ownership.site()
+    is_stateful = ownership.package(module) in ownership.STATEFUL or module.startswith(flax.LINEN)
+    if is_stateful or site in trace.notes.narrowed:
+        return UNBOUND
+    converter = _converter(modes.AS_THEY_ARE, module)
+    before = snapshots.Snapshot([fn, callables.owner_of(fn), *args, *kwargs.values()])
+    try:
+        return enter(converter, fn, args, kwargs)
+    except (Exception, Refuse) as error:
+        if error is trace.faults.raised:
+            raise
+    trace.signal = None
+    if converter.has_code or converter.opaque:  # It may have done what cannot be undone.
+        trace.learn(trace.notes.narrowed, site)
+    before.rewind()
+    return UNBOUND
 
 
 def _try_each(
@@ -106,16 +138,14 @@ def _try_each(
     kwargs: dict[str, Any],
 ) -> Any:
     """Make a call in each mode in turn, until one works."""
-    trace, first = current(), next(x for x in tries if x.ints == "pin" and x.arrays != "keep")
+    trace, first = current(), next(mode for mode in tries if mode.ints == "pin")
     if first.arrays == "device":  # An int that sets a shape may be a size that varies.
         tries = [*tries[: (at := tries.index(first))], first._replace(ints="size"), *tries[at:]]
-    given = len(tries), *(x is None for x in args)  # One line is tried on each option of a union.
+    given = tuple(arg is not None for arg in args)  # One line is tried on each option of a union.
     level = trace.notes.calls.get((ownership.site(), given), 0) if trace.notes.calls else 0
     failure: BaseException | None = None  # the first on a size that varies
     while True:
-        converter = ArgumentConverter(tries[min(level, len(tries) - 1)])
-        converter.packages.add(module)
-        converter.sorts = module.startswith(flax.NNX_GRAPHS)
+        converter = _converter(tries[min(level, len(tries) - 1)], module)
         operation = _operation(fn, args)
         try:
             return enter(converter, fn, args, kwargs)
@@ -267,7 +297,8 @@ def enter(
     has_code = (
         owner is not None and not is_array(owner) or any(map(_is_code, (*args, *kwargs.values())))
     )
-    converter.lends = has_code or not converter.mode.pure
+    gives_jax = type(fn) is types.FunctionType and fn.__module__ == jnp.__name__
+    converter.lends = (has_code or not converter.mode.pure) and not gives_jax
     only_keeps = isinstance(fn, type) and not issubclass(fn, Iterator)
     ready = converter if only_keeps else functools.partial(_argument, converter)
     fn, given = converter(fn), [*map(ready, args)]

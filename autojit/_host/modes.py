@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import sys
 import types
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 import jax
 
+from autojit import _private
 from autojit._context import ownership
 from autojit._host import callables, convert
 from autojit._host.convert import DEVICE, KEEP, PIN, Mode
 from autojit._objects import adapter_lookup, adapters, constants, graph, shadows
 from autojit._trace.context import current
 from autojit._values import varying
-from autojit._values.host import Host
 from autojit._values.ndarrays import NDArray, Staged
-from autojit._values.numbers import Number
 
 # They move values about and look at few, so stand-ins can pass through them.
 CARRIERS = {
@@ -25,31 +24,20 @@ CARRIERS = {
 }  # fmt: skip
 # These hand numbers on to JAX.
 _MODELS = {"flax", "equinox", "diffrax", "distrax", "optimistix", "lineax"}
-_NAMES_A_SCOPE = jax.named_call(len).__code__
 _NUMPY = {NDArray, Staged}
-_AS_THEY_ARE = KEEP._replace(moves=True)
+AS_THEY_ARE = KEEP._replace(moves=True)
 _FLOATS = Mode("keep", "device", "device")
 _ARRAYS = Mode("pin", "pin", "device")
 _TRANSPARENT = Mode("keep", "keep", "device")
-_AS_NUMPY = Mode("pin", "keep", "keep", pure=True)
 
 
-def of_call(
-    fn: object, module: str, args: Sequence[object], kwargs: Mapping[str, object]
-) -> list[Mode]:
-    """The conversions to try for a call, in order."""
-    later = usual(fn, module)
-    values = [x for x in (*args, *kwargs.values()) if type(x) not in (*convert.INERT, Host, Number)]
-    return [*_for_numpy(fn, ownership.package(module), values, later[0].pure), *later]
-
-
-def usual(fn: object, module: str) -> Sequence[Mode]:
-    """The conversions that suit the callee, in order. The last gives what plain Python would."""
+def of_call(fn: object, module: str) -> Sequence[Mode]:
+    """The conversions to try for a call, in order. The last gives what plain Python would."""
     package = ownership.package(module)
     if type(fn) is constants.CACHED:
         return [PIN]
-    if package == "copy" or (type(fn) is types.FunctionType and fn.__code__ is _NAMES_A_SCOPE):
-        return _AS_THEY_ARE, PIN
+    if package == "copy":
+        return AS_THEY_ARE, PIN
     if package in CARRIERS:
         return KEEP, PIN
     if fn is jax.ShapeDtypeStruct or fn is jax.ds:  # They keep a traced int without complaint.
@@ -71,22 +59,23 @@ def usual(fn: object, module: str) -> Sequence[Mode]:
     return _ARRAYS, PIN
 
 
-def _for_numpy(fn: object, package: str, values: Sequence[object], is_pure: bool) -> list[Mode]:
-    """The mode that leaves NumPy's arrays as they are, if the callee may work on them as such.
+def may_take_numpy(fn: object, module: str, values: Sequence[object]) -> bool:
+    """Whether a library's function may work on NumPy's arrays as such, and give others like them.
 
-    That is likely if it can reach no others, or gets them in a tree, whose leaves it treats apart.
+    That is likely if it can reach none of JAX's, or gets a tree, whose leaves it treats apart.
     """
+    package = ownership.package(module)
+    if _private.only_names_a_scope(fn):
+        return _reach_only_numpy(values)
     if package in ("jax", "jaxlib", "numpy", "scipy") or callables.is_users_class(fn):
-        return []
-    is_function = type(fn) is types.FunctionType and not current().is_users(fn)
-    if is_function and not adapter_lookup.adapter_of(fn) and set() < {*map(type, values)} <= _NUMPY:
-        return [_AS_NUMPY]
-    if package in sys.stdlib_module_names:
+        return False
+    if package in sys.stdlib_module_names:  # It gets them as they are, unless an object has them.
         values = [*filter(_is_librarys, values)] if package in CARRIERS else []
-    trees = graph.walk(filter(_is_tree, values), lambda x: _parts(x) if _is_tree(x) else ())
-    is_in_a_tree = is_function and not _NUMPY.isdisjoint(map(type, trees))
-    is_likely = is_in_a_tree or _reach_only_numpy([fn, callables.owner_of(fn), *values])
-    return [_AS_THEY_ARE._replace(pure=is_pure)] * is_likely
+    elif type(fn) is types.FunctionType and not current().is_users(fn):
+        trees = graph.walk(filter(_is_tree, values), lambda x: _parts(x) if _is_tree(x) else ())
+        if not _NUMPY.isdisjoint(map(type, trees)):
+            return True
+    return _reach_only_numpy([fn, callables.owner_of(fn), *values])
 
 
 def _reach_only_numpy(roots: Sequence[object]) -> bool:
@@ -110,8 +99,7 @@ def _is_tree(value: object) -> bool:
 def _is_librarys(value: object) -> bool:
     """Whether `value` is an instance of a class that is neither the user's nor Python's."""
     is_object = isinstance(adapter_lookup.adapter_of(value), adapters.Object)
-    is_standard = ownership.package(type(value).__module__) in sys.stdlib_module_names
-    return is_object and not (is_standard or _is_users(value))
+    return is_object and convert.is_librarys(type(value))
 
 
 def _parts(node: object) -> Iterable[object]:

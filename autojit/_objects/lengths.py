@@ -78,8 +78,10 @@ class Lengths:
         own = [array for array in arrays if array is not VOID]
         is_view = is_numpy and len({(id(x.buffer), x.view) for x in own}) == 1
         is_view = is_view and all(map(_predates, merge.sides, arrays))
-        if is_numpy and not is_view and not all(map(is_dense, present)):
-            return None
+        if is_numpy and not is_view:
+            is_chosen = merge.site is not None and any(map(merge.has_identity, merge.sides, values))
+            if is_chosen or not all(map(is_dense, present)):
+                return None
         data = arrays if not is_numpy else [*map(_contents, merge.sides, arrays)]
         types = [leaf_types.type_of(x) for x in data if x is not VOID]
         if not is_view and not leaf_types.common([_with_shape(each, [1] * rank) for each in types]):

@@ -216,10 +216,17 @@ class Merge:
             return lambda v: tag_of(cls, None) if (cls := leaf_types.python_type(v)) else DATA
         return None
 
+    @staticmethod
+    def has_identity(side: snapshots.Side, value: object) -> bool:
+        """Whether `value` is an older object, which a path chooses and does not merge."""
+        if adapter_of(value) is adapters.FUNCTION:
+            return bool(side.keeps(value))
+        return bool(side.chooses and is_individual(value) and side.keeps(value))
+
     def _renews(self, pairs: list[tuple[Any, Any]]) -> bool:
         """Whether these objects are of one variant, and a loop has made one of them."""
         variants = {_variant(value) for _, value in pairs}
-        is_new = not all(_has_identity(side, value) for side, value in pairs)
+        is_new = not all(self.has_identity(side, value) for side, value in pairs)
         return self.site is not None and is_new and len(variants) == 1 and None not in variants
 
     def _leaf(self, values: list[Any], label: str, may_stay: bool = True) -> Leaf | None:
@@ -259,7 +266,7 @@ class Merge:
             return {NUMBERS.index(number): value}
         adapter = adapter_of(value)
         key: Any = (type(value), value) if type(value) in (str, bytes) else id(value)
-        if adapter and not _has_identity(side, value):
+        if adapter and not self.has_identity(side, value):
             key = adapter.variant(value) or _key_orders(side, value)
         if leaf_types.is_leaf(value) or type(value) is Host or key == ():
             return {DATA: value}
@@ -635,13 +642,6 @@ def outline_of(entries: Iterable[object]) -> tuple[object, ...]:
         return type(entry) is Maybe and (of(entry.entry),)
 
     return tuple(map(of, entries))
-
-
-def _has_identity(side: snapshots.Side, value: object) -> bool:
-    """Whether `value` is an older object that a path has to choose, and not merge with others."""
-    if adapter_of(value) is adapters.FUNCTION:
-        return bool(side.keeps(value))
-    return bool(side.chooses and is_individual(value) and side.keeps(value))
 
 
 def _key_orders(side: snapshots.Side, value: object) -> tuple[Any, ...]:

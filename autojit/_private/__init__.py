@@ -19,7 +19,7 @@ from jax._src.export import shape_poly
 from jax._src.interpreters import ad
 from jax._src.interpreters.partial_eval import DynamicJaxprTrace
 from jax.extend import core
-from jax.interpreters import mlir
+from jax.interpreters import mlir, partial_eval
 
 # The type of concrete arrays. The public way to it makes an array, which starts a backend.
 ARRAY: type = array.ArrayImpl
@@ -169,7 +169,14 @@ def ordered_on_any_devices(callback: Callable[..., object], *arrays: object) -> 
     debugging.debug_callback_p.bind(*arrays, callback=run, effect=_shardable(), partitioned=False)
 
 
-DEBUG_CALLBACK: core.Primitive = debugging.debug_callback_p  # which `jax.extend` does not list
+def amend_recomputation(amended: Callable[..., Any]) -> None:
+    """Give `amended` JAX's rule for how `jax.checkpoint` splits a debug callback or a `while`.
+
+    JAX recomputes both, effects included. A primitive of ours would hide them from other rules.
+    """
+    rules = partial_eval.partial_eval_jaxpr_custom_rules
+    for each in debugging.debug_callback_p, jax.lax.while_p:
+        rules[each] = functools.partial(amended, rules[each])
 
 
 def search_side(eqn: Any) -> str | None:
@@ -224,6 +231,11 @@ def context_decorators_cells(fn: FunctionType) -> tuple[CellType, ...]:
     """The cells of the manager and of the function, if a `ContextDecorator` has made `fn`."""
     cells = dict(zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True))
     return (cells["self"], cells["func"]) if fn.__code__ is _IN_CONTEXT else ()
+
+
+def only_names_a_scope(fn: object) -> bool:
+    """Whether `jax.named_call` has made `fn`, which then passes its arguments on as they are."""
+    return type(fn) is FunctionType and fn.__code__ is jax.named_call(len).__code__
 
 
 WHERE = "_where"  # the name of the `jit` inside `jnp.where`, which is all that marks it in a jaxpr

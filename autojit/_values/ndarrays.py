@@ -59,11 +59,10 @@ class NumPyValue(StandIn):
         return protocol.to_device(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        array, converter = pinned(self), (trace := active()) and trace.scope.caller
-        is_alias = type(self) is NDArray and not copy and (dtype is None or dtype == array.dtype)
-        if converter and is_alias:
-            return converter.lend_memory(array, self)  # type: ignore[no-any-return]
-        return np.array(array, dtype)
+        if (trace := active()) and trace.scope.caller and type(self) is NDArray:
+            # It would get a copy, and at each call another. The call is tried in its next mode.
+            trace.refuse("needs-a-value", "A library needs the data of a NumPy array.")
+        return np.array(pinned(self), dtype)
 
     def __array_ufunc__(self, fn: np.ufunc, method: str, *args: object, **kwargs: object) -> Any:
         return protocol.callee(fn if method == "__call__" else getattr(fn, method))(*args, **kwargs)

@@ -223,9 +223,9 @@ def test_a_change_to_a_result_that_the_host_keeps_is_refused(part):
     assert not state.any()
 
 
-def returns_what_it_queued(waiting, x):
-    waiting.put(doubled := x * 2)
-    return doubled
+def queues_the_callers_buffer(waiting, x):
+    x += 1
+    waiting.put(x)
 
 
 def changes_what_it_queued_in_a_dict(waiting, x):
@@ -234,10 +234,20 @@ def changes_what_it_queued_in_a_dict(waiting, x):
     doubled += 1
 
 
-@pytest.mark.parametrize("fn", [returns_what_it_queued, changes_what_it_queued_in_a_dict])
-def test_a_queue_may_not_keep_a_copy_of_what_lasts_or_changes(fn):
+@pytest.mark.parametrize("fn", [queues_the_callers_buffer, changes_what_it_queued_in_a_dict])
+def test_a_queue_may_not_keep_a_copy_of_what_changes(fn):
     with refused("kept-argument"):
         autojit(fn)(queue.Queue(), np.ones(3))
+
+
+def test_what_a_log_keeps_may_also_be_returned(caplog):
+    def step(x):
+        metrics = {"loss": x.sum()}
+        logging.getLogger("kept").warning("got %s and %s", metrics, 1)
+        return metrics
+
+    check(step, (jnp.ones(3),))
+    assert caplog.messages[0] == caplog.messages[1]
 
 
 def test_a_copy_that_comes_back_is_not_written():

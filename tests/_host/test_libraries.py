@@ -16,6 +16,7 @@ from cyreal.sources import ArraySource
 from cyreal.transforms import BatchTransform
 from flax import nnx
 from flax.errors import TraceContextError
+from flax.training.early_stopping import EarlyStopping
 from flax.training.train_state import TrainState
 from oracle import refused
 
@@ -316,3 +317,18 @@ def test_a_cyreal_epoch_is_one_loop(jit):
         return level
 
     return epoch(loader.init_state(jax.random.key(0)))
+
+
+@same_as_python()
+def test_flaxs_early_stopping_ends_a_loop(jit):
+    @jit
+    def fit(x):
+        stopper = EarlyStopping(min_delta=0.05, patience=2)
+        for step in range(100):
+            x = 0.8 * x
+            stopper = stopper.update(x.sum())
+            if stopper.should_stop:
+                break
+        return step, stopper.best_metric, stopper.patience_count
+
+    return [fit(jnp.full(2, start)) for start in (1.0, 9.0)]

@@ -204,6 +204,16 @@ def test_an_array_decides_when_an_iterator_of_the_users_ends():
     check(run, (jnp.float32(9),), (jnp.float32(0),), (jnp.float32(100),))
 
 
+def test_an_iterator_goes_on_in_the_items_that_replace_its_lists():
+    def rest(x):
+        items = [0.0] * len(x)
+        next(iterator := iter(items))
+        items[:] = [v * 2 for v in x]
+        return len(list(iterator))
+
+    check(rest, (jnp.ones(40),))
+
+
 def test_islice_takes_the_first_items_that_a_traced_filter_passes():
     def firsts(x):
         tested = []

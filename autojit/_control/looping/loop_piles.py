@@ -26,7 +26,7 @@ class Repile(Signal):
     label: str
     likes: list[Any]
     old: snapshots.Snapshot
-    room: int = 0  # if the loop replaces the list, and so needs none to spare in this one
+    room: int = 0  # how many items it is to hold, or 0 for as many as the loop may add
 
 
 def affordable(likes: list[Any], most: int) -> int:

@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 import jax
 
 from autojit._control import branches, choices
-from autojit._control.looping import loop_carry, loop_emit
+from autojit._control.looping import loop_carry, loop_choices, loop_emit
 from autojit._control.looping.induction import HostNumbers, IntegerBounds
 from autojit._control.looping.iterables import Indexed
 from autojit._control.looping.loop_appends import Appends, Growth
@@ -209,6 +209,7 @@ class LoopRoller:
             unbounded = 0, device.int_range()[1] - 1
             self._iteration(Host(axis.index) if axis else Number(index, int, unbounded))
             snapshots.unbind(loop.dead)
+            loop_choices.collapse(self.snapshot)
             Rebuilt(self.snapshot, loop.site).fit()
             merge.assign_serials(self.snapshot.mutables())
             return self.appends.take_off(installed, index)

@@ -158,7 +158,7 @@ class WarmPath:
         if donated:
             kept = [e for e in self._writer.names if is_array(e.value) and e not in given_up]
             groups = f"({self._listed(donated)}), ({self._listed(kept)})"
-            run = f"({constant(undonated)} if {constant(donating.is_needed)}({groups}) else run)"
+            run = f"({constant(undonated)} if {constant(donating.must_keep)}({groups}) else run)"
         finish, result = self._finish()
         stale, end = "except Stale: return MISS", f"return {result}"
         records = bool(donated and captured.writes)  # The old arrays will be gone.

@@ -27,6 +27,7 @@ from autojit._objects.graphdefs import Node
 from autojit._report.errors import AutojitError, Place, refusal
 from autojit._trace.context import current
 from autojit._values.foreign import Held, Unused, is_foreign
+from autojit._values.ndarrays import Buffer
 
 _COUNTED = 16  # objects for one loan: the lent ones, then the results that keep them
 _DEPTH, _BREADTH = 4, 256  # of the search for arrays in a result
@@ -73,6 +74,11 @@ class Loan:
         assert adapter
         before, now = (snapshots.contents(node, adapter, each) for each in (items, None))
         return not snapshots.same_items(before, now)
+
+    @property
+    def is_callers_array(self) -> bool:
+        """Whether the object is the memory of one of the caller's NumPy arrays."""
+        return type(self.saved.node) is Buffer and snapshots.is_callers(self.saved.node)
 
     def miss(self) -> None:
         """Note that a keeper would miss a change, and refuse if there is known to be one."""
@@ -136,14 +142,15 @@ def any_copy() -> bool:
 
 
 def settle(leaving: export.Export) -> None:
-    """Check the loans whose keepers may outlast the call, given all that leaves it."""
+    """Check the loans whose keepers outlast the call, given all that leaves it."""
     lasting = {*map(id, leaving.nodes)}
-    for loan in (*_held_in(leaving), *current().exposure.loans):
+    for loan in _held_in(leaving):
         may_change = id(loan.saved.node) in lasting or snapshots.is_callers(loan.saved.node)
         if loan.is_copy and (may_change or loan.has_changed):
             loan.miss()
-    for loan in (loan for loan in current().exposure.loans if loan.has_changed):
-        loan.miss()
+    for loan in current().exposure.loans:  # Each call changes the caller's own again.
+        if loan.has_changed or (loan.is_copy and loan.is_callers_array):
+            loan.miss()
 
 
 def watched(call: Callable[[], Outcome], lent: Lent) -> Outcome:

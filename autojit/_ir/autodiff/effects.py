@@ -117,6 +117,4 @@ def _calling_once(rule: Callable[..., Any], *args: object) -> Any:
     return first, second, *rest
 
 
-_rules = pe.partial_eval_jaxpr_custom_rules
-for _each in _private.DEBUG_CALLBACK, lax.while_p:
-    _rules[_each] = functools.partial(_calling_once, _rules[_each])
+_private.amend_recomputation(_calling_once)

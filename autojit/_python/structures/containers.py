@@ -96,6 +96,8 @@ def replace(items: list[Any], entries: list[Any]) -> None:
     """`items[:] = entries`, where the entries may include runs."""
     snapshots.will_change(items)
     ListView(items).entries()
+    if ListView(entries).has_runs and ListView(items).has_iterator:  # It needs real items.
+        entries = lists.opened(entries)
     items[:] = entries
     if ListView(entries).has_runs:
         lists.tracked(items)

@@ -124,12 +124,12 @@ def _with_item(items: Items, index: object, value: object) -> Run:
 
 def sliced(items: list[Any], part: slice) -> list[Any]:
     """`items[part]`."""
+    is_reversed, plain, stepped = spans.forwards(part)
     if not ListView(items).entries():
         return []
     run = _pile(items)
     if lists.holds_objects(run):  # The two lists would share them.
         return lists.opened(items)[part]  # type: ignore[no-any-return]
-    is_reversed, plain, stepped = spans.forwards(part)
     start, count = run.span
     if is_reversed:
         start = calculate("Sub", run.length, calculate("Add", start, count))

@@ -49,7 +49,7 @@ def _sorted(
     mixed, parts = [part for part in parts if is_mixed(part)], [*map(covers.cover, parts)]
     columns = [part for part in parts if type(part) is Column]
     flat = all(map(leaf_types.is_leaf, parts)) and all(map(_is_of_scalars, columns))
-    if flat and not columns and run and run.span:  # All the keys are one number.
+    if run and run.span and type(run.item) in (int, float):  # All the keys are one number.
         return ListView(items).copy()
     if not flat or all(map(leaf_types.is_on_host, columns)):
         keys = loading.whole(list(lists.opened(keys)))
