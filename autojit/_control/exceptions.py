@@ -42,9 +42,11 @@ def _need(error: BaseException) -> str:
             return f"`{code.co_name}` runs as under `jax.jit`, because {why}."
     if isinstance(error.__cause__ or error, jax.errors.TracerArrayConversionError):
         return "Code that is not rewritten hands NumPy a traced array. Use `jax.numpy` there."
-    if "slice" in str(error).lower():
-        return "A slice has a traced end and no fixed width: write `x[i:i + n]`, or use a mask."
     said = re.split(r"\.\s|\n", str(error).strip())[0].rstrip(".")
+    if "slice" in said.lower():
+        return "A slice has a traced end and no fixed width: write `x[i:i + n]`, or use a mask."
+    if isinstance(error, jax.errors.TracerIntegerConversionError):
+        return "A function that is not rewritten needs a real int. Call it under `on_host`."
     return re.sub(r"'?\w*Tracer'?", "traced array", said) + "."
 
 

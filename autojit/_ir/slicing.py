@@ -73,6 +73,12 @@ def with_rows(stacks: Sequence[jax.Array], at: jax.Array, rows: Sequence[Any]) -
     ]
 
 
+def stack(rows: Sequence[Any]) -> jax.Array:
+    """The array of these rows, at their full width."""
+    with wide.enabled_for(*{row.dtype for row in rows}):
+        return jnp.stack(rows)
+
+
 def unstack(array: jax.Array) -> list[Any]:
     """The rows of an array, at their full width."""
     with wide.enabled_for(array.dtype):

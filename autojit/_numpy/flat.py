@@ -22,6 +22,10 @@ class Flat(protocol.StandIn):
 
     array: NDArray | Staged
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return np.flatiter
+
     def __iter__(self) -> Iterator[Any]:
         changes.will_advance(self)
         return map(self.take, range(_length(self)))

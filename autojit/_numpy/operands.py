@@ -65,6 +65,8 @@ def readied(value: object) -> Any:
     if type(value) is dict:
         shadows.open_slots(value)
         return {key: readied(part) for key, part in value.items()}
+    if protocol.is_stand_in(value) and value.__class__ is np.flatiter:
+        return protocol.item(value, slice(None))
     if not _is_sequence(value):
         return mapped(snapshots.settled, value)
     if type(value) is list:

@@ -72,6 +72,13 @@ def extend(items: list[Any], more: Any) -> None:
         items.append(item)
 
 
+def rotate(queue: Any, steps: int = 1, /) -> None:
+    """`deque.rotate`."""
+    if len(queue) > 1:
+        for _ in range(-steps % len(queue)):
+            queue.append(queue.popleft())
+
+
 def update(mapping: dict[Any, Any], pairs: Any) -> None:
     """`dict.update`, one pair at a time."""
     for key, value in pairs:

@@ -201,3 +201,19 @@ def test_an_empty_list_takes_a_traced_slice():
 
 def test_copies_of_one_number_are_sorted():
     check(lambda x: sorted([2, 2][: int(x[0])]), *CALLS)
+
+
+def test_a_queue_of_traced_length_is_reversed_and_rotated():
+    def recall(x):
+        memory, total = collections.deque(maxlen=4), 0.0
+        for v in jnp.linspace(0, x[0], 60):
+            for older in reversed(memory):
+                total = total / 2 + older
+            memory.append(v)
+            if total > 2:
+                break
+        memory.rotate(-1)
+        memory.rotate(2)
+        return total, [*memory]
+
+    check(recall, *CALLS)

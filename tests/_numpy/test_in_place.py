@@ -508,3 +508,12 @@ def test_float64_arithmetic_on_arrays_agrees_to_the_last_bit():
     args = np.random.default_rng(0).random((3, 200))
     for got, want in zip(autojit(formulas)(*args), formulas(*args), strict=True):
         np.testing.assert_array_equal(got, want, strict=True)
+
+
+def test_a_flat_iterator_is_an_operand():
+    def packed(x):
+        row = np.zeros(6)
+        row[:4] = np.outer(x, x).flat
+        return row, np.sum(row.flat)
+
+    scenario(lambda jit: jit(packed)(np.array([1.0, 2.0])))

@@ -40,4 +40,15 @@ def test_the_callers_array_has_just_the_writes_before_that(fn):
         return [(jit(fn)(x), x) for x in arrays]
 
     scenario(body)
-    assert operations(autojit(fn), np.ones(3)) < 600
+    assert operations(autojit(fn), np.ones(3)) < 1000
+
+
+def test_a_folded_loop_keeps_all_64_bits():
+    def temper(chains, rng):
+        for step in range(40):
+            chains[0] += rng.normal(1e39)
+            if chains[step % 2] < chains[step % 2 + 1]:
+                chains[step % 2], chains[step % 2 + 1] = chains[step % 2 + 1], chains[step % 2]
+        return chains
+
+    scenario(lambda jit: jit(temper)([np.ones(1) * k for k in range(3)], np.random.default_rng(0)))

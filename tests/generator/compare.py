@@ -137,6 +137,7 @@ def statements(source):
 
 def compare(source, jit=autojit):
     with warnings.catch_warnings(action="ignore"), contextlib.ExitStack() as stack:
+        warnings.filterwarnings("error", "Explicitly requested dtype", UserWarning)  # It lost bits.
         try:
             codes, donates = statements(source), "donate=True" in source
             outcome = _compare(codes, World(jit, stack), donates, stack)

@@ -108,7 +108,7 @@ class Values:
             elif not bare:
                 blocks += [self[atom] for atom in group]
             elif any(jaxprs.is_jax(self[atom]) for atom in group):
-                blocks.append(jnp.stack([casts.conform(self[a], a.aval) for a in group]))
+                blocks.append(slicing.stack([casts.conform(self[a], a.aval) for a in group]))
             else:
                 blocks.append(np.array([np.asarray(self[a]) for a in group], group[0].aval.dtype))
         return slicing.concatenate(blocks)

@@ -47,7 +47,8 @@ def spliced(items: object) -> Iterable[object]:
     """What `[*items]` is made of. If an array decides how many there are, they stay stacked."""
     if varying.is_varying(items):
         items = protocol.as_list(items)
-    return ListView(items).copy() if ragged.is_ragged_list(items) else protocol.iterate(items)
+    is_ragged = type(items) in (list, collections.deque) and piles.is_ragged(items)
+    return protocol.as_list(items) if is_ragged else protocol.iterate(items)
 
 
 def displayed(entries: list[Any]) -> Any:
@@ -167,6 +168,10 @@ def _add(members: set[object], item: object, /) -> None:
         library.call(members.add, (item,), {})
 
 
+def _rotate(queue: collections.deque[object], *steps: object) -> object:
+    return library.call(queue.rotate, steps, {})
+
+
 _OF_SEQUENCES: dict[tuple[type, str], overloads.Replacement] = {
     (list, "append"): append,
     (collections.deque, "append"): enqueue,
@@ -183,6 +188,7 @@ _OF_SEQUENCES: dict[tuple[type, str], overloads.Replacement] = {
         for name in ("pop", "popleft", "appendleft", "clear")
     },
     (collections.deque, "extend"): ragged.extend,
+    (collections.deque, "rotate"): ragged.method("rotate", _rotate),
 }
 overloads.METHODS |= _OF_SEQUENCES | {(set, "add"): _add}
 for _sequence, _search in itertools.product((list, tuple), ("index", "count")):

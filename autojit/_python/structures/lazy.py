@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import copy
 import functools
 import itertools
@@ -106,11 +107,13 @@ def _reversed(items: Any) -> Any:
         return Marked(_reversed(items.iterable), **items.wishes)
     if not (
         is_array(items)
+        or (type(items) is collections.deque and ListView(items).has_runs)
         or varying.is_varying(items)
         or type(items) in (list, tuple, range, Range, Host, NDArray, np.ndarray)
     ):
         return library.call(reversed, (items,), {})
-    before = [*items] if type(items) is list else None  # Its length now is the one that counts.
+    is_mutable = type(items) in (list, collections.deque)
+    before = [*items] if is_mutable else None  # Its length now is the one that counts.
 
     def whole(stack: bool) -> Indexed | None:
         if before is not None and has_changed(items, before):
@@ -127,6 +130,8 @@ def _reversed(items: Any) -> Any:
     def backwards() -> Any:
         if type(items) is NDArray:  # Each element is read when it is reached.
             return (protocol.item(items, at) for at in reversed(range(len(items))))
+        if type(items) is collections.deque:
+            return reversed(lists.opened(items))
         if before is None:
             return reversed([*protocol.iterate(items)])
         size = len(lists.opened(lists.tracked(before)) if stacked.any_in(before) else before)

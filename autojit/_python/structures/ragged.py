@@ -217,6 +217,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "insert": insert,
     "appendleft": lambda queue, value: insert(queue, 0, value),
     "clear": _clear,
+    "rotate": lambda queue, *steps: preludes.load("rotate")(queue, *steps),
 }
 
 
