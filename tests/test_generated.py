@@ -5,7 +5,7 @@ import random
 
 import jax
 import pytest
-from generator import aliases, ndarrays, nests, sizes, tallies
+from generator import aliases, ndarrays, nests, rebuilt, sizes, tallies
 from generator.compare import compare
 from generator.programs import program
 from generator.shrink import shrink
@@ -58,7 +58,7 @@ def test_seeded_programs_agree_and_few_are_refused():
     assert verdicts.count("refused") < 0.05 * len(verdicts)
 
 
-@pytest.mark.parametrize("kind", [ndarrays, sizes])
+@pytest.mark.parametrize("kind", [ndarrays, rebuilt, sizes])
 def test_seeded_programs_of_each_kind_agree_and_few_are_refused(kind):
     verdicts = [checked(kind.program(random.Random(seed))) for seed in range(30)]
     assert verdicts.count("refused") < 0.1 * len(verdicts)

@@ -153,7 +153,7 @@ def capture(
     home = code and Place(code.co_filename, code.co_firstlineno, code.co_name)
     refusals: list[Refuse] = []
     notes.needs -= {ALL_SIDES, SPREAD} | ({RESULTS, IN_ORDER} if IN_ORDER in notes.needs else set())
-    notes.narrowed.clear()  # A line may now call another function.
+    notes.needs_jax.clear()  # A line may now call another function, which keeps NumPy's types.
     for _ in range(RESTARTS):
         trace = Trace(notes, options, own)
         trace.home, trace.reads.abstract, trace.reads.by_value = home, abstract, fallbacks.constants

@@ -114,7 +114,7 @@ def _try_numpy(
         return UNBOUND
     trace, site = current(), ownership.site()
     is_stateful = ownership.package(module) in ownership.STATEFUL or module.startswith(flax.LINEN)
-    if is_stateful or site in trace.notes.narrowed:
+    if is_stateful or site in trace.notes.needs_jax:
         return UNBOUND
     converter = _converter(modes.AS_THEY_ARE, module)
     before = snapshots.Snapshot([fn, callables.owner_of(fn), *args, *kwargs.values()])
@@ -124,8 +124,8 @@ def _try_numpy(
         if error is trace.faults.raised:
             raise
     trace.signal = None
-    if converter.has_code or converter.opaque:  # It may have done what cannot be undone.
-        trace.learn(trace.notes.narrowed, site)
+    if converter.has_code or converter.opaque:  # Only a new trace undoes all that it may have done.
+        trace.learn(trace.notes.needs_jax, site)
     before.rewind()
     return UNBOUND
 

@@ -233,9 +233,12 @@ def context_decorators_cells(fn: FunctionType) -> tuple[CellType, ...]:
     return (cells["self"], cells["func"]) if fn.__code__ is _IN_CONTEXT else ()
 
 
+_NAMING = jax.named_call(len).__code__
+
+
 def only_names_a_scope(fn: object) -> bool:
     """Whether `jax.named_call` has made `fn`, which then passes its arguments on as they are."""
-    return type(fn) is FunctionType and fn.__code__ is jax.named_call(len).__code__
+    return type(fn) is FunctionType and fn.__code__ is _NAMING
 
 
 WHERE = "_where"  # the name of the `jit` inside `jnp.where`, which is all that marks it in a jaxpr

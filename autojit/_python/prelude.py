@@ -1,6 +1,7 @@
 """Builtins that loop or branch, in plain Python. They are rewritten as the user's code is."""
 
 import math
+import operator
 from typing import Any
 
 from autojit._python.equality import is_plain_value, may_be_nan, rule_out_tie
@@ -74,6 +75,7 @@ def extend(items: list[Any], more: Any) -> None:
 
 def rotate(queue: Any, steps: int = 1, /) -> None:
     """`deque.rotate`."""
+    steps = operator.index(steps)
     if len(queue) > 1:
         for _ in range(-steps % len(queue)):
             queue.append(queue.popleft())

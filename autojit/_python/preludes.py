@@ -11,7 +11,7 @@ from autojit._objects import shadows
 from autojit._python import prelude
 from autojit._trace.context import current
 
-_GLOBALS = "NOTHING", "math", "is_plain_value", "rule_out_tie", "may_be_nan"
+_GLOBALS = "NOTHING", "math", "operator", "is_plain_value", "rule_out_tie", "may_be_nan"
 
 
 def _is_own(name: str) -> bool:

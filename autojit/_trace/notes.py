@@ -95,7 +95,7 @@ class Notes:
         # By site
         self.rooms: dict[int, int] = {}  # by its hash: what a size has been found to need
         self.calls: dict[Any, int] = {}  # the mode that each library call needs
-        self.narrowed: set[Any] = set()  # library calls that cannot take NumPy's arrays
+        self.needs_jax: set[Any] = set()  # library calls that cannot take NumPy's arrays
         self.float_sums: set[Any] = set()  # calls of `sum` on Python's floats alone
         self.unrolled: dict[Any, str] = {}  # loops, with the reason
         self.pinned: dict[Any, str] = {}  # tests whose sides cannot share a program, and why

@@ -67,6 +67,12 @@ class NumPyValue(StandIn):
     def __array_ufunc__(self, fn: np.ufunc, method: str, *args: object, **kwargs: object) -> Any:
         return protocol.callee(fn if method == "__call__" else getattr(fn, method))(*args, **kwargs)
 
+    def __array_function__(self, fn: Any, _: object, args: Any, kwargs: dict[str, Any]) -> Any:
+        if not ((trace := active()) and trace.scope.caller):
+            return fn.__wrapped__(*args, **kwargs)
+        with trace.inside(caller=None):  # A library has called NumPy, as the user's code might.
+            return protocol.callee(fn)(*args, **kwargs)
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(self.__class__, name):
             raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")

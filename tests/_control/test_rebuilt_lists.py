@@ -213,7 +213,7 @@ def test_a_queue_of_traced_length_is_reversed_and_rotated():
             if total > 2:
                 break
         memory.rotate(-1)
-        memory.rotate(2)
+        memory.rotate(np.uint8(1) + np.uint8(1))
         return total, [*memory]
 
     check(recall, *CALLS)

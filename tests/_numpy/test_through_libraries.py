@@ -76,6 +76,12 @@ def unpacks(rows):
     return first
 
 
+def repeats_and_packs(rows):
+    tiled = einops.repeat(rows + 1e-9, "a b -> a b 2")
+    tiled[0, 0, 0] = 5
+    return tiled, einops.einsum(rows, rows, "a b, a b -> a"), einops.pack([rows, rows], "* b")[0]
+
+
 class Converted(eqx.Module):
     rows: np.ndarray = eqx.field(converter=np.asarray)
 
@@ -97,6 +103,7 @@ def converts(rows):
         steps,
         writes_to_a_variable,
         unpacks,
+        repeats_and_packs,
         converts,
     ],
 )

@@ -10,7 +10,7 @@ import multiprocessing.connection
 import random
 import time
 
-from generator import aliases, ndarrays, nests, sizes, tallies
+from generator import aliases, ndarrays, nests, rebuilt, sizes, tallies
 from generator.compare import Outcome, compare, rungs
 from generator.programs import program
 
@@ -22,6 +22,7 @@ KINDS = {
     "host-calls": functools.partial(program, host_calls=True),
     "aliases": aliases.program,
     "nests": nests.program,
+    "rebuilt": rebuilt.program,
     "numpy": ndarrays.program,
     "sizes": sizes.program,
     "tallies": tallies.program,

@@ -1,7 +1,8 @@
 """Merge the objects of one iteration among which a variable has come to choose.
 
 A branch tells an older object from others by a tag of its own, so that a write reaches the right
-one. A pass makes new objects, and so new tags: a loop that carried those would never settle.
+one. Each trace of a loop's body makes new objects, and so new tags: a loop that carried those would
+never settle.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from autojit._values.unions import Union
 
 
 def collapse(snapshot: snapshots.Snapshot) -> None:
-    """As a pass ends, put copies in place of its options, wherever nothing else holds them."""
+    """Put copies in place of the options that the body has made, where nothing else holds them."""
     if BY_IDENTITY not in current().notes.needs:
         return
     changes = snapshot.changes()
