@@ -264,6 +264,18 @@ def _views_older_memory(node: object) -> bool:
     return any(shadows.record_of(x) or any(x in region for region in regions) for x in sources)
 
 
+def _opens_shared_run(entries: Sequence[Entry], merged: merge.Merge) -> bool:
+    """Whether a merge has opened a run that all rows share, and taken its axis for the rows'."""
+    opened = {id(node) for node in merged.taken_apart if type(node) is Run}
+    for entry in (entry for entry in entries if opened and entry.stacked):
+        (own := _columns(entry.item))(entry.item)
+        shared = Flattener(lambda value: type(value) is Column)
+        shared(tuple(filter(is_shared, own.leaves)))
+        if not opened.isdisjoint(map(id, shared.nodes)):
+            return True
+    return False
+
+
 def aligned(
     items: Sequence[Any], old: Container[object] = (), site: object = None
 ) -> tuple[Graphdef, list[Entry], list[merge.Slot]]:
@@ -273,7 +285,7 @@ def aligned(
     merged.alive = ()
     form = merged.form([entry.item for entry in entries], "the list's items")
     objects = current().objects
-    if any(map(_views_older_memory, merged.taken_apart)):
+    if any(map(_views_older_memory, merged.taken_apart)) or _opens_shared_run(entries, merged):
         raise merge.Mismatch("the list's items", [entry.item for entry in entries] * 2)
     shares = any(map(is_shared, merged.taken_apart))
     for node in (node for node in merged.taken_apart if adapter_of(node).mutable):  # type: ignore[union-attr]

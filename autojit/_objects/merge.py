@@ -327,6 +327,8 @@ class Merge:
             if adapter.mutable:
                 self.note_copy(node, values)
                 self._nodes[key] = self.with_origin(node, values, label)
+            elif type(present[0]) is Run:
+                node.made = lambda new: self._keep_shared(new, values)
         return self._nodes[key]
 
     def note_copy(self, node: Node, values: list[Any]) -> None:
@@ -479,6 +481,13 @@ class Merge:
             raise Mismatch(label, present)  # The deque would drop some of these entries.
         return dict(enumerate(forms))
 
+    def _keep_shared(self, new: object, values: list[Any]) -> None:
+        """Have the items of a run go on sharing an object, now that it has been merged."""
+        kept = current().lists.kept
+        alive = [values[i] for i in self.alive if values[i] is not VOID]
+        if alive and all(id(value) in kept for value in alive):
+            kept[id(new)] = new
+
     def _made(self, new: Any, values: list[Any]) -> None:
         """Mark a merged object that is not simply the new object of whichever side ran."""
         trace = current()
@@ -495,9 +504,7 @@ class Merge:
             hidden |= self._uses[id(value)] > 1 or bool(earlier and earlier.has_hidden)
             others = [*earlier.twins] if earlier else []
             twins += [value] * side.keeps(value) + others
-        alive = [values[i] for i in self.alive if values[i] is not VOID]
-        if alive and all(id(value) in trace.lists.kept for value in alive):
-            trace.lists.kept[id(new)] = new  # The items of a run still share it.
+        self._keep_shared(new, values)
         twins = [*{id(twin): twin for twin in twins}.values()]
         if twins or hidden:
             trace.objects.copies[id(new)] = snapshots.Copy(new, self.site, twins, hidden)

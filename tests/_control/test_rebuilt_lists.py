@@ -217,3 +217,16 @@ def test_a_queue_of_traced_length_is_reversed_and_rotated():
         return total, [*memory]
 
     check(recall, *CALLS)
+
+
+def test_rows_that_share_a_stacked_list_are_not_stacked_again():
+    def repeated(x):
+        older, newer, log = [7.0, 8.0], [3.0, 1.0, 4.0, 2.0], []
+        for _ in range(int(x[2])):
+            for _ in range(int(x[1])):
+                log.append(older)
+            older, newer = newer, [v + 1 for v in newer]
+        return log
+
+    with refused("loop-changes-type"):
+        autojit(repeated)(*CALLS[0])

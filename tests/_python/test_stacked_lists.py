@@ -109,3 +109,32 @@ def test_a_summary_of_too_few_items_raises_at_its_line(summary):
         return 1, found
 
     check(spread, *((jnp.arange(12.0) - k,) for k in (0, 10, 20)))
+
+
+def test_rows_share_a_list_that_an_outer_iteration_has_stacked():
+    def repeated(x):
+        log = []
+        for scale in range(9):
+            row = [v * scale for v in x]
+            for _ in range(12):
+                log.append(row)
+        return log
+
+    scenario(lambda jit: jit(repeated)(jnp.arange(40.0)))
+
+
+def test_rows_share_a_stacked_list_after_a_branch():
+    def copies(x):
+        items, log = [], []
+        if x[0] > 0:
+            for v in x:
+                items.append(v)
+                if v > 5:
+                    break
+            for v in x:
+                log.append(list(items))
+                if v > 7:
+                    break
+        return log
+
+    scenario(lambda jit: jit(copies)(jnp.arange(1.0, 13)))
