@@ -53,7 +53,8 @@ class Lengths:
             return None
         if any(side.stacked or not side.chooses for side in merge.sides):
             return None
-        given, values = values, _as_windows(values) if is_numpy else values
+        given, originals = values, present
+        values = _as_windows(values) if is_numpy else values
         present = [value for value in values if value is not VOID]
         has_varying = any(map(varying.is_varying, present))
         arrays = [x if x is VOID else _array(x) for x in values]
@@ -66,7 +67,6 @@ class Lengths:
             if (node := self._node(merge, values, arrays, label)) is None:
                 return None
             if is_numpy:
-                originals = [value for value in given if value is not VOID]
                 node.made = lambda new: current().objects.families.add(new, originals)
                 node = merge.with_origin(node, given, label)
             self._forms[key] = node

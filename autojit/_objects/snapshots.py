@@ -203,6 +203,10 @@ class Snapshot:
     def __contains__(self, node: object) -> bool:
         return id(node) in self.saved
 
+    def is_older(self, node: object) -> bool:
+        """Whether `node` existed before the region. The caller's did, whenever it is first read."""
+        return node in self or is_callers(node)
+
     def mutables(self) -> Iterator[object]:
         """The mutable objects that the roots lead to now. A variable does not count as one."""
         for node, adapter, _, _ in Snapshot(self.roots).saved.values():
@@ -350,8 +354,8 @@ class Side:
         return adapter_of(value) is None and id(array_of(value)) not in self.outputs
 
     def predates(self, node: object) -> bool:
-        """Whether `node` existed before the region. The caller's did, whenever it is first read."""
-        return node in self.snapshot or is_callers(node)
+        """Whether `node` is older than the region."""
+        return self.snapshot.is_older(node)
 
     def outlasts(self, node: object) -> bool:
         """Whether `node` is still itself after this side, and is not replaced by a merged copy."""

@@ -36,10 +36,6 @@ def collapse(snapshot: snapshots.Snapshot) -> None:
             adapter.fill(node, adapter.items(node) | {slot: copies})
 
 
-def _is_older(snapshot: snapshots.Snapshot, value: object) -> bool:
-    return value in snapshot or snapshots.is_callers(value)
-
-
 def _has_own_tag(snapshot: snapshots.Snapshot, value: object) -> bool:
     """Whether `value` chooses by identity an object that the pass has made."""
     tags, options = current().objects.tags, value.options if type(value) is Union else {}
@@ -50,14 +46,14 @@ def _has_own_tag(snapshot: snapshots.Snapshot, value: object) -> bool:
 
 
 def _is_new_object(snapshot: snapshots.Snapshot, value: object) -> bool:
-    return merge.is_individual(value) and not _is_older(snapshot, value)
+    return merge.is_individual(value) and not snapshot.is_older(value)
 
 
 def _newer(snapshot: snapshots.Snapshot, value: object) -> Iterator[object]:
     """The mutable objects that `value` leads to, and that the pass has made."""
 
     def parts(node: object) -> list[object]:
-        adapter = None if _is_older(snapshot, node) else adapter_of(node)
+        adapter = None if snapshot.is_older(node) else adapter_of(node)
         return [*adapter.items(node).values()] if adapter else []
 
     return (x for x in graph.walk([value], parts) if _is_new_object(snapshot, x))
@@ -73,5 +69,5 @@ def _copied(snapshot: snapshots.Snapshot, value: object) -> object:
     """`value`, in which each option is a new object, and so merges with its like."""
     if type(value) is Union:
         return protocol.each_option(lambda option: _copied(snapshot, option), value)
-    form, leaves = graphdefs.outline(value, lambda part: _is_older(snapshot, part))
+    form, leaves = graphdefs.outline(value, snapshot.is_older)
     return graphdefs.build(form, leaves, {})

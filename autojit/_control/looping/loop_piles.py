@@ -54,8 +54,7 @@ class Piles:
         is_kept = len(before) <= len(now) and all(map(snapshots.same, before, now))
         if is_kept and len(before) == len(now):
             return False
-        first = before[0] if len(before) == 1 and type(before[0]) is Run else None
-        if first and first.key is not None:
+        if (first := piles.among(before)) and first.key is not None:
             run = piles.made_of(now, first.length, first.key, [first], self._snapshot)
             if piles.outline(run) != piles.outline(first):
                 raise Repile(node, label, [run], self._snapshot)

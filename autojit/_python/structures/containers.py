@@ -45,10 +45,9 @@ def joined(left: Any, right: Any) -> Any:
 
 def spliced(items: object) -> Iterable[object]:
     """What `[*items]` is made of. If an array decides how many there are, they stay stacked."""
-    if varying.is_varying(items):
-        items = protocol.as_list(items)
     is_ragged = type(items) in (list, collections.deque) and piles.is_ragged(items)
-    return protocol.as_list(items) if is_ragged else protocol.iterate(items)
+    stays_stacked = is_ragged or varying.is_varying(items)
+    return protocol.as_list(items) if stays_stacked else protocol.iterate(items)
 
 
 def displayed(entries: list[Any]) -> Any:
