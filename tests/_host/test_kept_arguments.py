@@ -228,13 +228,20 @@ def queues_the_callers_buffer(waiting, x):
     waiting.put(x)
 
 
+def returns_what_it_queued(waiting, x):
+    waiting.put(doubled := x * 2)
+    return doubled
+
+
 def changes_what_it_queued_in_a_dict(waiting, x):
     doubled = x * 2
     waiting.put({"row": doubled})
     doubled += 1
 
 
-@pytest.mark.parametrize("fn", [queues_the_callers_buffer, changes_what_it_queued_in_a_dict])
+@pytest.mark.parametrize(
+    "fn", [queues_the_callers_buffer, returns_what_it_queued, changes_what_it_queued_in_a_dict]
+)
 def test_a_queue_may_not_keep_a_copy_of_what_changes(fn):
     with refused("kept-argument"):
         autojit(fn)(queue.Queue(), np.ones(3))

@@ -21,6 +21,7 @@ from autojit._context.ownership import here
 from autojit._context.signals import Refuse
 from autojit._context.tapes import Outcome
 from autojit._host.calls.request import Request
+from autojit._host.policy import Kind
 from autojit._objects import adapters, export, shadows, snapshots
 from autojit._objects.adapter_lookup import adapter_of
 from autojit._objects.graphdefs import Node
@@ -66,6 +67,7 @@ class Loan:
     terms: Terms
     is_copy: bool  # Otherwise the host has the caller's own, which is updated as the call ends.
     is_kept: bool = False  # by a call that the trace has made
+    is_shown: bool = False  # by a call that only makes output, as a logger's does
 
     @property
     def has_changed(self) -> bool:
@@ -90,7 +92,8 @@ class Loan:
 def of(request: Request, saved: snapshots.Saved, leaving: export.Export) -> Loan:
     """The loan of one of a call's own arguments."""
     terms = Terms((request.site, saved.label), request.name, here())
-    return Loan(saved, terms, is_copy=type(leaving(saved.node)) is Node)
+    is_copy = type(leaving(saved.node)) is Node
+    return Loan(saved, terms, is_copy, is_shown=request.kind is Kind.OUTPUT)
 
 
 def inherited(leaving: export.Export) -> list[Loan]:
@@ -144,12 +147,16 @@ def any_copy() -> bool:
 def settle(leaving: export.Export) -> None:
     """Check the loans whose keepers outlast the call, given all that leaves it."""
     lasting = {*map(id, leaving.nodes)}
+
+    def lasts(loan: Loan) -> bool:
+        return id(loan.saved.node) in lasting or snapshots.is_callers(loan.saved.node)
+
     for loan in _held_in(leaving):
-        may_change = id(loan.saved.node) in lasting or snapshots.is_callers(loan.saved.node)
-        if loan.is_copy and (may_change or loan.has_changed):
+        if loan.is_copy and (lasts(loan) or loan.has_changed):
             loan.miss()
-    for loan in current().exposure.loans:  # Each call changes the caller's own again.
-        if loan.has_changed or (loan.is_copy and loan.is_callers_array):
+    for loan in current().exposure.loans:  # A test's log handler keeps every record.
+        may_change = loan.is_callers_array if loan.is_shown else lasts(loan)
+        if loan.has_changed or (loan.is_copy and may_change):
             loan.miss()
 
 
