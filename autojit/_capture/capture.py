@@ -89,7 +89,6 @@ def _export(captured: Capture) -> list[Any]:
     captured.forms = [
         leaving(value) for value in (captured.result, *(w.value for w in captured.writes))
     ]
-    leaving.close_gaps()
     captured.builders, captured.returned = (
         [*map(leaving.builder, captured.forms)],
         len(leaving.leaves),
@@ -100,6 +99,7 @@ def _export(captured: Capture) -> list[Any]:
     leaving.require_serials()
     leaving.require_views()
     loans.settle(leaving)
+    leaving.close_gaps()
     captured.sources = leaving.sources
     captured.outputs = [
         *{id(s.value): s.value for s in captured.sources if is_tracer(s.value)}.values()

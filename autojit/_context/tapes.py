@@ -37,6 +37,7 @@ class Outcome(NamedTuple):
     is_unshared: bool = False  # whether the host has let go of the value's arrays
     is_finalized: bool = False  # whether dropping the value would run a finalizer
     kept: tuple[Hashable, ...] = ()  # the keys of the loans that the host has kept
+    given: tuple[object, ...] = ()  # if there are any, the copy that it was given for each loan
 
 
 class Surprise(Exception):
@@ -112,6 +113,7 @@ class Tape:
         self._files: list[io.IOBase] = []
         self.kept: dict[Hashable, list[object]] = {}  # what the host has of each loan, by its key
         self.copies: dict[int, Any] = {}  # that it has kept of the call's objects, by their ids
+        self.given: dict[Hashable, dict[int, object]] = {}  # the same, by their loans' terms first
         # The arrays that were given before the program, and the snapshots of the first few.
         self._arrays: list[tuple[str, np.ndarray]] = []
         self._snapshots: list[np.ndarray] = []
@@ -123,7 +125,7 @@ class Tape:
     def __exit__(self, *_: object) -> None:
         _current.reset(self._token)
         self.before_any_file()
-        self.kept, self.copies, self._private, self._changing = {}, {}, {}, set()
+        self.kept, self.copies, self.given, self._private, self._changing = {}, {}, {}, {}, set()
         self._entries, self._held, self._files, self._made = None, {}, [], []
         self._arrays, self._snapshots, self._sizes, self._bytes = [], [], collections.deque(), 0
 

@@ -360,10 +360,12 @@ class Sequence(Container, Mutable):
         return self.base.__new__(meta)
 
     def fill(self, node: Any, items: Items) -> None:
-        self.base.clear(node)
-        self.base.extend(node, self._apart(node, items).values())
+        self._replace(node, [*self._apart(node, items).values()])
         if (trace := active()) and stacked.any_in(items.values()):
             trace.lists.with_runs[id(node)] = node
+
+    def _replace(self, node: Any, elements: list[object]) -> None:
+        list.__setitem__(node, slice(None), elements)  # No other thread can find it empty.
 
 
 class Deque(Sequence):
@@ -376,10 +378,10 @@ class Deque(Sequence):
         self.base.__init__(node := super().blank(meta[0]), (), meta[1])
         return node
 
-    def fill(self, node: collections.deque[object], items: Items) -> None:
-        elements = [*self._apart(node, items).values()]
+    def _replace(self, node: collections.deque[object], elements: list[object]) -> None:
         if len(elements) != self.base.__len__(node) or stacked.any_in(elements):
-            return super().fill(node, items)
+            self.base.clear(node)
+            self.base.extend(node, elements)
         for at, (old, new) in enumerate([*zip(self.base.__iter__(node), elements, strict=True)]):
             if old is not new:  # A loop over a deque outlasts only such a change.
                 self.base.__setitem__(node, at, new)
@@ -391,9 +393,9 @@ class Deque(Sequence):
 class Set(Sequence):
     """The adapter for sets, whose members are numbered in the order of iteration."""
 
-    def fill(self, node: set[object], items: Items) -> None:
+    def _replace(self, node: set[object], elements: list[object]) -> None:
         set.clear(node)
-        set.update(node, self._apart(node, items).values())
+        set.update(node, elements)
 
     def step(self, node: object, key: object) -> Step:
         if type(key) is Marker:

@@ -29,7 +29,7 @@ from autojit._objects import (
     snapshots,
 )
 from autojit._objects.adapter_lookup import adapter_of
-from autojit._objects.graphdefs import Const, Flattener, Graphdef, Node, Origin, picked
+from autojit._objects.graphdefs import PICKED, Const, Flattener, Graphdef, Node, Origin, picked
 from autojit._objects.lists import ListView
 from autojit._trace import index_tables
 from autojit._trace.arrays import is_array, is_ref, is_tracer
@@ -248,7 +248,9 @@ class Export(Flattener):
         users = collections.Counter(id(x.buffer) for x in views) if padded_ones else {}
         for each in padded_ones:
             form, buffer = self._forms[id(each)][1], each.padded.buffer
-            is_alone = users[id(buffer)] == 2 and not shadows.record_of(buffer)
+            # The caller's memory is a leaf, and memory that the host may keep has another adapter.
+            is_new = getattr(self(buffer), "kind", None) in (memory.BUFFER, PICKED)
+            is_alone = users[id(buffer)] == 2 and is_new
             if (
                 is_alone
                 and lengths.is_dense(each)

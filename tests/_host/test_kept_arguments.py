@@ -6,7 +6,7 @@ import queue
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracle import check, refused, scenario
+from oracle import assert_same, check, refused, scenario
 from scipy import interpolate, sparse, spatial
 
 from autojit import autojit, on_host
@@ -51,10 +51,6 @@ def read_through_the_keepers_own_view(a):
     return data + 0
 
 
-def returned_with_its_array(a):
-    return diagonal(values := np.array(a, float) * 2), values
-
-
 @pytest.mark.parametrize("library", [np, jnp])
 @pytest.mark.parametrize(
     "fn",
@@ -64,7 +60,6 @@ def returned_with_its_array(a):
         written_in_a_loop,
         interpolated_after_a_write,
         read_through_the_keepers_own_view,
-        returned_with_its_array,
     ],
 )
 def test_a_keeper_that_would_miss_a_write_is_refused(fn, library):
@@ -228,8 +223,9 @@ def queues_the_callers_buffer(waiting, x):
     waiting.put(x)
 
 
-def returns_what_it_queued(waiting, x):
+def returns_what_it_queued_twice(waiting, x):
     waiting.put(doubled := x * 2)
+    waiting.put(doubled)
     return doubled
 
 
@@ -240,11 +236,74 @@ def changes_what_it_queued_in_a_dict(waiting, x):
 
 
 @pytest.mark.parametrize(
-    "fn", [queues_the_callers_buffer, returns_what_it_queued, changes_what_it_queued_in_a_dict]
+    "fn",
+    [queues_the_callers_buffer, returns_what_it_queued_twice, changes_what_it_queued_in_a_dict],
 )
 def test_a_queue_may_not_keep_a_copy_of_what_changes(fn):
     with refused("kept-argument"):
         autojit(fn)(queue.Queue(), np.ones(3))
+
+
+def returns_an_array(waiting, x):
+    waiting.put(doubled := np.array(x) * 2)
+    return doubled
+
+
+def returns_a_nest(waiting, x):
+    waiting.put(metrics := {"loss": x.sum(), "rows": [x, x * 2], "copy": np.array(x)})
+    return metrics
+
+
+def returns_a_list_that_it_may_have_queued(waiting, x):
+    rows = [x * 2]
+    if x.sum() > 1:
+        waiting.put(rows)
+    return rows
+
+
+def returns_a_history(waiting, x):
+    history = []
+    for _ in range(200):
+        x = x / 2
+        history.append({"total": x.sum()})
+    waiting.put(history)
+    return history
+
+
+def returns_what_it_queued_before_the_program(waiting, x):
+    waiting.put(settings := {"size": len(x)})
+    return settings
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        returns_an_array,
+        returns_a_nest,
+        returns_a_list_that_it_may_have_queued,
+        returns_a_history,
+        returns_what_it_queued_before_the_program,
+    ],
+)
+def test_what_the_host_keeps_is_the_object_that_is_returned(fn):
+    def run(fn):
+        waiting = queue.Queue()
+        return [fn(waiting, jnp.full(3, fill)) for fill in (1.0, 0.0, 2.0)], [*waiting.queue]
+
+    assert_same(run(autojit(fn)), run(fn))
+
+
+def test_a_matrix_sees_a_later_change_to_the_values_that_are_returned_with_it():
+    def run(fn):
+        matrix, values = fn(np.ones(3))
+        values += 1
+        return matrix.toarray()
+
+    def build(x):
+        values = x * 2
+        return sparse.csr_array((values, range(3), range(4))), values
+
+    assert_same(run(autojit(build)), run(build))
 
 
 def test_what_a_log_keeps_may_also_be_returned(caplog):
@@ -255,6 +314,7 @@ def test_what_a_log_keeps_may_also_be_returned(caplog):
 
     check(step, (jnp.ones(3),))
     assert caplog.messages[0] == caplog.messages[1]
+    assert autojit(step)(jnp.ones(3)) is caplog.records[-1].args[0]
 
 
 def test_a_copy_that_comes_back_is_not_written():

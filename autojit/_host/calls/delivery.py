@@ -59,6 +59,7 @@ class Recipe(NamedTuple):
         """Make the call, unless the tape has its outcome. `record` is how an effect is taped."""
         every = *(terms for _, terms in self.lent), *self.inherited
         found = loans.vetted(self._made(known, arrays, record), every)
+        loans.note_copies(found, [terms for _, terms in self.lent])
         return self.lifetime.vetted(copies.vetted(found))
 
     def _made(
@@ -102,13 +103,14 @@ class Recipe(NamedTuple):
         return tape.read((subject, args, kwargs), call)
 
     def _watched(
-        self, call: Callable[[], Outcome], lent: loans.Lent, memo: dict[Node, object]
+        self, call: Callable[[], Outcome], lent: loans.Lent, memo: dict[Any, object]
     ) -> Outcome:
         """Make a call. If the host keeps a copy, the tape keeps each, to check on them later."""
         found = loans.watched(call, lent)
-        if any(terms.key in found.kept for _, terms in self.lent):
-            tapes.current().keep_copies({id(x.node): x for x in copies.among(self.lent, memo)})
-        return found
+        if not any(terms.key in found.kept for _, terms in self.lent):
+            return found
+        tapes.current().keep_copies({id(x.node): x for x in copies.among(self.lent, memo)})
+        return found._replace(given=tuple(memo.get(form) for form, _ in self.lent))
 
     def _pure(
         self, make: Callable[[], Outcome], args: Sequence[object], kwargs: dict[str, object]

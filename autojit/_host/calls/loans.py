@@ -4,12 +4,16 @@ A sparse matrix or a k-d tree may keep the array that it is made from, and in Py
 each later write. The host has only the array as it was. The trace finds which arguments are changed
 while a keeper may still be in use. Each run finds, by counting references, which of them the host
 really keeps, and which later results keep them in turn, as a transpose does.
+
+An object that the call makes, and hands out unchanged, leaves as the copy that the host has kept.
 """
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import gc
+import operator
 import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any
@@ -43,6 +47,7 @@ class Terms:
     place: Place | None
     is_missed: bool = False  # whether a keeper would miss a change to it
     is_confirmed: bool = False  # whether it has been found kept after a full collection
+    is_adopted: bool = False  # whether the object leaves the call as a copy that has been kept
 
     @property
     def label(self) -> str:
@@ -146,18 +151,47 @@ def any_copy() -> bool:
 
 def settle(leaving: export.Export) -> None:
     """Check the loans whose keepers outlast the call, given all that leaves it."""
-    lasting = {*map(id, leaving.nodes)}
-
-    def lasts(loan: Loan) -> bool:
-        return id(loan.saved.node) in lasting or snapshots.is_callers(loan.saved.node)
-
-    for loan in _held_in(leaving):
-        if loan.is_copy and (lasts(loan) or loan.has_changed):
+    lasting, adopted = {*map(id, leaving.nodes)}, collections.defaultdict[Any, list[Loan]](list)
+    copied = (loan for loan in _held_in(leaving) if loan.is_copy)
+    for loan in dict.fromkeys((*copied, *current().exposure.loans)):
+        node = loan.saved.node
+        if loan.has_changed or (loan.is_copy and loan.is_callers_array):
             loan.miss()
-    for loan in current().exposure.loans:  # A test's log handler keeps every record.
-        may_change = loan.is_callers_array if loan.is_shown else lasts(loan)
-        if loan.has_changed or (loan.is_copy and may_change):
-            loan.miss()
+        elif loan.is_copy and (id(node) in lasting or snapshots.is_callers(node)):
+            form = leaving(node) if id(node) in lasting else None
+            if type(form) is Node and form.kind.mutable and current().is_eager():
+                loan.terms.is_adopted = True
+                adopted[form].append(loan)
+            elif not loan.is_shown:  # A test's log handler keeps every record.
+                loan.miss()
+    for form, loans in adopted.items():
+        form.kind = _Adopting(form.kind, [(loan.terms, loan.is_shown) for loan in loans])
+
+
+class _Adopting(adapters.Mutable):
+    """The adapter that fills a copy which the host has kept, if there is one, and no new object."""
+
+    def __init__(self, usual: adapters.Mutable, loans: Sequence[tuple[Terms, bool]]) -> None:
+        """Each of the `loans` comes with whether it is only shown. Such a copy may be left out."""
+        self._usual, self._loans = usual, sorted(loans, key=operator.itemgetter(1))
+
+    def blank(self, meta: object) -> object:
+        given = tapes.current().given
+        kept = [(x, *loan) for loan in self._loans for x in given.get(loan[0], {}).values()]
+        for _, terms, is_shown in kept[1:]:
+            if not is_shown:
+                raise terms.refusal()
+        return kept[0][0] if kept else self._usual.blank(meta)
+
+    def fill(self, node: object, items: adapters.Items) -> None:
+        self._usual.fill(node, items)
+
+
+def note_copies(found: Outcome, lent: Sequence[Terms]) -> None:
+    """Put on the tape the copies that a call has kept, under its loans in this program."""
+    for terms, copy in zip(lent, found.given, strict=False):
+        if terms.is_adopted and terms.key in found.kept and copy is not None:
+            tapes.current().given.setdefault(terms, {})[id(copy)] = copy
 
 
 def watched(call: Callable[[], Outcome], lent: Lent) -> Outcome:
