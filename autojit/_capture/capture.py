@@ -170,7 +170,7 @@ def capture(
         except Refuse as signal:
             first = refusals[0] if refusals else signal
             refusals += [] if trace.flow.shared else [signal]  # Pinning them may lead to another.
-            if fallbacks.relax(trace):
+            if fallbacks.relax(trace, signal):
                 continue
             raise first.error.with_traceback(first.__traceback__) from first.error.__cause__
         return captured

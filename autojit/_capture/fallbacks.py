@@ -1,8 +1,12 @@
-"""Try a refused trace again on `jax.jit`'s terms, since autojit must compile whatever that does."""
+"""Try a refused trace again: on `jax.jit`'s terms, and then with the refused call on the host."""
+
+from collections.abc import Hashable
 
 import numpy as np
 
 from autojit._capture.arguments import ROOT
+from autojit._context import ownership
+from autojit._context.signals import Refuse
 from autojit._trace.arrays import is_tracer
 from autojit._trace.context import Trace
 from autojit._trace.exprs import Expr
@@ -34,6 +38,8 @@ class Fallbacks:
         self._earlier, self._latest = dict(notes.arrays), notes.arrays
         self.constants: set[str] = set()  # the arrays whose values the trace may have
         self._tried: list[str] = []  # the needs that have been conceded
+        self._refused: Hashable = None  # the user's expression that they were conceded for
+        self._left: set[Hashable] = set()  # such expressions that have been left to the host
 
     def _more_constants(self, trace: Trace) -> set[str]:
         """The keys of the next arrays to treat as constants.
@@ -51,12 +57,26 @@ class Fallbacks:
                 return found
         return set()
 
-    def relax(self, trace: Trace) -> bool:
+    def _leave_to_host(self, notes: Notes) -> bool:
+        """Start over, with the call that nothing else has helped left to the host."""
+        refused, self._refused = self._refused, None
+        if refused is None or refused in notes.for_host:
+            notes.for_host -= self._left
+            return False
+        self._left.add(refused)
+        notes.for_host.add(refused)
+        notes.forget_loops()
+        self.constants = set()
+        self._tried.clear()
+        return True
+
+    def relax(self, trace: Trace, signal: Refuse) -> bool:
         """Prepare another try after `trace` was refused, if there is one."""
         needs, flags = trace.notes.needs, trace.flow.shared
         if sites := [site for site, is_intricate in flags.items() if is_intricate] or [*flags]:
             trace.notes.pinned |= dict.fromkeys(sites, "a later line needs to know its outcome")
             return True
+        self._refused = self._refused or ownership.expression_of(signal.error.__cause__ or signal)
         # A branch may pick text, the device may have a value that is needed, and so may the host.
         for need, may_help in (
             (UNPADDED, trace.flow.forgone & {UNPADDED}),
@@ -77,4 +97,4 @@ class Fallbacks:
         if more := self._more_constants(trace):
             self.constants |= more
             return True
-        return False
+        return self._leave_to_host(trace.notes)

@@ -6,12 +6,13 @@ on the host at every call. `_host/policy.py` has the exceptions, function by fun
 
 import functools
 import importlib.machinery
+import itertools
 import os
 import sys
 import sysconfig
 import traceback
-from collections.abc import Container, Iterator
-from types import FrameType, FunctionType, ModuleType
+from collections.abc import Container, Hashable, Iterator
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 from autojit._report.errors import Place
@@ -174,3 +175,23 @@ def site() -> Any:
     """The instruction that the user's code is at, which is the same in every trace."""
     frame = next(user_frames(), None)
     return frame and (frame.f_code, frame.f_lasti)
+
+
+def _span(code: CodeType, instruction: int) -> Hashable:
+    return code, next(itertools.islice(code.co_positions(), instruction // 2, None))
+
+
+def expression() -> Hashable:
+    """The user's expression that is running, or None if autojit's own rewritten code is."""
+    frame = next(traced_frames(), None)
+    return _span(frame.f_code, frame.f_lasti) if frame and is_users_frame(frame) else None
+
+
+def expression_of(error: BaseException) -> Hashable:
+    """The user's expression that raised `error`, or None."""
+    found, entry = None, error.__traceback__
+    while entry:
+        if is_users_frame(entry.tb_frame):
+            found = _span(entry.tb_frame.f_code, entry.tb_lasti)
+        entry = entry.tb_next
+    return found

@@ -22,12 +22,13 @@ from autojit._trace.context import active, current
 from autojit._trace.exprs import Expr
 from autojit._trace.sentinels import UNBOUND
 from autojit._values import failures, key_orders, protocol
+from autojit._values.numbers import Number
 from autojit._values.unions import Union, is_maybe_unset
 
 _WHOLE_OBJECT = {"__dict__", "__reduce_ex__", "__reduce__", "__getstate__", "__dir__"}
 _UNHOOKED = {"__getattribute__", "__del__", "__annotate__", "__annotate_func__"}
-# Python insists that these give a real bool, int, float or str.
-_EXACT = {f"__{name}__" for name in "bool hash len repr str format index int float".split()}
+# Python insists that these give a real number or str.
+_EXACT = {f"__{name}__" for name in "bool hash len repr str format index int float complex".split()}
 # The exceptions by which a special method tells Python that there is no more.
 _ENDINGS = {"__next__": StopIteration, "__getitem__": IndexError, "__getattr__": AttributeError}
 _WRAPPERS = (staticmethod, classmethod)  # as `__new__` and `__class_getitem__` are
@@ -237,6 +238,8 @@ def _special_method(cls: type, name: str, method: Any) -> object:
         found = shadows.entry(namespaces.namespace(cls), name)
         with failures.Opaque(_ENDINGS.get(name, ())):
             result = (found.__func__ if wrapper else found)(*args, **kwargs)
+        if name in _EXACT and type(result) is Number:
+            result.needs_value()
         return convert.ArgumentConverter(convert.PIN)(result) if name in _EXACT else result
 
     return wrapper(hook) if wrapper else hook

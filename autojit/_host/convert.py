@@ -42,6 +42,7 @@ class Mode(NamedTuple):
     pure: bool = False  # The callee changes no argument, so it may be given copies.
     moves: bool = False  # Traced numbers and NumPy arrays pass through it, even inside an object.
     exact: bool = False  # It is plain Python, to which an array is no substitute for a number.
+    stores: bool = False  # It looks into no list, so one may stay stacked.
 
 
 KEEP = Mode("keep", "keep", "keep")
@@ -145,6 +146,8 @@ class ArgumentConverter:
         if adapter is None:
             return node
         if type(node) in (list, collections.deque):
+            if self.mode.stores and ListView(node).has_runs:
+                return node
             ListView(node).expand()
         shadows.open_slots(node, self.sorts)
         stays = adapter.mutable and not copy and self.mode.ints != "keep"
@@ -197,12 +200,8 @@ class ArgumentConverter:
                     "varying-size", "This line needs an array's type, and its size varies."
                 )
             adapter, seen[id(node)] = adapter_lookup.adapter_of(node), (node, node)
-            for array, own in self.lent.values() if issubclass(type(node), np.ndarray) else ():
-                if (
-                    type(own) is NDArray
-                    and not is_tracer(array)
-                    and np.may_share_memory(node, array)
-                ):
+            for array, own in self._lent_by_numpy() if issubclass(type(node), np.ndarray) else ():
+                if np.may_share_memory(node, array):
                     own.buffer.locked = UNFOLLOWED
             if not isinstance(adapter, adapters.Container | adapters.Object):
                 return node
@@ -216,6 +215,25 @@ class ArgumentConverter:
             return seen[id(node)][1]
 
         return back(value)
+
+    def _lent_by_numpy(self) -> list[tuple[Any, NDArray]]:
+        """Each real NumPy array that the callee has, with the stand-in that it is a copy of."""
+        return [
+            (x, own) for x, own in self.lent.values() if type(own) is NDArray and not is_tracer(x)
+        ]
+
+    def references(self) -> list[int]:
+        """How many references there are to each of those copies, or to its memory."""
+        return [sys.getrefcount(x) + sys.getrefcount(x.base) for x, _ in self._lent_by_numpy()]
+
+    def lock_kept(self, result: object, before: list[int]) -> None:
+        """Refuse later writes to each array that is kept out of sight, as in an `np.poly1d`."""
+        is_seen = adapter_lookup.adapter_of(result) or type(result) in (np.ndarray, *INERT)
+        if before and (self.opaque or not is_seen):
+            for (_, own), old, new in zip(
+                self._lent_by_numpy(), before, self.references(), strict=False
+            ):
+                own.buffer.locked = UNFOLLOWED if new > old else own.buffer.locked
 
     def restore(self) -> None:
         """Put back the values that the callee saw as JAX arrays, and left as they were."""

@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+import abc
+import collections
+import dataclasses
+import functools
 import sys
 import types
+import typing
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import jax
 
@@ -30,9 +36,36 @@ _FLOATS = Mode("keep", "device", "device")
 _ARRAYS = Mode("pin", "pin", "device")
 _TRANSPARENT = Mode("keep", "keep", "device")
 
+_EMPTY_BASES = {object, abc.ABC, typing.Generic}
+_Pair = collections.namedtuple("_Pair", "a b")
+_COPIERS = [fn.__code__ for fn in (dataclasses.replace, _Pair._replace, _Pair._asdict)]
+
 
 def of_call(fn: object, module: str) -> Sequence[Mode]:
     """The conversions to try for a call, in order. The last gives what plain Python would."""
+    first, *rest = _of_call(fn, module)
+    return first._replace(stores=_only_stores(fn)), *rest
+
+
+def _only_stores(fn: Any) -> bool:
+    """Whether `fn` makes or copies a record, and so looks into no list that it is given."""
+    if not issubclass(type(fn), type):
+        inner = fn.__func__ if type(fn) is types.MethodType else fn
+        return fn is vars or type(inner) is types.FunctionType and inner.__code__ in _COPIERS
+    if type(fn).__call__ is not type.__call__:
+        return False
+    bases = {parent for parent in fn.__mro__ if not current().is_users(parent)} - _EMPTY_BASES
+    if issubclass(fn, BaseException):
+        is_own = all(parent.__module__ == "builtins" for parent in bases)
+        return is_own and not issubclass(fn, BaseExceptionGroup | SyntaxError)
+    if hasattr(fn, "_fields"):
+        return bases == {tuple}
+    return bases <= {types.SimpleNamespace, functools.partial} and bool(
+        bases or dataclasses.is_dataclass(fn)
+    )
+
+
+def _of_call(fn: object, module: str) -> Sequence[Mode]:
     package = ownership.package(module)
     if type(fn) is constants.CACHED:
         return [PIN]

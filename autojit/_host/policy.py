@@ -23,7 +23,7 @@ import numpy as np
 from autojit import _private, _rewrite
 from autojit._context import ownership
 from autojit._host import callables
-from autojit._objects import adapter_lookup, constants
+from autojit._objects import adapter_lookup, constants, referents
 from autojit._private import flax
 from autojit._trace.arrays import is_array
 from autojit._trace.context import current
@@ -31,6 +31,8 @@ from autojit._trace.exprs import Expr
 from autojit._values import protocol
 
 LOCKS = type(threading.Lock()), type(threading.RLock())
+# They call a function on Python's values, and have no use for a tracer.
+_CALLERS = np.vectorize, np.ufunc, type(functools.cmp_to_key(int.__sub__))
 
 
 class Kind(enum.Enum):
@@ -45,6 +47,7 @@ class Kind(enum.Enum):
     CLOCK = "reads a clock"
     DRAW = "draws from a generator"
     CACHED = "may do anything if its cache misses"
+    UNTRACEABLE = "cannot be traced, and may use its arguments in any way"
     EFFECT = "may do anything"
     BOUND = "may do anything, in the thread that made its objects"
     REFUSED = "works on the running thread or its stack, or patches what is traced"
@@ -52,7 +55,7 @@ class Kind(enum.Enum):
     @property
     def may_do_anything(self) -> bool:
         """Whether it may change whatever it can reach, and keep what it gives."""
-        return self in (Kind.CACHED, Kind.EFFECT, Kind.BOUND)
+        return self in (Kind.CACHED, Kind.UNTRACEABLE, Kind.EFFECT, Kind.BOUND)
 
     @property
     def has_effects(self) -> bool:
@@ -120,6 +123,26 @@ def of_function(fn: Any, module: str) -> Kind:
     return _exception(f"{module}.{name}") or (Kind.TRUSTED if trusts else Kind.EFFECT)
 
 
+# Trusted functions and classes whose work the host can do on copies of their arguments.
+_ON_COPIES = """builtins.bin builtins.oct builtins.hex builtins.chr builtins.ord builtins.int
+    builtins.float builtins.tuple builtins.set builtins.frozenset builtins.dict builtins.bytes
+    builtins.zip builtins.sorted builtins.min builtins.max collections.Counter math.* itertools.*
+    statistics.* fractions.* decimal.Decimal datetime.* _struct.pack copy.deepcopy
+    dataclasses.asdict dataclasses.astuple re.* textwrap.*""".split()
+
+
+def works_on_copies(fn: object) -> bool:
+    """Whether the host may make a call of `fn` that cannot be traced."""
+    if not isinstance(fn, type | types.FunctionType | types.BuiltinFunctionType):
+        return False
+    if not isinstance(callables.owner_of(fn), type | None):
+        return False
+    name = f"{callables.module_of(fn)}.{fn.__qualname__}"
+    return not callables.is_users_class(fn) and any(
+        fnmatch.fnmatchcase(name, x) for x in _ON_COPIES
+    )
+
+
 def is_host_call(fn: object) -> bool:
     """Whether a real callable is one that only the host may call, whatever its arguments."""
     if type(fn) is types.FunctionType and current().is_users(fn):
@@ -155,6 +178,8 @@ def stays_on_host(value: object, is_fresh: bool = False) -> bool:
         return is_fresh and cls is not np.ndarray
     if issubclass(cls, (*constants.NO_SLOTS, *own, np.generic, str)) or is_array(value):
         return False
+    if cls in _CALLERS:
+        return _wraps_users_code(value)
     if protocol.is_stand_in(value) or ownership.is_compiled_function(value):
         return False
     module = callables.library_of(cls)
@@ -165,6 +190,16 @@ def stays_on_host(value: object, is_fresh: bool = False) -> bool:
         return True
     has_state = standard and issubclass(cls, Iterator | Sized) or module.startswith("numpy.random")
     return has_state and not constants.is_value(value)
+
+
+def _wraps_users_code(value: object) -> bool:
+    """Whether a wrapper holds a function or an object of the caller's, which it calls as it is."""
+    held = (
+        getattr(x, "__func__", x) if type(x) is types.MethodType else x
+        for x in referents.inside(value)
+    )
+    users = (x for x in held if adapter_lookup.adapter_of(x) and current().is_users(x))
+    return not all(map(referents.is_of_trace, users))
 
 
 def _host_call_among(values: Iterable[object]) -> str:

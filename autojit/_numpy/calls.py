@@ -71,6 +71,12 @@ def _is_data(value: object) -> bool:
     return constants.is_constant(value) and not (callable(value) and not isinstance(value, type))
 
 
+def _is_listed(value: object) -> bool:
+    """Whether an argument is a deque or a `range` with traced ends, which NumPy takes as a list."""
+    is_range = getattr(type(value), "stands_for", None) is range
+    return type(value) is collections.deque or is_range and type(protocol.length(value)) is Number
+
+
 def call(fn: Any, args: Sequence[object], kwargs: dict[str, Any]) -> Any:
     """What stands for the result of a function of NumPy's, or UNBOUND for any other code."""
     owner = callables.owner_of(fn)
@@ -80,7 +86,7 @@ def call(fn: Any, args: Sequence[object], kwargs: dict[str, Any]) -> Any:
         fn, args = getattr(type(owner), fn.__name__), (owner, *args)
     if not _is_pure(fn):
         return UNBOUND
-    args = [protocol.as_list(x) if type(x) is collections.deque else x for x in args]
+    args = [protocol.as_list(x) if _is_listed(x) else x for x in args]
     if args and (rows := operands.of_ragged(args[0])) is not None:
         return _of_ragged(fn, rows, args[1:], kwargs)
     args, kwargs = operands.readied((tuple(args), kwargs))
@@ -252,8 +258,9 @@ def _on_host(fn: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if trial.gives_subclass and trial.shares_memory:
         what = f"This {type(trial.result).__name__} is a view of an array. Ask for `copy=True`."
         current().refuse("numpy-in-place", what)
-    # No expression holds an array of another class, so that stays on the host.
-    if places.isdisjoint((Place.KNOWN, Place.DEVICE)) and not trial.gives_subclass:
+    # No expression holds an array of another class, and one that raises fixes its operands.
+    is_expression = not (trial.gives_subclass or trial.has_raised and Place.INDEXED not in places)
+    if places.isdisjoint((Place.KNOWN, Place.DEVICE)) and is_expression:
         args, kwargs = operands.mapped(contents.on_host, (args, kwargs))
         fn = settings.for_line(is_unhandled=False)(fn)
         return trial.linked(protocol.adopted(replay.call(fn, args, kwargs), values))

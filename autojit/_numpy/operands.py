@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from autojit._context import ownership
-from autojit._control import branches
+from autojit._control import branches, exceptions
 from autojit._host.calls import uses
 from autojit._ir import slicing, strided, wide
 from autojit._numpy import casting, contents, mixed_items
@@ -230,7 +230,8 @@ def unless_empty(array: Any, usual: Callable[[], Any], empty: Callable[[], Any])
         return branches.branch(test, empty, usual, shown=False)
     try:
         empty()
-    except ValueError as error:
+    except Exception as error:
+        exceptions.screen(error)
         failures.fail_if(test.tracer, error.with_traceback(None))
     else:
         what = "An array is made of a list that is empty, and so has no dtype or shape to give it."

@@ -34,6 +34,7 @@ class Trial:
         self._samples = {id(x): (x, sample(x)) for x in operands.leaves(self._given)}
         self.result: Any = None
         self.has_failed = False  # on the samples, which so tell nothing
+        self.has_raised = False  # on the first samples, as it may for the data of this call
 
     def _call(self, sample: Callable[[Any], object]) -> Any:
         args, kwargs = operands.mapped(sample, self._given)
@@ -53,6 +54,7 @@ class Trial:
             try:
                 return self.run()
             except (np.linalg.LinAlgError, ArithmeticError, IndexError, ValueError):
+                self.has_raised = True
                 for key, (value, sample) in self._samples.items():
                     if (
                         type(sample) is np.ndarray
@@ -185,6 +187,8 @@ def _is_view(part: Any, sample: np.ndarray) -> bool:
     """Whether a result has the memory of a sample. It may be empty only for the sample's data."""
     if not issubclass(type(part), np.ndarray):
         return False
+    if part.dtype == object:
+        return any(_is_view(item, sample) for item in part.flat)
     owner = sample if sample.base is None else sample.base
     return bool(np.may_share_memory(part, sample)) if part.size else part.base is owner
 

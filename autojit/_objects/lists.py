@@ -150,6 +150,15 @@ def map_columns(run: Run, change: Callable[[Column], object], length: int) -> Ru
     return _rebuilt(walk, form, values)[0]  # type: ignore[no-any-return]
 
 
+def twin(run: Run) -> Run:
+    """The run for a second list of the same items. Its objects are copies, which cannot change."""
+    if not holds_objects(run):
+        return dataclasses.replace(run, key=None)
+    walk = _columns(run.item)
+    item, _ = _rebuilt(walk, walk(run.item), walk.leaves)
+    return dataclasses.replace(run, item=item, key=None, items=None)
+
+
 def taken(run: Run, indices: Sequence[int]) -> Run:
     """The run of the items at fixed positions."""
 
@@ -223,11 +232,10 @@ def column_of(
     """One column from each entry's leaf: a column of its own, or a value for all its items."""
     own = [e.stacked and type(v) is Column for e, v in zip(entries, values, strict=True)]
     if on_host:
-        zero = next(v for v in values if v is not VOID)
-        parts = [
-            v.data if type(v) is Column else host.argument(v)
-            for v in (zero if v is VOID else v for v in values)
-        ]
+        parts = [v.data if type(v) is Column else host.argument(v) for v in values]
+        there = next(at for at, value in enumerate(values) if value is not VOID)
+        zero = value_of(parts[there])[0] if own[there] else parts[there]
+        parts = [zero if part is VOID else part for part in parts]
         parts = [
             part if is_own else index_tables.rebuilt("[{0}] * {1}", [part, entry.length])
             for entry, part, is_own in zip(entries, parts, own, strict=True)
@@ -379,6 +387,11 @@ class ListView:
         shadows.open_slots(self.items)
         return stacked.flat(self.items) if self.has_runs else self.items
 
+    def unroll_if_known(self) -> None:
+        """Start again with the loops that fill the list run as Python, if that fixes its size."""
+        for run in (entry for entry in self.items if type(entry) is Run):
+            current().unroll(run.site, "a list that it fills on some iterations is read")
+
     def expand(self) -> None:
         """Take the list's runs apart. That is not a change: any region sees the same items."""
         self.note_read()
@@ -386,8 +399,7 @@ class ListView:
             return
         runs = [entry for entry in self.items if type(entry) is Run]
         if any(map(stacked.is_ragged, stacked.flat(self.items))):
-            for run in runs:
-                current().unroll(run.site, "a list that it fills on some iterations is read")
+            self.unroll_if_known()
             current().refuse("ragged-list", "This line needs the items of a list of traced length.")
         for run in runs:
             if run.items is None:
@@ -419,13 +431,14 @@ class ListView:
         return total
 
     def copy(self) -> list[Any]:
-        """A new list of the same items. Runs of objects are taken apart, to be shared."""
+        """A new list of the same items. Runs of objects are taken apart, if they can be."""
         entries = list(self.entries())
-        if any(type(entry) is Run and holds_objects(entry) for entry in entries):
+        objects = [entry for entry in entries if type(entry) is Run and holds_objects(entry)]
+        if objects and not any(map(stacked.is_ragged, entries)):
             return list(opened(self.items))
-        entries = [
-            dataclasses.replace(x, key=None) if type(x) is Run and x.key else x for x in entries
-        ]
+        if objects:
+            self.unroll_if_known()
+        entries = [twin(x) if type(x) is Run and (x.key or x in objects) else x for x in entries]
         return tracked(entries) if self.has_runs else entries
 
     def as_run(self, site: object = None) -> Run | None:

@@ -185,6 +185,7 @@ class Merge:
             options = [{} if v is VOID else {key(v): v} for v in values]
             return self._union(values, options, label)
         tags = [self._tags(side, value) for side, value in zip(self.sides, values, strict=True)]
+        tags = _by_type(values, tags)
         if all(map(adapter_of, present)) and Union not in map(type, present):
             if {DATA} in map(set, tags) and not any(map(_variant, present)) or self._renews(pairs):
                 return self._node(values, label)  # A new object takes the place of an older one.
@@ -623,6 +624,24 @@ def _origin(side: snapshots.Side, value: object) -> Origin:
 
 def _variant(value: object) -> object:
     return adapter_of(value).variant(value)  # type: ignore[union-attr]
+
+
+def _by_type(values: list[Any], tags: list[dict[int, Any]]) -> list[dict[int, Any]]:
+    """The tags, with that of its type for a leaf that meets a union whose leaves have theirs.
+
+    As one more option it would nest a union in each pass of a loop, which would never settle.
+    """
+    options = (each for options in tags for tag, each in options.items() if tag > DATA)
+    kinds = {leaf_types.python_type(each) is None for each in options if leaf_types.is_leaf(each)}
+
+    def typed(value: Any) -> dict[int, Any] | None:
+        if not (kinds and leaf_types.is_leaf(value)) or numbers.is_number(value):
+            return None
+        aval, cls, _ = leaf_types.type_of(value)
+        is_typed = (cls is None) in kinds and cls not in NUMBERS
+        return {tag_of(cls or aval.dtype, None): value} if is_typed else None
+
+    return [typed(value) or own for value, own in zip(values, tags, strict=True)]
 
 
 def _widest(value: Any, options: dict[int, Any]) -> Any:

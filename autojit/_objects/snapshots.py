@@ -435,9 +435,9 @@ def have_host_make(value: object) -> None:
     """Start again if `value` is an iterator or a generator that the host could make instead."""
     trace = current()
     if made := trace.objects.iterators.get(id(value)):
-        trace.learn(trace.notes.lasting, made[1])
+        trace.learn(trace.notes.for_host, made[1])
     elif type(value) is types.GeneratorType and value.gi_code.co_name.isidentifier():
-        trace.learn(trace.notes.lasting, value.gi_code)
+        trace.learn(trace.notes.for_host, value.gi_code)
 
 
 def will_change_opaque(thing: Any, is_store: bool = False) -> None:

@@ -25,9 +25,17 @@ from autojit._python import (
     variables,
     varying_arrays,
 )
-from autojit._python.host import breakpoints, jax_callbacks, special_methods
+from autojit._python.host import breakpoints, jax_callbacks, special_methods, untraceable
 from autojit._python.numeric import builtin_numbers, number_attributes
-from autojit._python.structures import containers, heaps, iterators, lazy, sorting, stacking
+from autojit._python.structures import (
+    containers,
+    heaps,
+    iterators,
+    lazy,
+    sorting,
+    stacking,
+    unpacking,
+)
 from autojit._trace.sentinels import VOID
 from autojit._values import protocol
 
@@ -39,6 +47,7 @@ __all__ = [
     "builtin_numbers",
     "heaps",
     "introspection",
+    "iterators",
     "jax_callbacks",
     "lazy",
     "special_methods",
@@ -71,7 +80,8 @@ shadows.BUILTINS.update(
         "@imported": attributes.imported,
         "@at": variables.At,
         "@key": variables.Key(),
-        "@call": protocol.callee,
+        "@call": untraceable.callee,
+        "@starred": untraceable.starred,
         "@spread": calls.spread,
         "@binary": protocol.operate,
         "@in_place": operators.in_place,
@@ -88,7 +98,7 @@ shadows.BUILTINS.update(
         "@iterate": protocol.iterate,
         "@entries": containers.spliced,
         "@list": containers.displayed,
-        "@unpack": iterators.unpack,
+        "@unpack": unpacking.unpack,
         "@stream": iterables.Stream,
         "@enter": call_frames.Frame,
         "@leave": call_frames.Frame.leave,

@@ -320,9 +320,9 @@ def _union_attribute(value: Union, name: str, _: object = UNBOUND) -> object:
 
 @protocol.attribute.of(Later)
 def _text_attribute(value: Later, name: str, _: object = UNBOUND) -> object:
-    if name not in _TEXT_TO_TEXT or not value.is_text:
-        value.needs_value()
-    return Method(call_method, value, name)
+    if name in _TEXT_TO_TEXT and value.is_text:
+        return Method(call_method, value, name)
+    return protocol.attribute(formatting.evaluated(value), name)
 
 
 @protocol.set_attribute.plain

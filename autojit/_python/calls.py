@@ -51,7 +51,7 @@ def foreign(fn: Callable[..., object], /, *args: object, **kwargs: object) -> ob
 def _callee(fn: Any) -> Callable[..., Any]:
     if callables.is_rewritten(fn):
         lasts = (
-            fn.__code__.co_flags & inspect.CO_GENERATOR and fn.__code__ in current().notes.lasting
+            fn.__code__.co_flags & inspect.CO_GENERATOR and fn.__code__ in current().notes.for_host
         )
         return functools.partial(uses.lasting, fn) if lasts else fn
     choose = next(filter(None, map(_BY_TYPE.get, type(fn).__mro__)), _of_instance)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -157,12 +158,11 @@ def call_method(
 
 
 def evaluated(value: object) -> Any:
-    """What NumPy gives for traced values, by a callback, now that the program itself needs it."""
+    """Text or a summary of traced values, by a callback, now that the program itself needs it."""
     if type(value) is not Later:
         return value
-    if value.is_text:
-        value.needs_value()
-    return uses.needed(schedule.call(Request(_itself, (value,), {}, Kind.PURE, "a summary")))
+    name, types = ("text", (results.of_value(""),)) if value.is_text else ("a summary", ())
+    return uses.needed(schedule.call(Request(_itself, (value,), {}, Kind.PURE, name, types=types)))
 
 
 def as_index(key: object) -> object:
@@ -179,5 +179,9 @@ def _itself(value: object) -> object:
     return value
 
 
-protocol.truth.of(Later)(lambda value: protocol.truth(evaluated(value)))
-protocol.to_device.of(Later)(lambda value: protocol.to_device(evaluated(value)))
+def _once_evaluated(operation: Callable[..., Any], value: Later, /, *args: object) -> Any:
+    return operation(evaluated(value), *args)
+
+
+for _operation in protocol.truth, protocol.to_device, protocol.length, protocol.item:
+    _operation.of(Later)(functools.partial(_once_evaluated, _operation))

@@ -50,6 +50,7 @@ from autojit._values.unions import Union, is_mixed
 from autojit._values.varying import VaryingNDArray
 
 _PLAIN = {*NUMBERS, str, type(None)}
+_NO_NUMBERS = list, tuple, dict, set, str, type(None)
 _MIRRORS = {"Eq": "eq", "NotEq": "ne", "Lt": "gt", "LtE": "ge", "Gt": "lt", "GtE": "le"}
 
 
@@ -78,11 +79,13 @@ def _computed(name: str, operands: tuple[Any, ...]) -> Any:
     run = _function(name)
     if types <= _PLAIN or all(type(x) in NUMBERS or is_array(x) for x in operands):
         return run(*operands)
-    formats = name == "Mod" and type(host.sample(operands[0])) is str
-    if formats or (name == "Mult" and types in ({str, Number}, {str, Staged})):
+    if name == "Mod" and type(host.sample(operands[0])) is str:
         return formatting.render(run, *operands)
     if numpy_operators.takes(name, operands):
         return numpy_operators.operate(name, *operands)
+    if types & {Number, Staged} and operands[1:] and name not in ("Eq", "NotEq"):
+        if (result := _on_scalar_and_other(name, *operands)) is not NotImplemented:
+            return result
     numeric = all(
         is_array(x) or host.is_host(x) or type(x) in (Number, *varying.NUMPY_KINDS)
         for x in operands
@@ -102,6 +105,27 @@ def _computed(name: str, operands: tuple[Any, ...]) -> Any:
     return _on_objects(name, operands)
 
 
+def _on_scalar_and_other(name: str, left: Any, right: Any) -> object:
+    """An operator on a traced scalar and what is no number, if Python's or NumPy's rule applies."""
+    scalar, other = (left, right) if type(left) in (Number, Staged) else (right, left)
+    if type(other) in _NO_NUMBERS and (type(scalar) is Number or name == "Mult"):
+        _function(name)(*(x.__class__(1) if x is scalar else type(x)() for x in (left, right)))
+        if type(other) is list:  # Any other operator has raised Python's own error.
+            return preludes.load("repeated")(other, scalar)
+        if type(other) is str:
+            return formatting.render(_function(name), left, right)
+    cls = type(other)
+    if type(left) is not Staged or name not in ARITHMETIC or not current().is_users(cls):
+        return NotImplemented
+    hooks = {x for x in dir(cls) if x.startswith("__array") or x in ("__len__", "__buffer__")}
+    if class_hooks.class_attribute(cls, "__array_ufunc__") is None:
+        has_mirror = class_hooks.class_attribute(cls, mirror := f"__r{DUNDERS[name]}__")
+        return NotImplemented if has_mirror is UNBOUND else class_hooks.special(other, mirror, left)
+    if hooks or issubclass(cls, NUMBERS):
+        return NotImplemented
+    return protocol.operate(name, protocol.attribute(left, "item")(), other)
+
+
 def on_varying(name: str, *operands: object) -> object:
     """An operator of JAX's on an array whose size varies."""
     if name in ("Not", "Bool"):
@@ -118,6 +142,8 @@ def _on_deferred(name: str, *operands: object) -> object:
     if all(x.is_text for x in deferred):
         if name in ("Add", "Mod", "Mult"):
             return formatting.render(_function(name), *operands)
+        if name in COMPARISONS:
+            return protocol.operate(name, *map(formatting.evaluated, operands))
     elif all(type(x) is Later or numbers.is_number(x) for x in operands):
         return formatting.render(_function(name), *operands, is_text=False)
     elif any(is_array(x) or ndarrays.is_stand_in(x) for x in operands):
@@ -214,6 +240,8 @@ def _on_objects(name: str, operands: tuple[Any, ...]) -> Any:
         if name in COMPARISONS:
             ordered = (left, right) if name in ("Lt", "LtE") else (right, left)
             return preludes.load("precedes")(*ordered, name.endswith("E"))
+    if name == "BitOr" and type(left) is type(right) is dict:
+        return dicts.merged(left, right)
     if (result := _by_users_method(name, left, right, operands[1:])) is not NotImplemented:
         return result
     if name in ("Eq", "NotEq") and any(id(x) in trace.objects.copies for x in operands):
@@ -283,6 +311,9 @@ def in_place(name: str, target: object, value: object) -> object:
                 return result
         containers.extend(target, value)
         return target
+    if type(target) is list and name == "Mult" and type(value) in (Number, Staged):
+        containers.replace(target, protocol.operate(name, target, value))
+        return target
     if is_array(target) or type(target) is Later or not hasattr(target.__class__, method):
         return protocol.operate(name, target, value)
     changes.will_change(target)
@@ -292,14 +323,22 @@ def in_place(name: str, target: object, value: object) -> object:
     return protocol.operate(name, target, value) if result is NotImplemented else result
 
 
+def _applied(name: str, left: object, right: object, /) -> object:
+    """A function of `operator`, which does what its operator does."""
+    return (comparison if name in COMPARISONS else protocol.operate)(name, left, right)
+
+
 for _name in ARITHMETIC:
     overloads.replace(
         getattr(operator, f"__i{DUNDERS[_name]}__"), functools.partial(in_place, _name)
     )
     setattr(NDArray, f"__i{DUNDERS[_name]}__", lambda *both, name=_name: in_place(name, *both))
+for _name in (*ARITHMETIC, *COMPARISONS):
+    overloads.replace(_function(_name), functools.partial(_applied, _name))
 
 
 def _contains(item: object, container: Any) -> Any:
+    item, container = map(formatting.evaluated, (item, container))
     if Union in (type(item), type(container)):
         return protocol.each_option(_contains, item, container)
     if is_foreign(container):

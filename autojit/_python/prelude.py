@@ -73,6 +73,14 @@ def extend(items: list[Any], more: Any) -> None:
         items.append(item)
 
 
+def repeated(items: list[Any], count: Any) -> list[Any]:
+    """`items * count`."""
+    made = []
+    for _ in range(count):
+        made.extend(items)
+    return made
+
+
 def rotate(queue: Any, steps: int = 1, /) -> None:
     """`deque.rotate`."""
     steps = operator.index(steps)

@@ -16,7 +16,7 @@ from autojit._host import callables, changes, class_hooks, library
 from autojit._host.calls import uses
 from autojit._numpy import calls as numpy_calls
 from autojit._numpy import contents, operands
-from autojit._objects import graphdefs, lists, snapshots
+from autojit._objects import graphdefs, lists, piles, snapshots
 from autojit._objects.adapters import TRACED_KEYS
 from autojit._objects.lists import ListView
 from autojit._python import indexing, preludes, variables
@@ -28,7 +28,7 @@ from autojit._trace.sentinels import UNBOUND
 from autojit._values import covers, host, key_orders, leaf_types, protocol, varying
 from autojit._values.foreign import Known, is_foreign
 from autojit._values.host import Host
-from autojit._values.ndarrays import NDArray
+from autojit._values.ndarrays import UNFOLLOWED, Buffer, NDArray
 from autojit._values.numbers import Number
 from autojit._values.unions import Union
 
@@ -123,6 +123,8 @@ def _set_in_list(items: list[Any], key: object, value: Any) -> None:
             return
         if keys.store_unseen(items, key, value):
             return
+    if value is UNBOUND and type(key) is slice and key.step is None and piles.is_ragged(items):
+        return containers.replace(items, ragged.without(items, key))
     index = variables.hashable(key)
     if value is not UNBOUND and type(index) is slice and index == slice(None):
         return containers.replace(items, protocol.as_list(value))
@@ -153,6 +155,11 @@ def _set_in_object(obj: Any, key: object, value: object) -> None:
         if any(is_tracer(snapshots.array_of(leaf)) for leaf in leaves):
             what = "A traced value is stored in a library's NumPy array, or in one of objects."
             current().refuse("numpy-in-place", what)
+        stored = graphdefs.outline(
+            value if obj.dtype == object else (), lambda x: type(x) is Buffer
+        )
+        for buffer in stored[1]:  # The item is a copy, where NumPy has the array itself.
+            buffer.locked = UNFOLLOWED
         getattr(obj, method)(*loading.whole(args))
     elif class_hooks.class_attribute(type(obj), method) is UNBOUND:
         getattr(operator, method)(obj, *args)  # Python's own TypeError.

@@ -23,6 +23,13 @@ def _outline(target: ast.expr) -> Any:
     return "*" if isinstance(target, ast.Starred) else None
 
 
+def _unstarred(target: ast.expr) -> ast.expr:
+    """An assignment target with no stars, for the items that `@unpack` gives."""
+    if isinstance(target, ast.Tuple | ast.List):
+        target.elts = [*map(_unstarred, target.elts)]
+    return target.value if isinstance(target, ast.Starred) else target
+
+
 class _Native(ast.NodeTransformer):
     """For code that stays Python's own (class bodies, annotations): it gets whole values."""
 
@@ -124,7 +131,10 @@ class Operators(ast.NodeTransformer):
         ours = _is_ours(node.func)
         last = node.keywords.pop() if node.keywords and not node.keywords[-1].arg else None
         self.generic_visit(node)
-        node.func = node.func if ours else at(op("call", node.func), node)
+        if not ours:
+            node.func = at(op("call", node.func), node)
+            for arg in (arg for arg in node.args if isinstance(arg, ast.Starred)):
+                arg.value = at(op("starred", *arg.value.args), node)  # type: ignore[attr-defined]
         if last is None:
             return node
         # `f(a, **b)` is `@spread(@call(f), a)(b)`, since `b` may be one of several dicts.
@@ -199,7 +209,7 @@ class Operators(ast.NodeTransformer):
             return [node]
         steps: list[ast.stmt] = [assign(value := fresh("value"), node.value)]
         for target, outline in zip(node.targets, outlines, strict=True):
-            steps.append(ast.Assign([target], op("unpack", load(value), outline)))
+            steps.append(ast.Assign([_unstarred(target)], op("unpack", load(value), outline)))
         steps.append(ast.Delete([ast.Name(value, ast.Del())]))  # It would keep the items in reach.
         return [at(step, node) for step in steps]
 

@@ -59,7 +59,7 @@ class Later(StandIn):
 
     def needs_value(self, *_: object, **__: object) -> NoReturn:
         made = "Text" if self.is_text else "What NumPy gives"
-        what = f"{made} for traced values can be printed, raised, stored or returned only."
+        what = f"{made} for traced values is made on the host, and this line needs it sooner."
         current().refuse("needs-a-value", what)
 
     __bool__ = __iter__ = __repr__ = __eq__ = __hash__ = __len__ = needs_value

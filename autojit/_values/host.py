@@ -134,6 +134,8 @@ def same_value(left: Any, right: Any) -> bool:
         return bool(alike and left.tobytes() == right.tobytes())
     if type(left) in (tuple, list, frozenset):
         return len(left) == len(right) and all(map(same_value, left, right))
+    if type(left) is dict:
+        return same_value([*left.items()], [*right.items()])
     shown = type(left).__module__ in ("datetime", "decimal") or type(left) is range
     return bool(left == right) and (not shown or repr(left) == repr(right))
 

@@ -99,6 +99,7 @@ def viewed_before(x):
         stored_out_of_order,
         lambda x: len(info_of(x)),
         lambda x: list(info_of(x).keys()),
+        lambda x: sorted(info_of(x)),
     ],
 )
 def test_the_keys_of_such_a_dict_can_be_counted_and_listed(fn):
@@ -112,7 +113,6 @@ def test_the_keys_of_such_a_dict_can_be_counted_and_listed(fn):
         lambda x: dict(**info_of(x)),
         lambda x: jax.tree.leaves(info_of(x)),
         lambda x: info_of(x) == {},
-        lambda x: sorted(info_of(x)),
         lambda x: info_of(x) | {},
     ],
 )
@@ -216,7 +216,7 @@ def test_a_defaultdict_gains_a_key_on_one_side():
 
 
 @pytest.mark.parametrize(
-    "count", [lambda x: set(x.tolist()), lambda x: collections.Counter(int(v) for v in x)]
+    "count", [lambda x: {int(v) for v in x}, lambda x: collections.Counter(int(v) for v in x)]
 )
 def test_a_traced_number_as_a_new_key_is_refused(count):
     with refused("needs-a-value"):

@@ -531,3 +531,28 @@ def test_a_derivative_rule_sees_a_change_to_a_memory_map(tmp_path):
     compiled = jax.grad(autojit(lambda x: scaled(x)))
     for slope[0] in 2, 5:
         assert compiled(1.0) == slope[0]
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        np.vectorize,
+        lambda fn: np.frompyfunc(fn, 1, 1),
+        lambda fn: functools.partial(sorted, key=functools.cmp_to_key(lambda a, b: fn(a - b))),
+    ],
+    ids=["vectorize", "frompyfunc", "cmp_to_key"],
+)
+def test_a_wrapper_that_was_made_outside_runs_its_function_at_every_call(wrap):
+    def body(jit):
+        rng, seen = np.random.default_rng(0), {}
+
+        def noisy(n):
+            print(n)
+            seen["last"] = n
+            return n + rng.normal()
+
+        wrapped = wrap(noisy)
+        run = jit(lambda x: x * float(wrapped([3, 1, 2])[0]))
+        return [(run(X), seen.pop("last")) for _ in range(3)]
+
+    scenario(body)

@@ -325,3 +325,40 @@ def test_a_copy_that_comes_back_is_not_written():
 
     with refused("numpy-in-place"):
         autojit(round_trip)(queue.Queue(), np.ones(3))
+
+
+def stored_as_an_object(array):
+    objects = np.empty(1, object)
+    objects[0] = array
+    return objects
+
+
+@pytest.mark.parametrize(
+    "keep",
+    [
+        np.poly1d,
+        np.nditer,
+        memoryview,
+        lambda a: np.broadcast(a, 1),
+        lambda a: np.array([a, a[:1]], object),
+        stored_as_an_object,
+    ],
+)
+def test_a_write_that_one_of_numpys_own_objects_would_miss_is_refused(keep):
+    def run(x):
+        keeper = keep(doubled := x * 2)
+        doubled[0] = 5
+        return str(type(keeper))
+
+    with refused("numpy-in-place"):
+        autojit(run)(np.ones(3))
+
+
+def test_a_checkpoint_is_read_key_by_key(tmp_path):
+    def restore(x):
+        np.savez(tmp_path / "state.npz", u=x * 2, v=x)
+        saved, u = np.load(tmp_path / "state.npz"), np.zeros(3)
+        u[:] = saved["u"]
+        return saved["v"], u
+
+    check(restore, (jnp.arange(3.0),), (jnp.ones(3),))

@@ -206,3 +206,26 @@ def test_a_loop_trims_a_view():
 
     images = [np.pad(np.ones((3, 4)), ((k, 2 - k), (2 - k, k))) for k in (1, 2, 0)]
     scenario(lambda jit: [*map(jit(trimmed), images)])
+
+
+def test_a_function_that_raises_only_on_the_side_not_taken_compiles_for_any_data():
+    def mean(x, weights):
+        return np.average(x, weights=weights) if weights.sum() > 0 else 0.0
+
+    calls = [(np.arange(3.0) * k, np.arange(3) * (k % 2)) for k in range(6)]
+    assert check(mean, *calls).cache_info().misses <= 2
+
+
+def test_rows_of_earlier_batches_are_drawn_with_those_of_this_one():
+    def body(jit):
+        rng, memory = np.random.default_rng(0), []
+
+        @jit
+        def step(batch):
+            for row in batch:
+                memory.append((row, 1.0))
+            return np.array([memory[i][0] for i in rng.integers(len(memory), size=2)]).sum()
+
+        return [step(rng.normal(size=(5, 2))) for _ in range(3)]
+
+    scenario(body)

@@ -6,7 +6,9 @@ import math
 import sys
 
 import jax.numpy as jnp
+import numpy as np
 import pytest
+from oracle import check
 
 from autojit import AutojitError, Traced, autojit
 
@@ -204,3 +206,23 @@ def test_gives_pythons_value_to_rounding_or_pythons_error(functions, expression)
 def test_the_grid_covers_every_public_function(module):
     public = [name for name, value in vars(module).items() if callable(value) and name[0] != "_"]
     assert [name for name in public if f"{module.__name__}.{name}(" not in EXACT + ROUNDED] == []
+
+
+def collatz(x):
+    n, steps = x[0], 0
+    while n != 1:
+        n, steps = n / 2 if n % 2 == 0 else 3 * n + 1, steps + 1
+    return n, steps
+
+
+def cheapest(costs):
+    best = [0] + [math.inf] * (len(costs) - 1)
+    for i in range(1, len(costs)):
+        for j in range(i):
+            best[i] = min(best[i], best[j] + costs[i] * (i - j) ** 2)
+    return best
+
+
+@pytest.mark.parametrize("fn", [collatz, cheapest])
+def test_a_loop_settles_on_a_number_of_several_numpy_types(fn):
+    check(fn, (np.arange(1, 25),), (np.arange(27, 3, -1),))

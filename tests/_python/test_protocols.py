@@ -6,6 +6,7 @@ import enum
 import functools
 import inspect
 import itertools
+import math
 import operator
 
 import jax.numpy as jnp
@@ -223,9 +224,64 @@ def until_none(x):
         (lambda x: Permission(positives(x) + 1), "needs-a-value"),
         (lambda x: str(Counting(x)), "needs-a-value"),
         (until_none, "needs-a-value"),
-        (lambda x: dataclasses.asdict(Point(Point(1) if x[0] > 0 else None)), "sides-differ"),
     ],
 )
 def test_what_only_python_could_answer_is_refused(fn, kind):
     with refused(kind):
         autojit(fn)(*ROWS[0])
+
+
+class Quantity:
+    def __init__(self, value):
+        self.value = value
+
+    def __float__(self):
+        return float(self.value)
+
+    def __int__(self):
+        return int(self.value)
+
+    def __rmul__(self, scale):
+        return type(scale).__name__, self.value * scale
+
+
+class Position:
+    __array_ufunc__ = None
+
+    def __init__(self, value):
+        self.value = value
+
+    def __index__(self):
+        return int(self.value)
+
+    __rmul__ = Quantity.__rmul__
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x: (float(Quantity(x[0])), int(Quantity(x[0])), math.exp(Quantity(x[0]))),
+        lambda x: (math.gcd(Position(x[0]), 6), float(Position(x[0]))),
+        lambda x: (np.array(x).sum() * Quantity(2.0), np.array(x).sum() * Position(2.0)),
+    ],
+)
+def test_a_class_of_the_users_gives_and_takes_traced_numbers(use):
+    check(use, (jnp.array([3.0, 1]),), (jnp.array([4.0, 2]),))
+
+
+def test_a_traced_index_that_numpy_would_swallow_is_refused():
+    with refused("needs-a-value"):
+        autojit(lambda x: np.arange(5)[Position(x[0])])(jnp.array([3.0, 1]))
+
+
+@pytest.mark.parametrize("other", [None, [1], "a", {}])
+@pytest.mark.parametrize("apply", [operator.add, operator.mul, operator.lt])
+@pytest.mark.parametrize("kind", [int, float])
+def test_a_traced_number_meets_what_is_no_number_as_in_python(other, apply, kind):
+    def run(x):
+        try:
+            return apply(other, kind(x))
+        except TypeError as error:
+            return str(error)
+
+    check(run, (jnp.float32(2),), (jnp.float32(-1),))

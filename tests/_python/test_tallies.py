@@ -124,7 +124,7 @@ def test_a_counter_counts_keys_that_tests_have_chosen(run):
 
 
 @pytest.mark.parametrize(
-    "use", [set, dict.fromkeys, {"high"}.issuperset, lambda keys: tuple(keys) in {("low",) * 4}]
+    "use", [dict.fromkeys, {"high"}.issuperset, lambda keys: tuple(keys) in {("low",) * 4}]
 )
 def test_any_other_hash_of_such_a_key_is_refused(use):
     with refused("needs-a-value"):

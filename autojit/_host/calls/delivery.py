@@ -99,7 +99,8 @@ class Recipe(NamedTuple):
         # A trace that knows the object's class reads a library's attribute with no effect.
         is_read = subject is getattr and self.may_be_pure and is_foreign(type(args[0]).__module__)
         if self.kind.has_effects and not is_read:
-            return (record or tape.effect)(self.name, self.place, call)
+            # A trace that knows the object's class calls `__getitem__` in place of `getitem`.
+            return (record or tape.effect)(self.name.strip("_"), self.place, call)
         return tape.read((subject, args, kwargs), call)
 
     def _watched(

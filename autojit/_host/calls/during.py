@@ -196,7 +196,7 @@ def _may_come_back(
             trace.notes.returning |= senders
             trace.restart()
     has_floats = gives == "value" and not (options and all(map(results.is_discrete, options)))
-    return has_floats or request.site in trace.notes.returning
+    return has_floats or request.kind is Kind.UNTRACEABLE or request.site in trace.notes.returning
 
 
 def _without_derivative(name: str, place: Place | None, array: jax.Array) -> jax.Array:
@@ -217,7 +217,7 @@ def _without_derivative(name: str, place: Place | None, array: jax.Array) -> jax
 
 def _gives_new_arrays(request: Request) -> bool:
     """Whether the host keeps no NumPy array that a call gives, as one of its own objects might."""
-    if request.kind is Kind.DRAW or request.site in current().notes.written:
+    if request.kind in (Kind.DRAW, Kind.UNTRACEABLE) or request.site in current().notes.written:
         return True
     given = jax.tree.leaves((request.args, request.kwargs))
     return request.kind is Kind.PURE and not any(map(is_foreign, given))

@@ -22,13 +22,15 @@ from autojit._values.deferred import Later
 from autojit._values.foreign import Held, Kept, Known
 from autojit._values.numbers import Number
 
+_TEXT = "111"  # It is a number, and it can be indexed by the example of an int.
+
 
 class _NoExample(Exception):
     """No value can stand in for an argument."""
 
 
 def _ones(cls: type, shape: Any, dtype: Any) -> Any:
-    return np.ones(shape, dtype) if cls is np.ndarray else cls(1)
+    return np.ones(shape, dtype) if cls is np.ndarray else _TEXT if cls is str else cls(1)
 
 
 def _example(value: Any, subject: object) -> Any:
@@ -37,7 +39,7 @@ def _example(value: Any, subject: object) -> Any:
     if type(value) is Known:
         return copy.deepcopy(value.expr.value) if value is subject else value.expr.value
     if type(value) is Number or (type(value) is Later and value.is_text):
-        return value.kind(1) if type(value) is Number else "1"
+        return value.kind(1) if type(value) is Number else _TEXT
     if type(value) is Later:
         args = _example(value.args, subject)
         with jax.core.eval_context():

@@ -13,6 +13,7 @@ from typing import Any
 
 from autojit._context.ownership import user_frames
 from autojit._host.calls import schedule
+from autojit._host.calls.request import Starred
 from autojit._report import tracebacks
 from autojit._trace.context import active, current
 from autojit._values import protocol
@@ -30,7 +31,7 @@ def printer(*args: object, file: Any = None, **kwargs: Any) -> None:
 
 def _print(*args: object, **kwargs: Any) -> None:
     """Whichever `print` is the builtin by then."""
-    print(*args, **kwargs)
+    print(*Starred.spliced(args), **kwargs)
 
 
 LOG_LEVELS = {"debug": 10, "info": 20, "warning": 30, "error": 40, "exception": 40, "critical": 50}

@@ -4,13 +4,24 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 from autojit._context import ownership
 from autojit._host.policy import Kind
 from autojit._trace.arrays import is_array
 from autojit._values.foreign import Known
+
+
+class Starred(NamedTuple):
+    """The argument `*items`, which the host is to take apart."""
+
+    items: Any
+
+    @staticmethod
+    def spliced(args: Iterable[object]) -> list[object]:
+        """Real arguments, with the items of each starred one in its place."""
+        return [x for arg in args for x in (arg.items if type(arg) is Starred else [arg])]
 
 
 @dataclasses.dataclass(eq=False)
@@ -39,4 +50,5 @@ class Request:
             for arg in self.args
             if type(arg) is Known or is_array(arg)
         ]
-        return (*lines,), self.name, (*given,)
+        own = [ownership.expression()] if self.kind is Kind.UNTRACEABLE else []
+        return (*lines, *own), self.name, (*given,)

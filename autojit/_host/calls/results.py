@@ -26,7 +26,7 @@ from autojit._values.numbers import Number
 from autojit._values.varying import Span, VaryingNDArray
 
 RESULT_TYPES = 16  # of one call
-_LONGEST = 64  # items of a list that is taken apart. A longer one stays on the host.
+_LONGEST = 64  # items of a list or a tuple that is taken apart. A longer one stays on the host.
 _ROOM = 16  # the least for an axis whose length varies
 _HANDLE = (), np.dtype(np.int32)
 
@@ -121,7 +121,7 @@ def _slots(value: object) -> tuple[adapters.Adapter, adapters.Items] | None:
     if not is_data or callable(value) or (adapter := adapter_lookup.adapter_of(value)) is None:
         return None
     items = adapter.items(value)
-    return (adapter, items) if len(items) <= _LONGEST or type(value) is not list else None
+    return (adapter, items) if len(items) <= _LONGEST or type(value) not in (list, tuple) else None
 
 
 def of_value(value: Any, is_exact: bool = False) -> Type:
@@ -188,8 +188,10 @@ def _join(one: Type, other: Type, pads: bool = False) -> Type | None:
     if isinstance(one, Kept | Padded) and isinstance(other, Kept | Padded):
         return _padded(one, other) if pads or Padded in (type(one), type(other)) else None
     if isinstance(one, Tree) and isinstance(other, Tree):
-        if one.meta != other.meta or [k for k, _ in one.parts] != [k for k, _ in other.parts]:
+        if one.meta != other.meta:
             return None
+        if [k for k, _ in one.parts] != [k for k, _ in other.parts]:
+            return Kept(one.meta) if _is_series(one, other) else None
         pairs = zip(one.parts, other.parts, strict=True)
         parts = [(key, _join(a, b, pads)) for (key, a), (_, b) in pairs]
         joined = tuple((key, part) for key, part in parts if part is not None)
@@ -202,6 +204,12 @@ def _join(one: Type, other: Type, pads: bool = False) -> Type | None:
     if isinstance(other, Fixed) and other.cls in (bool, int, str):
         return _join(one, of_value(other.value))
     return None
+
+
+def _is_series(one: Tree, other: Tree) -> bool:
+    """Whether two lists or tuples have items of one type, so that a third may have any length."""
+    items = (part for tree in (one, other) for _, part in tree.parts)
+    return one.meta in (list, tuple) and len(joined(items)) == 1
 
 
 def _padded(one: Kept | Padded, other: Kept | Padded) -> Padded | None:

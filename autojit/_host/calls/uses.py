@@ -90,7 +90,7 @@ def iterator(
 ) -> Any:
     """`fn(*args, **kwargs)`, which gives an iterator: by `make`, unless the host has to have it."""
     trace, site = current(), ownership.site()
-    if site in trace.notes.lasting:
+    if site in trace.notes.for_host:
         return lasting(fn, *args, **kwargs)
     if not is_foreign(made := make(*args, **kwargs)):
         trace.objects.iterators[id(made)] = made, site
@@ -166,7 +166,7 @@ def request(
         kind = Kind.TRUSTED if kind is Kind.PURE else kind
     values = [*args, *kwargs.values()]
     if is_private := kind is Kind.SEEDED and policy.is_seeded(args, kwargs):
-        kind = Kind.EFFECT if ownership.site() in current().notes.lasting else Kind.TRUSTED
+        kind = Kind.EFFECT if ownership.site() in current().notes.for_host else Kind.TRUSTED
     elif kind is Kind.SEEDED:
         kind = Kind.EFFECT
     elif kind is not Kind.TRUSTED and _is_own(owner):

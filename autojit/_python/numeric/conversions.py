@@ -14,14 +14,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from autojit._context import tapes
 from autojit._control import exceptions
-from autojit._host import library
+from autojit._host import callables, class_hooks, library
 from autojit._ir import wide
 from autojit._ir.arithmetic import wide_floats
 from autojit._numpy import contents
 from autojit._python import formatting
 from autojit._python.numeric import floats
 from autojit._trace.arrays import is_array, is_tracer
+from autojit._trace.context import current
+from autojit._trace.sentinels import UNBOUND
 from autojit._values import failures, host, numbers, protocol
 from autojit._values.deferred import Later
 from autojit._values.ndarrays import NDArray, Staged
@@ -30,6 +33,7 @@ from autojit._values.overloads import overload
 from autojit._values.unions import Union
 
 Replacement = Callable[..., object]
+_CONVERSIONS = {"float": float, "int": int, "complex": complex, "index": int}
 
 
 def is_traced(value: object) -> bool:
@@ -52,6 +56,21 @@ def on_host_values(fn: Callable[..., object], /, *args: object, **kwargs: object
     return library.call(fn, args, kwargs, package="math")
 
 
+def _by_own_method(fn: Callable[..., object], value: object) -> object:
+    """One of the user's objects as the number that `fn` would ask it for, which may be traced."""
+    if issubclass(cls := type(value), (*host.NUMBERS, str, type)) or not current().is_users(cls):
+        return value
+    takes_floats = fn not in (int, math.trunc) and tapes.outcome(fn, (0.5,), {}).error is None
+    for name in fn.__name__, *["float"] * takes_floats, "index":
+        if (method := class_hooks.class_attribute(cls, f"__{name}__")) is UNBOUND:
+            continue
+        if name in _CONVERSIONS and callables.is_rewritten(method):
+            number = class_hooks.special(value, f"__{name}__")
+            return number if issubclass(number.__class__, _CONVERSIONS[name]) else value
+        break
+    return value
+
+
 def when_traced(
     *functions: Callable[..., object], coerce: Replacement | None = None
 ) -> Callable[[Replacement], Replacement]:
@@ -59,7 +78,7 @@ def when_traced(
 
     def register(replacement: Replacement) -> Replacement:
         def checked(fn: Callable[..., object], /, *args: object, **kwargs: object) -> object:
-            args = tuple(map(as_scalar, args))
+            args = tuple(as_scalar(_by_own_method(fn, arg)) for arg in args)
             if not any(is_traced(x) or type(x) is Union for x in (*args, *kwargs.values())):
                 return on_host_values(fn, *args, **kwargs)
             check_types(fn, *args, **kwargs)

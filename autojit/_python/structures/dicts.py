@@ -50,12 +50,24 @@ def length(mapping: dict[object, object]) -> Any:
 
 
 @overloads.overload(dict)
-def _copied(fn: type, /, *args: Any, **named: object) -> object:
-    """`dict(mapping)`, which need not know which keys are there."""
-    if named or len(args) != 1 or type(args[0]) not in adapters.TRACED_KEYS:
-        return library.call(fn, args, named)
-    shadows.open_slots(args[0])
-    return dict(args[0])
+def _made(fn: type, /, *args: Any, **named: object) -> object:
+    """`dict(...)`, which need not know which keys a mapping has, nor look into any value."""
+    if len(args) == 1 and type(args[0]) in adapters.TRACED_KEYS:
+        shadows.open_slots(args[0])
+        made = dict(args[0])
+    elif len(args) == 1 and type(args[0]) is iterables.Lazy and args[0].stands_for is zip:
+        pairs = protocol.iterate(args[0])
+        made = dict((variables.hashable(pair[0]), *pair[1:]) for pair in pairs)
+    else:
+        made = library.call(fn, args, {})
+    if named:
+        protocol.callee(protocol.attribute(made, "update"))(**named)
+    return made
+
+
+def merged(left: dict[object, object], right: dict[object, object]) -> dict[object, object]:
+    """`left | right`, for two plain dicts."""
+    return {**lists.opened(left), **lists.opened(right)}
 
 
 def value_of(mapping: Any, key: object) -> Any:

@@ -6,7 +6,7 @@ import collections
 import functools
 import itertools
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from autojit._numpy import contents, varying_subscripts
 from autojit._numpy.flat import Flat
 from autojit._objects import adapter_lookup, adapters, constants, lists, piles, shadows, snapshots
 from autojit._objects.lists import ListView
-from autojit._python import preludes
+from autojit._python import formatting, preludes
 from autojit._python.host import feeds
 from autojit._python.structures import dicts
 from autojit._python.structures.ranges import Range, progression
@@ -36,6 +36,7 @@ from autojit._values import (
     sizes,
     varying,
 )
+from autojit._values.deferred import Later
 from autojit._values.foreign import is_foreign
 from autojit._values.host import Host
 from autojit._values.ndarrays import NDArray
@@ -63,6 +64,9 @@ def by_index(items: Any, stack: bool = False) -> Indexed | None:
     if varying.is_varying(items):
         row = functools.partial(varying_subscripts.row if cls is VaryingNDArray else _row, items)
         return Indexed(protocol.length(items), row, None, (items,))
+    if cls is Later and items.is_text:
+        text = formatting.evaluated(items)
+        return Indexed(protocol.length(text), functools.partial(protocol.item, text))
     if cls is Flat:
         changes.will_advance(items)
         return Indexed(protocol.length(items), items.take, None, (items,))
@@ -190,7 +194,7 @@ def _as_list(items: object) -> list[Any]:
     if is_foreign(items):
         return _as_list(uses.needed(uses.function(list, items)))
     is_traced = _is_traced_array(items) or dicts.by_index(items) or feeds.may_end_anywhere(items)
-    if issubclass(type(items), Lazy) or type(items) is Range or is_traced:
+    if issubclass(type(items), Lazy) or type(items) in (Range, Later) or is_traced:
         return preludes.load("collect")(items)  # type: ignore[no-any-return]
     return list(protocol.iterate(items))
 
@@ -201,25 +205,3 @@ def _is_traced_array(items: object) -> bool:
         or type(items) is NDArray
         and contents.place_of(items) > contents.Place.HOST
     )
-
-
-def _first(items: Iterable[object], count: int | None) -> tuple[object, ...]:
-    return tuple(itertools.islice(items, count))
-
-
-def unpack(value: object, outline: Sequence[Any] | None) -> object:
-    """`value`, readied for a target of this outline, which Python then takes apart itself."""
-    if outline is None or outline == "*":
-        return value
-    if type(value) in (int, float, type(None), Number):
-        return value.__class__()  # for Python's own TypeError
-    limit = None if "*" in outline else len(outline) + 1
-    if is_foreign(value):
-        value = uses.needed(uses.function(_first, uses.needed(value), limit))
-    items = list(itertools.islice(protocol.iterate(value), limit))
-    star = outline.index("*") if "*" in outline else len(outline)
-    for at, inner in enumerate(outline):
-        at = at if at < star else at - len(outline) + len(items)
-        if inner is not None and 0 <= at < len(items):
-            items[at] = unpack(items[at], inner)
-    return items

@@ -127,9 +127,9 @@ def sliced(items: list[Any], part: slice) -> list[Any]:
     is_reversed, plain, stepped = spans.forwards(part)
     if not ListView(items).entries():
         return []
-    run = _pile(items)
-    if lists.holds_objects(run):  # The two lists would share them.
-        return lists.opened(items)[part]  # type: ignore[no-any-return]
+    if lists.holds_objects(run := _pile(items)):
+        ListView(items).unroll_if_known()
+        run = lists.twin(run)
     start, count = run.span
     if is_reversed:
         start = calculate("Sub", run.length, calculate("Add", start, count))
@@ -143,6 +143,14 @@ def sliced(items: list[Any], part: slice) -> list[Any]:
         run = piles.spanned(lists.taken(front, range(front.length)[stepped]), Span(0, count))
     made: list[Any] = lists.tracked([run])
     return made
+
+
+def without(items: list[Any], part: slice) -> list[Any]:
+    """The entries that `del items[part]` leaves, for a slice with no step."""
+    start, count = spans.clipped(part, _pile(items).span.count)
+    kept = [] if part.start is None else sliced(items, slice(start))
+    kept += [] if part.stop is None else sliced(items, slice(calculate("Add", start, count), None))
+    return lists.tracked(kept)  # type: ignore[no-any-return]
 
 
 def append(items: Items, value: object) -> None:
@@ -197,12 +205,12 @@ def extend(queue: collections.deque[Any], more: object, /) -> None:
 @overload(collections.deque)
 def _deque(fn: Callable[..., Any], *args: object, **kwargs: object) -> Any:
     """A queue that starts with as many items as an array decides."""
-    is_plain = len(args) == 1 and not kwargs
+    is_plain = len(args) in (1, 2) and kwargs.keys() <= {"maxlen"}
     if is_plain and type(args[0]) is iterables.Stream:
-        args = (protocol.as_list(args[0]),)
+        args = protocol.as_list(args[0]), *args[1:]
     if not (is_plain and (varying.is_varying(args[0]) or is_ragged_list(args[0]))):
         return library.call(fn, args, kwargs)
-    extend(queue := fn(), args[0])
+    extend(queue := library.call(fn, ((), *args[1:]), kwargs), args[0])
     return queue
 
 

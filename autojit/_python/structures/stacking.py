@@ -8,13 +8,18 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from autojit._host import library
+from autojit._host.calls import schedule, uses
+from autojit._host.calls.request import Request
+from autojit._host.policy import Kind
 from autojit._ir import casts
 from autojit._numpy import operands
 from autojit._objects import graphdefs, lists
 from autojit._objects.lists import ListView
 from autojit._values import covers, host, leaf_types, numbers, protocol, stacked, varying
+from autojit._values.foreign import is_foreign
 from autojit._values.ndarrays import NDArray
 from autojit._values.overloads import overload
 from autojit._values.stacked import Column, Run
@@ -91,9 +96,18 @@ def _joined(fn: Any, array: Any, rest: Sequence[object], kwargs: dict[str, Any])
     return array if array.ndim == 2 else protocol.item(array, (slice(None), None))
 
 
+def _on_host(fn: Callable[..., jax.Array], /, *args: object, **kwargs: object) -> object:
+    """An array of the host's items. As NumPy's, it may have any length in one program."""
+    array = fn(*args, **kwargs)
+    return np.array(array) if array.dtype.kind in "biufc" else array
+
+
 @overload(jnp.array, jnp.asarray, jnp.stack, jnp.concatenate, jnp.vstack)
 def _array(fn: Callable[..., object], *args: object, **kwargs: object) -> object:
     items: Any = args[0] if args else None
+    if is_foreign(items) and issubclass(protocol.python_type(items), Sequence):
+        request = Request(_on_host, (fn, *args), kwargs, Kind.UNTRACEABLE, fn.__name__)
+        return library.call(jnp.asarray, (uses.needed(schedule.call(request)),), {})
     if type(items) in (list, tuple) and (
         ListView(items).has_runs or any(ListView(x).has_runs for x in items)
     ):

@@ -1,0 +1,130 @@
+"""A list whose length an array decides is stored, copied and taken apart as any other is."""
+
+import collections
+import dataclasses
+import functools
+import types
+import typing
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from oracle import check, refused, scenario
+
+from autojit import autojit
+
+CALLS = [(jnp.float32(start),) for start in (1, 30, 90)]
+
+
+@dataclasses.dataclass
+class Result:
+    history: list
+    steps: int = 0
+
+    def __post_init__(self):
+        self.last = self.history[-1]
+
+
+class Pair(typing.NamedTuple):
+    history: list
+    steps: int = 0
+
+
+def grown(x, item=float):
+    history = []
+    while x < 100:
+        x = x * 1.5 + 1
+        history.append(item(x))
+    return history
+
+
+def raises_it(history):
+    raise ValueError("too long", history)
+
+
+def trims_it(history):
+    del history[:2]
+    del history[-1:]
+    return history
+
+
+def repeats_it(history):
+    alias = history
+    history *= len(history) // 2
+    return alias
+
+
+def takes_its_ends(history):
+    first, *middle, last = history
+    return first, len(middle), middle, last
+
+
+def takes_two(history):
+    first, second = history[:3]
+    return first - second
+
+
+def outcome(fn, x):
+    try:
+        return fn(x)
+    except ValueError as error:
+        return error.args
+
+
+USES = {
+    "dataclass": lambda h: Result(h, len(h)),
+    "named tuple": lambda h: Pair(h)._replace(steps=2)._asdict(),
+    "replace": lambda h: dataclasses.replace(Result(h), steps=3),
+    "namespace": lambda h: vars(types.SimpleNamespace(history=h)),
+    "keywords": lambda h: dict({"first": h}, second=h),
+    "pairs": lambda h: dict(zip("ab", [h, h], strict=True)),
+    "union": lambda h: {"history": h} | {"steps": len(h)},
+    "partial": lambda h: functools.partial(len, h)(),
+    "bounded queue": lambda h: collections.deque(h, maxlen=3),
+    "padded": lambda h: h + [h[-1]] * (12 - len(h)),
+    "fitted": lambda h: np.polyfit(range(len(h)), h, 0),
+    **{fn.__name__: fn for fn in (raises_it, trims_it, repeats_it, takes_its_ends, takes_two)},
+}
+
+
+@pytest.mark.parametrize("use", USES.values(), ids=USES)
+def test_a_history_is_used_as_any_list_is(use):
+    def body(jit):
+        run = jit(lambda x: use(grown(x)))
+        return [outcome(run, jnp.float32(start)) for start in (1, 30, 60, 90)]
+
+    scenario(body)
+
+
+@pytest.mark.parametrize("item", [lambda x: {"x": x}, lambda x: np.array([x, -x])])
+@pytest.mark.parametrize(
+    "use", [lambda h: h[1:], lambda h: h[::-2], lambda h: (h[:-1], h), lambda h: (h + h[:1], h)]
+)
+def test_a_second_list_has_the_same_objects(item, use):
+    check(lambda x: use(grown(x, item)), *CALLS)
+
+
+def test_a_change_to_an_item_of_the_second_list_is_refused():
+    def run(x):
+        history = grown(x, lambda x: {"x": x})
+        history[-2:][0]["x"] = 0.0
+        return history
+
+    with refused("ambiguous-object"):
+        autojit(run)(*CALLS[0])
+
+
+def test_a_selection_is_unpacked():
+    def run(x):
+        low, *rest = x[x > 2]
+        return low, rest
+
+    check(run, (jnp.arange(6.0),), (jnp.arange(6.0) - 2,), (np.arange(6.0),))
+
+
+def test_a_function_that_rejects_no_items_gets_the_items_that_there_are():
+    def run(x):
+        counts = grown(x, int)
+        return np.polyfit(counts, np.sqrt(counts), 1)
+
+    check(run, *CALLS[:2])

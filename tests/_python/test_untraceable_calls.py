@@ -1,0 +1,104 @@
+"""A function of Python's that needs the data of traced values is called on the host."""
+
+import collections
+import copy
+import dataclasses
+import datetime
+import fractions
+import math
+import re
+import statistics
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from oracle import check, refused
+
+from autojit import autojit, explain
+
+CALLS = [(jnp.array(row),) for row in ([3, 1, 3, 2], [5, 5, 0, 5], [1, 2, 7, 4], [9, 0, 0, 0])]
+
+
+@dataclasses.dataclass
+class Log:
+    rows: list
+
+
+def rows(x):
+    return [(i, float(value)) for i, value in enumerate(x) if value > 0]
+
+
+def columns(x):
+    places, values = zip(*rows(x), strict=True)
+    return places, jnp.array(values) * 2, jnp.array(places)
+
+
+def converted_columns(x):
+    places, values = map(np.array, zip(*rows(x), strict=True))
+    return places * values
+
+
+def label(x):
+    return f"{int(x.sum())} in {int(x.max()) * 111}"
+
+
+def digits(x):
+    total = 0
+    for character in label(x):
+        if character.isdigit():
+            total += int(character)
+    return total
+
+
+USES = {
+    "vote": lambda x: collections.Counter(x.tolist()).most_common(1)[0][0] + x,
+    "set": lambda x: len(set(x.tolist())),
+    "bits": lambda x: bin(int(x.sum())).count("1"),
+    "tuple": lambda x: tuple(rows(x)),
+    "ranking": lambda x: dict(sorted(zip("abcd", x, strict=True), key=lambda pair: pair[1])),
+    "print": lambda x: print(*rows(x), sep="; "),
+    "hypot": lambda x: math.hypot(*[value for _, value in rows(x)]),
+    "mode": lambda x: statistics.multimode(x.tolist()),
+    "fraction": lambda x: fractions.Fraction(int(x[0]), 6) + 1,
+    "time": lambda x: str(datetime.timedelta(seconds=int(x.sum()))),
+    "deepcopy": lambda x: copy.deepcopy(Log(rows(x))).rows,
+    "asdict": lambda x: dataclasses.asdict(Log(rows(x))),
+    "underline": lambda x: print(label(x), "-" * len(label(x)), sep="\n"),
+    "search": lambda x: (label(x).count("3"), label(x)[::-1], "5" in label(x), label(x) < "2"),
+    "pattern": lambda x: re.findall(r"\d+", label(x)),
+    **{fn.__name__: fn for fn in (columns, converted_columns, digits)},
+}
+
+
+@pytest.mark.parametrize("use", USES.values(), ids=USES)
+def test_the_call_gives_what_python_gives(use):
+    check(use, *CALLS)
+
+
+def test_results_of_ever_new_lengths_share_a_program():
+    def run(x):
+        return jnp.array(tuple([value for value in x if value > 0])).sum()
+
+    compiled = check(run, *[(jnp.arange(12.0) - shift,) for shift in range(11)])
+    assert compiled.cache_info().misses <= 3
+
+
+def test_only_the_call_that_needs_it_is_left_to_the_host():
+    report = explain(autojit(lambda x: (bin(int(x[0])), max(x[1], x[2]))), *CALLS[0])
+    assert [d.reason.split()[0] for d in report.decisions if d.construct == "call"] == ["`bin`"]
+
+
+def test_the_same_line_may_call_a_function_of_the_users():
+    def apply(fn, x):
+        return fn(*x.tolist()[:1])
+
+    check(lambda x: (apply(bin, x), apply(lambda n: n + 1, x)), *CALLS)
+
+
+def test_a_derivative_through_such_a_call_is_refused():
+    def run(x):
+        return sum(tuple([value for value in x if value > 0]))
+
+    with refused("needs-a-value"):
+        jax.grad(autojit(run))(jnp.arange(4.0))
