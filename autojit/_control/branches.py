@@ -77,6 +77,15 @@ def _facts(test: object, holds: bool) -> Facts:
     return frozenset([(expr, not holds)])
 
 
+def is_implied(flag: object) -> bool:
+    """Whether the enclosing tests rule out that a traced bool is false."""
+    known = {x for test, holds in current().scope.conditions for x in _facts(test, holds)}
+    otherwise = _facts(flag, False) if type(flag) is Number else ()
+    return any(
+        type(outcome) is bool and (name, not outcome) in known for name, outcome in otherwise
+    )
+
+
 def _masks(facts: Facts) -> list[Expr]:
     """The tests of loops' indices that are known to hold, as `i < n` is under `i < n and x[i]`."""
     axes = {*current().scope.axes}

@@ -17,8 +17,8 @@ from autojit._context.signals import Refuse, Signal, Unreachable
 from autojit._host import convert, trace_cache
 from autojit._host.calls import during
 from autojit._ir import wide
-from autojit._objects import graphdefs, snapshots
-from autojit._report.errors import refusal
+from autojit._objects import graph, graphdefs, snapshots
+from autojit._report.errors import AutojitError, refusal
 from autojit._trace.arrays import is_tracer
 from autojit._trace.context import active, current, detached
 from autojit._values import failures
@@ -76,6 +76,19 @@ class Frame:
 
     def __exit__(self, *state: Any) -> None:
         self.exits.__exit__(*state)
+
+
+class Generator(contextlib.AbstractContextManager[None]):
+    """The body of a generator. One that a trace has abandoned is closed when that is collected.
+
+    Its `finally` block can then use nothing, and is not to run. Python would report the refusal.
+    """
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
+        chain = graph.walk([error], lambda each: [each.__context__] if each else ())
+        return (
+            not active() and isinstance(error, AutojitError) and GeneratorExit in map(type, chain)
+        )
 
 
 def _users_code(frame: FrameType) -> CodeType | None:

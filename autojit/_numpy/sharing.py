@@ -135,6 +135,9 @@ class Trial:
             elif np.may_share_memory(part, memory) and (view := strided.within(memory, part)):
                 view = view._replace(moves=source.view.moves)
                 found.append(source.seen_as(view, writeable=part.flags.writeable))
+            elif not (part.size or by_data) and part.dtype == memory.dtype:
+                nowhere = strided.whole(part.shape)._replace(moves=source.view.moves)
+                found.append(source.seen_as(nowhere, writeable=part.flags.writeable))
             else:
                 return None
         return jax.tree.unflatten(jax.tree.structure(self.result), found)

@@ -101,6 +101,7 @@ shadows.BUILTINS.update(
         "@unpack": unpacking.unpack,
         "@stream": iterables.Stream,
         "@enter": call_frames.Frame,
+        "@generator": call_frames.Generator,
         "@leave": call_frames.Frame.leave,
         "@raising": exceptions.raising,
         "@catching": try_with.Catching,

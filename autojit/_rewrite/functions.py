@@ -78,6 +78,8 @@ def _frame(function: syntax.Function, doc: str | None) -> None:
                 node.value = at(op("leave", load("@frame"), node.value), node)
         body = [*_taking_back(function), *body]
         body = [ast.With([ast.withitem(op("enter"), ast.Name("@frame", ast.Store()))], body)]
+    elif isinstance(function, ast.FunctionDef):
+        body = [ast.With([ast.withitem(op("generator"))], body)]
     first = [] if doc is None else [ast.Expr(ast.Constant(doc))]
     body = [*first, *start, assembly.tag(function), *body]
     function.body = [at(node, header(function)) for node in body]

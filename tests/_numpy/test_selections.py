@@ -229,3 +229,32 @@ def test_rows_of_earlier_batches_are_drawn_with_those_of_this_one():
         return [step(rng.normal(size=(5, 2))) for _ in range(3)]
 
     scenario(body)
+
+
+def test_a_draw_with_a_selection_for_its_parameter_is_repeated_until_all_are_valid():
+    def body(jit):
+        rng = np.random.default_rng(0)
+
+        @jit
+        def redraw(x):
+            z = x.copy()
+            while (bad := z < 0).any():
+                z[bad] = rng.normal(abs(x[bad]))
+            return z
+
+        return [redraw(np.array([1.0, -1, shift, -0.1])) for shift in (-2, 2)]
+
+    scenario(body)
+
+
+def test_a_view_that_is_empty_takes_a_write_and_nan_is_replaced_in_place():
+    def centre(x):
+        blocks = x[: len(x) // 3 * 3].reshape(-1, 3)
+        blocks -= 1
+        return np.nan_to_num(x, copy=False, nan=7) is x
+
+    def body(jit):
+        rows = [np.array([np.nan, *range(count)]) for count in (6, 1)]
+        return [*map(jit(centre), rows)], rows
+
+    scenario(body)

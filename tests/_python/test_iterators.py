@@ -1,6 +1,7 @@
 """An iterator reads each item when Python's would, and takes no more of them."""
 
 import collections
+import gc
 import itertools
 import operator
 
@@ -221,3 +222,20 @@ def test_islice_takes_the_first_items_that_a_traced_filter_passes():
         return list(itertools.islice(positive, 2)), tested
 
     check(firsts, *((jnp.array(x),) for x in ([1, 2, 3, 4], [-1, 2, -3, 4], [-1, 2, -3, -4])))
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_a_generator_that_a_trace_has_abandoned_is_collected_in_silence():
+    def halves(x):
+        try:
+            for _ in range(3):
+                yield (x := x / 2)
+        finally:
+            print("done")
+
+    def run(x):
+        first = next(steps := halves(x))
+        return bin(int(first * 8)), list(steps)
+
+    scenario(lambda jit: jit(run)(jnp.float32(3)))
+    gc.collect()

@@ -128,3 +128,18 @@ def test_a_function_that_rejects_no_items_gets_the_items_that_there_are():
         return np.polyfit(counts, np.sqrt(counts), 1)
 
     check(run, *CALLS[:2])
+
+
+def test_a_triangular_table_is_read_from_its_end_before_and_after_a_break():
+    def extrapolate(x):
+        table = [[float(x)]]
+        for i in range(1, 6):
+            row = [table[-1][0] / 2 + 1]
+            for j in range(i):
+                row.append(row[-1] + (row[-1] - table[-1][j]) / 4)
+            table.append(row)
+            if abs(table[-1][0] - table[-2][0]) < 2:
+                break
+        return table[-1][-1], table[-2], len(table)
+
+    check(extrapolate, *CALLS)

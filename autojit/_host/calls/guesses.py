@@ -21,6 +21,7 @@ from autojit._values import host, ndarrays, protocol
 from autojit._values.deferred import Later
 from autojit._values.foreign import Held, Kept, Known
 from autojit._values.numbers import Number
+from autojit._values.varying import VaryingNDArray
 
 _TEXT = "111"  # It is a number, and it can be indexed by the example of an int.
 
@@ -47,6 +48,8 @@ def _example(value: Any, subject: object) -> Any:
     if type(value) is Held and isinstance(value.kind, Kept):
         if value.kind.shape is not None or value.kind.cls is str:
             return _ones(*value.kind)
+    if type(value) is VaryingNDArray:  # A result of length 1 fits any size, until it is known.
+        return ndarrays.example(value)[tuple(slice(span and 1) for span in value.spans)]
     if ndarrays.is_stand_in(value):
         return ndarrays.example(value)
     if is_array(value):

@@ -24,7 +24,7 @@ from autojit._values import failures, host, leaf_types, numbers, protocol, sizes
 from autojit._values.deferred import Unread
 from autojit._values.host import Host
 from autojit._values.numbers import Number
-from autojit._values.stacked import Run
+from autojit._values.stacked import Maybe, Run
 
 
 def item_of(items: Sequence[Any], index: object) -> Any:
@@ -95,6 +95,8 @@ def _as_index(items: Sequence[object], index: Any) -> int:
 def _item_among_runs(items: list[Any], index: int) -> Any:
     entries, skip = stacked.flat(items), index if index >= 0 else -1 - index
     for entry in entries if index >= 0 else reversed(entries):
+        while type(entry) is Maybe and branches.is_implied(entry.flag):  # as before a `break`
+            entry = entry.entry
         if stacked.is_ragged(entry):
             return _item_if_there(items, index)
         if type(entry) is Unread:
@@ -120,6 +122,8 @@ def _item_if_there(items: list[Any], index: object) -> Any:
     if Unread in map(type, entries) or not sure:
         entries = ListView(items).entries()
     run = ListView(lists.tracked(list(entries))).as_run()
+    if run is None and sure and index in (-1, -2) and _are_few_maybes(entries):
+        return _from_end(entries, -1 - index)
     if run is None or leaf_types.is_on_host(run.mask):
         return lists.opened(items)[index]
     counts, wanted = jnp.cumsum(leaf_types.on_device(run.mask)), protocol.to_device(index)
@@ -129,6 +133,21 @@ def _item_if_there(items: list[Any], index: object) -> Any:
             (wanted < 0) | (wanted >= counts[-1]), IndexError("list index out of range")
         )
     return lists.at(run, Number(jnp.argmax(counts > wanted), int))[0]
+
+
+def _are_few_maybes(entries: list[Any]) -> bool:
+    kinds = {type(entry.entry if type(entry) is Maybe else entry) for entry in entries}
+    return Run not in kinds and len(entries) <= costs.REGION_DEPTH // 4
+
+
+def _from_end(entries: list[Any], skip: int) -> Any:
+    """The item before the last `skip` that are there, by branches, since the items are unlike."""
+    *rest, last = entries
+    if type(last) is Maybe:
+        there = functools.partial(_from_end, [*rest, last.entry], skip)
+        absent = functools.partial(_from_end, rest, skip)
+        return branches.branch(protocol.truth(last.flag), there, absent, shown=False)
+    return _from_end(rest, skip - 1) if skip else last
 
 
 def _slice_of(items: Sequence[Any], part: slice) -> Any:
