@@ -7,6 +7,7 @@ import contextlib
 import random
 import sys
 import types
+import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -24,7 +25,7 @@ from autojit._trace.arrays import is_array, is_tracer
 from autojit._trace.context import current
 from autojit._trace.exprs import Expr
 from autojit._trace.sentinels import UNBOUND
-from autojit._values import covers, host, protocol, sizes, varying
+from autojit._values import covers, host, leaf_types, ndarrays, protocol, sizes, varying
 from autojit._values.deferred import Conflict, Later
 from autojit._values.host import Host
 from autojit._values.ndarrays import UNFOLLOWED, NDArray, Staged
@@ -51,6 +52,11 @@ DEVICE = Mode("device", "device", "device", pure=True)
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 STREAMS = (*GENERATORS, np.random.SeedSequence, collections.abc.Iterator)
 INERT = {type(None), bool, int, float, complex, str, type, types.ModuleType}
+
+
+def _twin(array: np.ndarray) -> np.ndarray:
+    """Another array with the same memory, which lives as long as any view that is made of it."""
+    return np.lib.stride_tricks.as_strided(array) if ndarrays.is_numeric(array) else array.view()
 
 
 def is_librarys(cls: type) -> bool:
@@ -178,7 +184,7 @@ class ArgumentConverter:
         if not (is_tracer(given) or type(given) is np.ndarray):
             return given
         if id(value) not in self._seen:
-            own = jax.lax.copy_p.bind(given) if is_tracer(given) else given.view()
+            own = jax.lax.copy_p.bind(given) if is_tracer(given) else _twin(given)
             self._seen[id(value)], self.lent[id(own)] = (value, own), (own, value)
         return self._seen[id(value)][1]
 
@@ -222,18 +228,13 @@ class ArgumentConverter:
             (x, own) for x, own in self.lent.values() if type(own) is NDArray and not is_tracer(x)
         ]
 
-    def references(self) -> list[int]:
-        """How many references there are to each of those copies, or to its memory."""
-        return [sys.getrefcount(x) + sys.getrefcount(x.base) for x, _ in self._lent_by_numpy()]
-
-    def lock_kept(self, result: object, before: list[int]) -> None:
-        """Refuse later writes to each array that is kept out of sight, as in an `np.poly1d`."""
-        is_seen = adapter_lookup.adapter_of(result) or type(result) in (np.ndarray, *INERT)
-        if before and (self.opaque or not is_seen):
-            for (_, own), old, new in zip(
-                self._lent_by_numpy(), before, self.references(), strict=False
-            ):
-                own.buffer.locked = UNFOLLOWED if new > old else own.buffer.locked
+    def note_keepers(self, result: object) -> None:
+        """Note the copies that an object with no adapter may have kept, as `np.poly1d` does."""
+        is_seen = (
+            adapter_lookup.adapter_of(result) or leaf_types.is_leaf(result) or type(result) in INERT
+        )
+        for array, own in self._lent_by_numpy() if self.opaque or not is_seen else ():
+            own.buffer.copies += (weakref.ref(array),)
 
     def restore(self) -> None:
         """Put back the values that the callee saw as JAX arrays, and left as they were."""

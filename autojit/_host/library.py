@@ -347,9 +347,8 @@ def enter(
                 and not trace.is_users(type(fn))
             ):
                 converter.widened.enter_context(wide.allowed())  # It may be a pullback.
-            references = converter.references()
             result = _invoke(fn, given, named, converter)
-            converter.lock_kept(result, references)
+            converter.note_keepers(result)
     except ValueError as error:
         changes.screen_read_only(error)
         raise

@@ -31,8 +31,6 @@ from autojit._trace.exprs import Expr
 from autojit._values import protocol
 
 LOCKS = type(threading.Lock()), type(threading.RLock())
-# They call a function on Python's values, and have no use for a tracer.
-_CALLERS = np.vectorize, np.ufunc, type(functools.cmp_to_key(int.__sub__))
 
 
 class Kind(enum.Enum):
@@ -127,7 +125,7 @@ def of_function(fn: Any, module: str) -> Kind:
 _ON_COPIES = """builtins.bin builtins.oct builtins.hex builtins.chr builtins.ord builtins.int
     builtins.float builtins.tuple builtins.set builtins.frozenset builtins.dict builtins.bytes
     builtins.zip builtins.sorted builtins.min builtins.max collections.Counter math.* itertools.*
-    statistics.* fractions.* decimal.Decimal datetime.* _struct.pack copy.deepcopy
+    statistics.* fractions.* datetime.* _struct.pack copy.deepcopy
     dataclasses.asdict dataclasses.astuple re.* textwrap.*""".split()
 
 
@@ -167,6 +165,11 @@ def is_immutable(cls: type) -> bool:
     return standard and constants.compares_by_value(cls) or cls is np.ndarray
 
 
+def polynomials() -> Any:
+    """NumPy's own classes whose arrays may be changed in place."""
+    return np.poly1d, np.polynomial.Polynomial.__base__
+
+
 def stays_on_host(value: object, is_fresh: bool = False) -> bool:
     """Whether an object with no adapter needs a foreign stand-in, and cannot be a constant.
 
@@ -178,11 +181,13 @@ def stays_on_host(value: object, is_fresh: bool = False) -> bool:
         return is_fresh and cls is not np.ndarray
     if issubclass(cls, (*constants.NO_SLOTS, *own, np.generic, str)) or is_array(value):
         return False
-    if cls in _CALLERS:
-        return _wraps_users_code(value)
+    if cls is np.ufunc:  # One from `np.frompyfunc` would call the real function as it is traced.
+        return any(map(is_users_own, referents.inside(value)))
     if protocol.is_stand_in(value) or ownership.is_compiled_function(value):
         return False
     module = callables.library_of(cls)
+    if ownership.package(module) == "numpy" and issubclass(cls, polynomials()):
+        return is_fresh
     standard = ownership.package(module) in sys.stdlib_module_names
     if constants.compares_by_value(cls) and standard:
         return is_fresh and cls not in (int, float, complex)
@@ -192,14 +197,14 @@ def stays_on_host(value: object, is_fresh: bool = False) -> bool:
     return has_state and not constants.is_value(value)
 
 
-def _wraps_users_code(value: object) -> bool:
-    """Whether a wrapper holds a function or an object of the caller's, which it calls as it is."""
-    held = (
-        getattr(x, "__func__", x) if type(x) is types.MethodType else x
-        for x in referents.inside(value)
+def is_users_own(value: object) -> bool:
+    """Whether `value` is a real function or object of the user's, and not the shadow of one."""
+    value = value.__func__ if type(value) is types.MethodType else value
+    return (
+        bool(adapter_lookup.adapter_of(value))
+        and current().is_users(value)
+        and not referents.is_of_trace(value)
     )
-    users = (x for x in held if adapter_lookup.adapter_of(x) and current().is_users(x))
-    return not all(map(referents.is_of_trace, users))
 
 
 def _host_call_among(values: Iterable[object]) -> str:

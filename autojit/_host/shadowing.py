@@ -345,11 +345,6 @@ def is_singleton(value: object) -> bool:
     return home is not None and any(other is value for other in vars(home).values())
 
 
-def _polynomials() -> Any:
-    """NumPy's own objects whose arrays may be changed in place."""
-    return np.poly1d, np.polynomial.Polynomial.__base__
-
-
 @protocol.constant.plain
 def constant(path: Expr) -> Any:
     """Guard a value that has no shadow, and return what traced code sees for it."""
@@ -377,7 +372,7 @@ def constant(path: Expr) -> Any:
     if issubclass(cls, np.ndarray):
         trace.guard("{0}.tobytes() == {1}", path, value.tobytes())
         trace.numpy.by_value.append(path)
-    elif ownership.package(cls.__module__) == "numpy" and isinstance(value, _polynomials()):
+    elif ownership.package(cls.__module__) == "numpy" and isinstance(value, policy.polynomials()):
         watching.watch(Expr("{0}.__dict__", (path,), vars(value), path.label))
     trace.objects.constants[id(value)] = path
     if not constants.is_value(value):
@@ -399,16 +394,9 @@ def _is_wrapper(value: object) -> bool:
     return wraps or cls is jax.tree_util.PyTreeDef
 
 
-def _is_users(value: object) -> bool:
-    inner = value.__func__ if type(value) is types.MethodType else value
-    return (
-        bool(adapter_of(value)) and current().is_users(inner) and not referents.is_of_trace(inner)
-    )
-
-
 def watch_inside(thing: object, label: str) -> None:
     """Guard the user's functions and objects in `thing`, which a library may use unshadowed."""
-    for value in filter(_is_users, referents.inside(thing)):
+    for value in filter(policy.is_users_own, referents.inside(thing)):
         path = Expr("{0}", (value,), value, label)
         if isinstance(adapter_of(value), adapters.Object):
             current().objects.unshadowed[id(value)] = path

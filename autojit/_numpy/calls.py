@@ -71,6 +71,24 @@ def _is_data(value: object) -> bool:
     return constants.is_constant(value) and not (callable(value) and not isinstance(value, type))
 
 
+def _needs_real_data(fn: Any, values: Sequence[object]) -> bool:
+    """Whether a call hands data that changes to a function, or makes a polynomial of it."""
+    cls = callables.owner_of(fn) or fn
+    is_polynomial = isinstance(cls, type) and issubclass(cls, policy.polynomials())
+    if not (is_polynomial or type(fn) is np.vectorize or _is_pure(fn)):
+        return False
+    parts = operands.leaves(tuple(values))
+    if not (is_polynomial or type(fn) is np.vectorize or any(map(callables.is_rewritten, parts))):
+        return False
+    places, trace = (
+        {*map(contents.place_of, operands.leaves(operands.readied(tuple(values))))},
+        current(),
+    )
+    if Place.HOST in places or Place.KNOWN in places:  # A callback would be worse than a constant.
+        return Place.DEVICE in places or not (trace.scope.snapshots or trace.is_staged())
+    return Place.DEVICE in places
+
+
 def _is_listed(value: object) -> bool:
     """Whether an argument is a deque or a `range` with traced ends, which NumPy takes as a list."""
     is_range = getattr(type(value), "stands_for", None) is range
@@ -84,6 +102,9 @@ def call(fn: Any, args: Sequence[object], kwargs: dict[str, Any]) -> Any:
         return mutators.shuffle(fn, args[0]) if type(args[0]) is NDArray and not kwargs else UNBOUND
     if host.is_numpy(owner):
         fn, args = getattr(type(owner), fn.__name__), (owner, *args)
+    if _needs_real_data(fn, [*args, *kwargs.values()]):
+        name = callables.name_of(fn) or type(fn).__name__
+        return uses.needed(schedule.call(Request(fn, args, kwargs, Kind.UNTRACEABLE, name)))
     if not _is_pure(fn):
         return UNBOUND
     args = [protocol.as_list(x) if _is_listed(x) else x for x in args]
@@ -278,6 +299,23 @@ def _blank(fn: Callable[..., object], *args: object, **kwargs: object) -> object
     first = [kwargs.pop("prototype")] if "prototype" in kwargs else []
     zeros = np.zeros if fn is np.empty else np.zeros_like
     return library.call(zeros if is_numeric else fn, (*first, *args), kwargs)
+
+
+@overload(np.fromiter)
+def _from_iterator(fn: Callable[..., object], *args: Any, **kwargs: Any) -> object:
+    """An array of numbers, from a list that a compiled loop can fill."""
+    given = dict(zip(("iter", "dtype", "count"), args, strict=False)) | kwargs
+    dtype = given.get("dtype")
+    if (
+        given.keys() != {"iter", "dtype"}
+        or protocol.is_stand_in(dtype)
+        or np.dtype(dtype).kind not in "biufc"
+    ):
+        return library.call(fn, args, kwargs)
+    array = library.call(np.array, (protocol.as_list(given["iter"]), dtype), {})
+    if len(protocol.attribute(array, "shape")) != 1:
+        raise ValueError("setting an array element with a sequence.")
+    return array
 
 
 @overload(np.ndindex)

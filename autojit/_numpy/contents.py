@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import gc
 import math
 import operator
 import warnings
@@ -394,8 +395,8 @@ def will_write(array: Any, message: str = "assignment destination is read-only")
     if not is_writeable(array):
         trace.faults.genuine = ValueError(message)
         raise trace.faults.genuine
-    if buffer.locked:
-        trace.refuse("numpy-in-place", f"This line changes a NumPy array {buffer.locked}.")
+    if why := buffer.locked or ndarrays.UNFOLLOWED * _has_copies(buffer):
+        trace.refuse("numpy-in-place", f"This line changes a NumPy array {why}.")
     if _overlaps_itself(array.view.shape, array.view.strides, 1) or (
         record and _overlaps_itself(record.real.shape, record.real.strides, buffer.dtype.itemsize)
     ):
@@ -408,6 +409,14 @@ def will_write(array: Any, message: str = "assignment destination is read-only")
         alias.value = Conflict("numpy-in-place", what, here())
     buffer.reveal()
     snapshots.will_change(buffer)
+
+
+def _has_copies(buffer: Buffer) -> bool:
+    """Whether a library's object still holds a copy, where in NumPy it would see each write."""
+    if any(copy() is not None for copy in buffer.copies):
+        gc.collect()  # The holder may be garbage.
+    buffer.copies = tuple(copy for copy in buffer.copies if copy() is not None)
+    return bool(buffer.copies)
 
 
 def _overlaps_itself(shape: tuple[int, ...], strides: tuple[int, ...], unit: int) -> bool:

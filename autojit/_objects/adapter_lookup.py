@@ -10,6 +10,7 @@ import weakref
 from typing import Any
 
 import jax
+import numpy as np
 
 from autojit import _private
 from autojit._context import ownership
@@ -122,7 +123,10 @@ def _class_adapter(cls: type) -> adapters.Adapter | None:
         return None
     if cls.__flags__ & _CANNOT_BE_MADE:
         return None
-    if not ownership.is_users(cls.__module__, "") and cls is not types.SimpleNamespace:
+    if not ownership.is_users(cls.__module__, "") and cls not in (
+        types.SimpleNamespace,
+        np.vectorize,
+    ):
         closed = top in sys.stdlib_module_names or ownership.is_foreign(cls.__module__)
         closed = closed and top not in _STDLIB_DATA and not jax.tree_util.is_tree_node(cls)
         if closed or hasattr(cls, "__del__") or top in ("numpy", "jaxlib"):

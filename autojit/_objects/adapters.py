@@ -163,6 +163,23 @@ class View(Reference):
         return getattr(dict, meta.__name__.removeprefix("dict_"))(items[0])
 
 
+class SortKey(Adapter):
+    """The adapter for what `functools.cmp_to_key` gives, and for the keys that this makes."""
+
+    def items(self, node: object) -> Items:
+        return dict(enumerate(_private.parts_of_key(node)))
+
+    def step(self, node: object, key: object) -> Step:
+        return "{1}({0})[{2}]", (_private.parts_of_key, key)
+
+    def keys(self, node: object) -> list[Step]:
+        return [("len({1}({0})) == {2}", (_private.parts_of_key, len(self.items(node))))]
+
+    def create(self, meta: object, items: Items) -> Any:
+        key = functools.cmp_to_key(items[0])
+        return key(items[1]) if 1 in items else key
+
+
 class Inlined(Fields):
     """The adapter for a decorated function, whose one slot is the original."""
 
@@ -611,6 +628,7 @@ ADAPTERS: dict[type, Adapter] = {
     staticmethod: Fields("__func__"),
     classmethod: Fields("__func__"),
     functools.partial: Partial(),
+    type(functools.cmp_to_key(operator.sub)): SortKey(),
     markers.OnHost: Fields("fn", "example"),
     Decorated: Inlined("_original"),
 }

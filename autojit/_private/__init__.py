@@ -250,6 +250,11 @@ def reload_rules() -> list[Any] | None:
     return extension.UPDATE_RULES if extension else None
 
 
+def parts_of_key(key: object) -> list[Any]:
+    """The function in what `functools.cmp_to_key` gives, and then its object. None is public."""
+    return [part for part in gc.get_referents(key) if part is not type(key)]
+
+
 def mapping_of(view: Any) -> Any:
     """The dict behind a view or a `MappingProxyType`, which neither gives out."""
     return gc.get_referents(view)[0]

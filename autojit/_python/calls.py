@@ -13,6 +13,8 @@ import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from autojit import _private
 from autojit._context import markers, ownership, returns
 from autojit._context.decorated import Decorated
@@ -156,6 +158,7 @@ _BY_TYPE: dict[type, Callable[[Any], Any]] = {
     types.MethodWrapperType: _of_slot,
     types.WrapperDescriptorType: _of_slot,
     functools.partial: _of_partial,
+    np.vectorize: lambda fn: type(fn) is np.vectorize and functools.partial(_vectorized, fn),
     operator.attrgetter: lambda fn: functools.partial(_get, fn),
     operator.methodcaller: lambda fn: functools.partial(_call_by_name, fn),
     type: _of_class,
@@ -175,6 +178,13 @@ def on_host(fn: Any, example: object, /, *args: object, **kwargs: object) -> Any
     checked = functools.partial(returns.Check(form, ownership.here()), fn)
     types_ = (guesses.of_form(form),)
     return schedule.call(Request(checked, args, kwargs, Kind.EFFECT, name, None, (), types_, True))
+
+
+def _vectorized(fn: np.vectorize, /, *args: object, **kwargs: object) -> object:
+    """Call an `np.vectorize` by way of a new one, since each caches ufuncs of its function."""
+    names = "pyfunc", "otypes", "excluded", "cache", "signature"
+    new = library.call(np.vectorize, (), {name: protocol.attribute(fn, name) for name in names})
+    return library.call(new, args, kwargs, package="numpy")
 
 
 def _construct(cls: type, /, *args: object, **kwargs: object) -> object:

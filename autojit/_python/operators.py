@@ -323,9 +323,11 @@ def in_place(name: str, target: object, value: object) -> object:
     return protocol.operate(name, target, value) if result is NotImplemented else result
 
 
-def _applied(name: str, left: object, right: object, /) -> object:
+def _applied(name: str, /, *operands: object) -> object:
     """A function of `operator`, which does what its operator does."""
-    return (comparison if name in COMPARISONS else protocol.operate)(name, left, right)
+    if len(operands) != 2:
+        _function(name)(*operands)  # Python's own TypeError.
+    return (comparison if name in COMPARISONS else protocol.operate)(name, *operands)
 
 
 for _name in ARITHMETIC:

@@ -75,7 +75,12 @@ def _item(obj: Any, key: object) -> object:
         return numpy_calls.joined(obj, parts)
     if host.is_host(obj) or cls is range:
         on_device = any(contents.place_of(part) is contents.Place.DEVICE for part in parts)
-        if on_device and not leaf_types.is_leaf(obj) and len(parts) == 1:  # a range, or text
+        is_one = len(parts) == 1 and not (
+            host.is_numpy(host.sample(obj))
+            and contents.is_array_like(key)
+            and np.ndim(contents.sample(key)) > 0
+        )
+        if on_device and is_one and not leaf_types.is_leaf(obj):  # a range, or text
             return sequences.item_of(tuple(host.pin(obj)), keys.as_key(key))
         return numpy_calls.apply(operator.getitem, (obj, operands.readied(key)), {})
     if callables.is_rewritten(class_hooks.class_attribute(cls, "__getitem__")):

@@ -8,6 +8,7 @@ they share a buffer.
 from __future__ import annotations
 
 import operator
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -159,13 +160,24 @@ class Buffer:
     A real one is writeable only while nothing else has it.
     """
 
-    __slots__ = ("aliases", "dtype", "locked", "owner", "regions", "shape", "value", "viewing")
+    __slots__ = (
+        "aliases",
+        "copies",
+        "dtype",
+        "locked",
+        "owner",
+        "regions",
+        "shape",
+        "value",
+        "viewing",
+    )
 
     def __init__(self, shape: Sequence[int], dtype: np.dtype[Any], locked: str = "") -> None:
         self.shape, self.dtype, self.value = tuple(shape), dtype, None  # type: Any, Any, Any
         self.locked = locked  # why a write is refused, as a clause
         self.owner: Any = None  # the array that it was made as, or outside a trace its memory
         self.aliases = {self}  # the buffers that are one memory in NumPy, as `z` and `z.real` are
+        self.copies: tuple[weakref.ref[np.ndarray], ...] = ()  # that libraries have in its place
         self.viewing = Viewing()
         self.regions = trace.scope.snapshots if (trace := active()) else ()  # that it was made in
 

@@ -182,10 +182,15 @@ def test_what_would_be_frozen_is_refused(fn):
         autojit(fn)()
 
 
-def test_a_draw_inside_a_vectorized_function_is_refused():
+def test_a_draw_inside_a_vectorized_function_is_made_at_every_call():
     poisson = np.vectorize(np.random.poisson)
-    with refused("hidden-state"):
-        autojit(lambda x: x + poisson(np.ones(4)))(ZERO)
+
+    def body(jit):
+        np.random.seed(0)
+        run = jit(lambda x: x + poisson([3.0, 30.0]))
+        return [run(jnp.ones(2)) for _ in range(3)]
+
+    scenario(body)
 
 
 @same_as_python()

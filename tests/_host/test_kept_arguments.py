@@ -3,6 +3,7 @@
 import logging
 import queue
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -336,7 +337,6 @@ def stored_as_an_object(array):
 @pytest.mark.parametrize(
     "keep",
     [
-        np.poly1d,
         np.nditer,
         memoryview,
         lambda a: np.broadcast(a, 1),
@@ -362,3 +362,20 @@ def test_a_checkpoint_is_read_key_by_key(tmp_path):
         return saved["v"], u
 
     check(restore, (jnp.arange(3.0),), (jnp.ones(3),))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda a: np.broadcast(a, a).shape,
+        lambda a: memoryview(a).nbytes,
+        lambda a: jax.grad(lambda w, batch: (w * batch).sum())(1.0, a),
+    ],
+)
+def test_a_write_is_made_once_nothing_holds_the_array(use):
+    def run(x):
+        seen = use(row := np.ones(3))
+        row[0] = 5
+        return seen, row * x
+
+    check(run, (np.ones(3),))

@@ -1,10 +1,12 @@
 """A function of Python's that needs the data of traced values is called on the host."""
 
+import bisect
 import collections
 import copy
 import dataclasses
 import datetime
 import fractions
+import functools
 import math
 import re
 import statistics
@@ -102,3 +104,41 @@ def test_a_derivative_through_such_a_call_is_refused():
 
     with refused("needs-a-value"):
         jax.grad(autojit(run))(jnp.arange(4.0))
+
+
+LABELS = np.array(["cat", "dog", "emu"])
+CLIPPED = np.vectorize(lambda value: value if value > 0 else 0.0, otypes=[float])
+BY_SIZE = functools.cmp_to_key(lambda a, b: abs(a) - abs(b))
+OF_NUMPY = {
+    "vectorize": lambda x: np.vectorize(lambda value: max(value, 0.0))(x) + CLIPPED(-x),
+    "along an axis": lambda x: np.apply_along_axis(lambda row: row @ row, 1, x.reshape(2, 3)),
+    "piecewise": lambda x: np.piecewise(x, [x < 0], [lambda v: -v, lambda v: v * v]),
+    "polynomial": lambda x: np.poly1d(np.polyfit(np.arange(6), x, 2))(x),
+    "fit": lambda x: np.polynomial.Polynomial.fit(np.arange(6), x, 2)(1.0),
+    "fromiter": lambda x: np.fromiter((value * 2 for value in x), float),
+    "labels": lambda x: LABELS[x.reshape(2, 3).argmax(1)] == "dog",
+}
+
+
+@pytest.mark.parametrize("use", OF_NUMPY.values(), ids=OF_NUMPY)
+@pytest.mark.parametrize("halves", [False, True], ids=["argument", "computed"])
+def test_a_function_of_numpys_that_needs_data_is_not_traced_for_each_value(use, halves):
+    def run(x):
+        while halves and abs(x).max() > 0.5:
+            x = x / 2
+        return use(x)
+
+    rng = np.random.default_rng(0)
+    compiled = check(run, *[(rng.normal(size=6),) for _ in range(8)])
+    assert compiled.cache_info().currsize <= 4
+
+
+def test_such_a_function_of_constants_compiles_under_jit():
+    def run(x):
+        return x * CLIPPED(np.array([-1.0, 2]))[1] * sorted([-3, 2], key=BY_SIZE)[0]
+
+    assert jax.jit(autojit(run))(1.0) == run(1.0)
+
+
+def test_a_constant_is_placed_among_traced_values():
+    check(lambda x: bisect.bisect(sorted(x), 2), *CALLS)

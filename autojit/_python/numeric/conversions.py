@@ -57,7 +57,7 @@ def on_host_values(fn: Callable[..., object], /, *args: object, **kwargs: object
 
 
 def _by_own_method(fn: Callable[..., object], value: object) -> object:
-    """One of the user's objects as the number that `fn` would ask it for, which may be traced."""
+    """One of the user's objects as the number that `fn(value)` asks for, which may be traced."""
     if issubclass(cls := type(value), (*host.NUMBERS, str, type)) or not current().is_users(cls):
         return value
     takes_floats = fn not in (int, math.trunc) and tapes.outcome(fn, (0.5,), {}).error is None
@@ -78,7 +78,9 @@ def when_traced(
 
     def register(replacement: Replacement) -> Replacement:
         def checked(fn: Callable[..., object], /, *args: object, **kwargs: object) -> object:
-            args = tuple(as_scalar(_by_own_method(fn, arg)) for arg in args)
+            args = tuple(
+                map(as_scalar, args if args[1:] else [_by_own_method(fn, x) for x in args])
+            )
             if not any(is_traced(x) or type(x) is Union for x in (*args, *kwargs.values())):
                 return on_host_values(fn, *args, **kwargs)
             check_types(fn, *args, **kwargs)

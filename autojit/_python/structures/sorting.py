@@ -19,6 +19,7 @@ from autojit._control import branches, loading, truth
 from autojit._host import library
 from autojit._host.calls import uses
 from autojit._ir import casts, wide
+from autojit._numpy import contents
 from autojit._objects import lists, piles
 from autojit._objects.lists import ListView
 from autojit._python import preludes
@@ -133,12 +134,19 @@ def _sort(items: list[Any], /, **options: object) -> None:
 overloads.METHODS[list, "sort"] = _sort
 
 
+def _is_the_devices(value: object) -> bool:
+    """Whether only the program knows a number, an array or any item of a list."""
+    if type(value) is list:
+        return any(map(conversions.is_traced, lists.opened(value)))
+    return conversions.is_traced(value) or contents.place_of(value) is contents.Place.DEVICE
+
+
 @overload(bisect.bisect_left, bisect.bisect_right)
 def _bisect(fn: Callable[..., int], *args: object, **kwargs: object) -> object:
     """Python's binary search, as one branch for each halving."""
     if not kwargs and len(args) == 2 and type(args[0]) is list and piles.is_ragged(args[0]):
         return preludes.load("place_among")(*args, fn is bisect.bisect_right)
-    if kwargs or len(args) != 2 or not conversions.is_traced(args[1]):
+    if kwargs or len(args) != 2 or not any(map(_is_the_devices, args)):
         return library.call(fn, args, kwargs)
     items, wanted = lists.opened(args[0]) if type(args[0]) is list else args[0], args[1]
 
