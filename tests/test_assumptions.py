@@ -162,6 +162,12 @@ def test_a_view_refers_to_its_dict():
         assert _private.mapping_of(view) is table
 
 
+def test_a_sort_key_refers_to_its_function_and_then_to_its_object():
+    key = functools.cmp_to_key(max)
+    assert _private.parts_of_key(key) == [max]
+    assert _private.parts_of_key(key(3)) == [max, 3]
+
+
 def test_generated_methods_can_be_told_from_written_ones():
     @dataclasses.dataclass
     class Point:

@@ -88,6 +88,11 @@ class ArgumentConverter:
         self._narrowed: list[tuple[Any, Any, Any, Any]] = []  # object, key, number and its array
         self._seen: dict[int, tuple[Any, Any]] = {}
 
+    @property
+    def filters(self) -> bool:
+        """Whether the callee treats a leaf that is an array apart from any other."""
+        return "equinox" in map(ownership.package, self.packages)
+
     def __call__(self, value: object, sealed: bool = False) -> Any:
         """Convert `value`. A `sealed` one stays in its object, where numbers stay numbers."""
         value = shadows.read(value)
@@ -284,7 +289,8 @@ def _union(value: Union, converter: ArgumentConverter, sealed: bool) -> Any:
         if mode.arrays == "device" and not mode.moves:
             return protocol.each_option(lambda x: jax.numpy.asarray(protocol.to_device(x)), value)
     if not is_mixed(value) or mode.arrays == "pin":
-        return value.needs_value() if is_maybe_unset(value) else _carried(value, converter, sealed)
+        passes = (mode.moves or not converter.filters) and not is_maybe_unset(value)
+        return _carried(value, converter, sealed) if passes else value.needs_value()
     if mode.arrays == "keep" or mode.moves:
         converter.guessed = True
         return value

@@ -103,44 +103,61 @@ def _parts(value: object) -> Sequence[object]:
     return value if isinstance(value, list | tuple) else ()
 
 
-def confirm(fn: Callable[..., object], args: Sequence[object], kwargs: dict[str, Any]) -> None:
-    """Raise Python's own error, if a pure function that failed on tracers fails on any arrays."""
-    errors = []
-    for number in 1, 2:
+def _failure(
+    fn: Callable[..., object], given: tuple[Any, Any], example: Callable[[Any], object]
+) -> Exception | None:
+    """What a function raises if it is called eagerly, with an `example` for each tracer."""
+    with jax.core.eval_context():
+        args, kwargs = _examples(given, example)
         try:
-            with jax.core.eval_context():
-                given = functools.partial(fn, *_examples(args, number), **_examples(kwargs, number))
-            jax.eval_shape(functools.partial(_discard, given))  # So nothing is compiled or run.
+            fn(*args, **kwargs)
         except Exception as error:
-            errors.append(error)
-    if len(errors) == 2 and repr(errors[0]) == repr(errors[1]):
-        if not any(isinstance(each, _OF_TRACERS) for each in (errors[0], errors[0].__cause__)):
-            current().faults.genuine = errors[0]
-            raise errors[0] from None
+            return error
+    return None
 
 
-def _discard(run: Callable[[], object]) -> None:
-    run()
+def _full(number: int, tracer: jax.Array) -> object:
+    return jax.device_put(np.full(tracer.shape, number, tracer.dtype))
 
 
-def _examples(value: Any, number: int) -> Any:
-    """`value` with a real array, full of `number`, for each tracer in it."""
+def _as_pythons(tracer: jax.Array) -> object:
+    return _full(1, tracer) if tracer.ndim else np.ones((), tracer.dtype).item()
+
+
+def _examples(value: Any, example: Callable[[Any], object]) -> Any:
+    """`value` with a real one for each tracer in it."""
     if is_tracer(value) and not jax.dtypes.issubdtype(value.dtype, jax.dtypes.extended):
-        return jax.device_put(np.full(value.shape, number, value.dtype))
+        return example(value)
     if type(value) is slice:
-        return slice(*(_examples(part, number) for part in _parts(value)))
+        return slice(*(_examples(part, example) for part in _parts(value)))
     if type(value) is dict:
-        return {key: _examples(part, number) for key, part in value.items()}
-    return (
-        type(value)(_examples(x, number) for x in value) if type(value) in (list, tuple) else value
-    )
+        return {key: _examples(part, example) for key, part in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_examples(part, example) for part in value)
+    return value
 
 
-def pure_call(fn: Callable[..., Any], args: Sequence[object], kwargs: dict[str, Any]) -> Any:
-    """`call`, for a function that may be called again to learn why it failed."""
+def pure_call(
+    fn: Callable[..., Any],
+    args: Sequence[object],
+    kwargs: dict[str, Any],
+    has_numbers: bool = False,
+) -> Any:
+    """`call`, for a function that may be called again to learn why it failed.
+
+    If it fails alike on any arrays, that is Python's own error. If it `has_numbers`, some of its
+    tracers stand for Python's, on which it has to fail too.
+    """
     try:
         return call(fn, args, kwargs)
     except _COMPLAINTS as error:
-        if is_of_tracing(error) and not _holds([args, kwargs], lambda _: False):
-            confirm(fn, args, kwargs)
-        raise
+        if not is_of_tracing(error) or _holds([args, kwargs], lambda _: False):
+            raise
+        first, second = (_failure(fn, (args, kwargs), functools.partial(_full, n)) for n in (1, 2))
+        if first is None or repr(first) != repr(second):
+            raise
+        own = _failure(fn, (args, kwargs), _as_pythons) if has_numbers else first
+        if own is None or any(isinstance(each, _OF_TRACERS) for each in (own, own.__cause__)):
+            raise
+        current().faults.genuine = own
+        raise own from None

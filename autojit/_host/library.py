@@ -47,7 +47,6 @@ from autojit._values import covers, host, overloads, protocol, questions
 from autojit._values.unions import Union
 
 _ARITHMETIC = {"jax.numpy", "math"}
-_FILTERS = "equinox"  # It treats a Python number and an array differently.
 # These test a size before they need it to be more than zero.
 _ASK_IF_EMPTY = "autojit", "_operator", "builtins", "jax.numpy", "jax._src.numpy", "jax._src.lax"
 _SHOWS_A_TRACER = re.compile(r"Tracer\(~?\w+\[|Traced<")
@@ -259,8 +258,9 @@ def _invoked(
             is_own = referents.holds_shadows(vars(fn)["__wrapped__"])
             return memos.call(fn, run) if is_own else run()
     is_repeatable = _is_repeatable(fn, converter) and not converter.dims
-    call_ = error_origins.pure_call if is_repeatable else error_origins.call
-    return call_(fn, args, kwargs)
+    if is_repeatable:
+        return error_origins.pure_call(fn, args, kwargs, converter.has_numbers)
+    return error_origins.call(fn, args, kwargs)
 
 
 def _is_code(value: object) -> bool:
@@ -303,11 +303,9 @@ def enter(
     ready = converter if only_keeps else functools.partial(_argument, converter)
     fn, given = converter(fn), [*map(ready, args)]
     named = {name: ready(value) for name, value in kwargs.items()}
-    if converter.mixed and _FILTERS in map(ownership.package, converter.packages):
-        covers.require_arrays(converter.mixed)
-    elif (
-        converter.mixed and converter.mode.pure and not (converter.has_code or kwargs.get("dtype"))
-    ):
+    filters = converter.filters
+    promotes = converter.mode.pure and not (filters or converter.has_code or kwargs.get("dtype"))
+    if converter.mixed and promotes:
         walk = graphdefs.Flattener(lambda value: is_array(value) or type(value) is Union)
         walk((args, kwargs))
         covers.require_widest(converter.mixed, [*filter(is_array, walk.leaves)])
@@ -355,6 +353,8 @@ def enter(
     finally:
         converter.restore()
     trace.check()
+    if filters:  # It may have read some from an object.
+        covers.require_arrays(converter.mixed)
     if converter.lends and (converter.lent or converter.dims):  # It may have stored or moved one.
         converter.taken_back((owner, fn, *given, *named.values()))
     linen.require_unmoved()

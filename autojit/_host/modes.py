@@ -22,6 +22,7 @@ from autojit._objects import adapter_lookup, adapters, constants, graph, shadows
 from autojit._trace.context import current
 from autojit._values import varying
 from autojit._values.ndarrays import NDArray, Staged
+from autojit._values.unions import Union
 
 # They move values about and look at few, so stand-ins can pass through them.
 CARRIERS = {
@@ -98,6 +99,8 @@ def may_take_numpy(fn: object, module: str, values: Sequence[object]) -> bool:
     That is likely if it can reach none of JAX's, or gets a tree, whose leaves it treats apart.
     """
     package = ownership.package(module)
+    if Union in map(type, graph.walk(values, lambda x: _parts(x) if _is_tree(x) else ())):
+        return False
     if _private.only_names_a_scope(fn):
         return _reach_only_numpy(values)
     if package in ("jax", "jaxlib", "numpy", "scipy") or callables.is_users_class(fn):

@@ -16,6 +16,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from autojit._context import ownership
@@ -73,7 +74,7 @@ def _is_data(value: object) -> bool:
 
 def _needs_real_data(fn: Any, values: Sequence[object]) -> bool:
     """Whether a call hands data that changes to a function, or makes a polynomial of it."""
-    cls = callables.owner_of(fn) or fn
+    cls = fn if (owner := callables.owner_of(fn)) is None else owner
     is_polynomial = isinstance(cls, type) and issubclass(cls, policy.polynomials())
     if not (is_polynomial or type(fn) is np.vectorize or _is_pure(fn)):
         return False
@@ -117,7 +118,7 @@ def call(fn: Any, args: Sequence[object], kwargs: dict[str, Any]) -> Any:
     if (union := next((x for x in values if type(x) is Union), None)) is not None:
         return _for_each(union, fn, args, kwargs)
     if args and varying.is_jax(args[0]) and _defers(fn, args, kwargs):
-        return library.enter(convert.ArgumentConverter(convert.DEVICE), fn, args, kwargs)
+        return library.call(fn, args, kwargs, package="jax")
     if (written := mutators.call(apply, fn, args, kwargs)) is not NotImplemented:
         return written
     return apply(fn, args, kwargs)
@@ -136,9 +137,13 @@ def _of_ragged(fn: Any, rows: Any, rest: Sequence[object], kwargs: dict[str, Any
             return apply(np.array, (apply(np.reshape, (rows, (-1, *rows.shape[2:])), {}),), {})
         return call(fn, (rows, *rest), kwargs)
 
-    if (rows.ndim, rows.dtype) == (1, float) and fn is not np.stack:
+    if operands.is_like_none(rows) and "stack" not in callables.name_of(fn):
         return usual()
-    return operands.unless_empty(rows, usual, functools.partial(call, fn, ([], *rest), kwargs))
+    empty, others = (
+        functools.partial(call, fn, ([], *rest), kwargs),
+        operands.leaves((tuple(rest), kwargs)),
+    )
+    return operands.unless_empty(rows, usual, empty, all(map(constants.is_constant, others)))
 
 
 def _for_each(union: Union, fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -316,6 +321,32 @@ def _from_iterator(fn: Callable[..., object], *args: Any, **kwargs: Any) -> obje
     if len(protocol.attribute(array, "shape")) != 1:
         raise ValueError("setting an array element with a sequence.")
     return array
+
+
+@overload(np.nonzero, np.argwhere)
+def _search(fn: Callable[..., object], a: object) -> object:
+    """These ask the array itself, so one of JAX's gives JAX's integers."""
+    if not varying.is_jax(a):
+        return library.call(fn, (a,), {})
+    found = protocol.callee(getattr(jnp, fn.__name__))(a)
+    return library.call(np.array, (found,), {}) if fn is np.argwhere else found
+
+
+@overload(np.compress)
+def _compress(
+    fn: Callable[..., object], condition: object, a: object, *args: object, **kwargs: object
+) -> object:
+    """NumPy asks the array itself, so one of JAX's stays JAX's."""
+    if varying.is_jax(a):
+        return protocol.callee(jnp.compress)(condition, a, *args, **kwargs)
+    return library.call(fn, (condition, a, *args), kwargs)
+
+
+@overload(jnp.reshape)
+def _reshape(fn: Callable[..., object], a: object, *args: object, **kwargs: object) -> object:
+    """JAX asks the array itself, so one of NumPy's stays NumPy's."""
+    is_numpys = type(a) in (NDArray, varying.VaryingNDArray) and kwargs.keys() <= {"shape", "order"}
+    return library.call(np.reshape if is_numpys else fn, (a, *args), kwargs)
 
 
 @overload(np.ndindex)

@@ -71,7 +71,7 @@ def readied(value: object) -> Any:
         return mapped(snapshots.settled, value)
     if type(value) is list:
         if (array := of_ragged(value)) is not None:
-            return array
+            return array if is_like_none(array) else unless_empty(array, lambda: array, list)
         (items := ListView(value)).expand_on_host()
         if items.has_runs and (array := _stacked(items.entries(), ())) is not None:
             return ndarrays.owning(Staged(array))
@@ -220,16 +220,24 @@ def rows_there(run: Run, rows: jax.Array) -> jax.Array:
     return varying.of_mask(0, mask, (id(mask),), mask).take(rows)
 
 
-def unless_empty(array: Any, usual: Callable[[], Any], empty: Callable[[], Any]) -> Any:
+def is_like_none(rows: Any) -> bool:
+    """Whether an array has the type that NumPy gives an empty list."""
+    return bool((rows.ndim, rows.dtype) == (1, float))
+
+
+def unless_empty(
+    array: Any, usual: Callable[[], Any], empty: Callable[[], Any], may_try: bool = True
+) -> Any:
     """What a function gives for a list of traced length, whose items are the rows of `array`.
 
-    Of no items it raises, or gives another type. That is left out until a call meets it.
+    Of no items it raises, or gives another type. That is left out until a call meets it. If
+    it `may_try`, `empty` adds nothing to the program, and is called to see which.
     """
     test, site = protocol.truth(protocol.operate("Eq", protocol.length(array), 0)), ownership.site()
     if type(test) is not Number or rooms.has_overflowed(site):
         return branches.branch(test, empty, usual, shown=False)
     try:
-        empty()
+        _ = may_try and empty()
     except Exception as error:
         exceptions.screen(error)
         failures.fail_if(test.tracer, error.with_traceback(None))

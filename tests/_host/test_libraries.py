@@ -332,3 +332,20 @@ def test_flaxs_early_stopping_ends_a_loop(jit):
         return step, stopper.best_metric, stopper.patience_count
 
     return [fit(jnp.full(2, start)) for start in (1.0, 9.0)]
+
+
+class Holder(eqx.Module):
+    value: object
+
+
+@pytest.mark.parametrize(
+    "tree",
+    [
+        lambda x: {"w": x * 2 if x.sum() > 0 else None},
+        lambda x: {"w": np.array(x) if x.sum() > 0 else None},
+        lambda x: Holder(1.0 if x.sum() > 0 else x[0]),
+    ],
+)
+def test_equinox_is_refused_a_leaf_that_is_an_array_on_some_paths(tree):
+    with refused("sides-differ"):
+        autojit(lambda x: eqx.filter(tree(x), eqx.is_array))(jnp.ones(2))

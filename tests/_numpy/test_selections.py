@@ -258,3 +258,30 @@ def test_a_view_that_is_empty_takes_a_write_and_nan_is_replaced_in_place():
         return [*map(jit(centre), rows)], rows
 
     scenario(body)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x: (np.nonzero(x > 0), np.flatnonzero(x > 0), np.argwhere(x > 0)),
+        lambda x: np.compress(x > 0, x),
+        lambda x: jnp.reshape(np.array(x, float), (-1, 1)) * 1e60,
+    ],
+)
+def test_a_function_that_asks_the_array_itself_keeps_its_library(use):
+    check(use, (jnp.array([1.0, -2, 3]),), (jnp.array([-1.0, -2, 3]),))
+
+
+def test_a_count_that_changes_is_given_to_the_method_of_a_jax_array():
+    check(lambda x, k: np.repeat(x, k), *[(jnp.arange(3.0), k) for k in (1, 2, 3)])
+
+
+def test_a_handler_is_not_given_an_error_that_only_tracing_causes():
+    def run(x):
+        try:
+            return jnp.repeat(x, (x > 0).sum()).sum()
+        except TypeError:
+            return -1
+
+    with refused("needs-a-value"):
+        autojit(run)(jnp.ones(3))

@@ -143,3 +143,29 @@ def test_a_triangular_table_is_read_from_its_end_before_and_after_a_break():
         return table[-1][-1], table[-2], len(table)
 
     check(extrapolate, *CALLS)
+
+
+@pytest.mark.parametrize(
+    ("item", "use"),
+    [
+        (float, np.hstack),
+        (float, np.column_stack),
+        (int, lambda h: np.append([1], h)),
+        (lambda x: (x, x), lambda h: np.ones(1) * h),
+        (lambda x: np.array([x, -x]), lambda h: np.average(h, 0, np.arange(len(h)) + 1.0)),
+    ],
+)
+def test_numpy_takes_a_list_that_may_turn_out_empty(item, use):
+    def run(x):
+        return use(grown(x, item))
+
+    check(run, *CALLS)
+
+
+@pytest.mark.parametrize("use", [np.hstack, np.vstack, lambda h: np.append([1], [*map(int, h)])])
+def test_numpy_takes_a_list_that_has_turned_out_empty(use):
+    def body(jit):
+        run = jit(lambda x: use(grown(x)))
+        return [outcome(run, jnp.float32(start)) for start in (1, 200, 30)]
+
+    scenario(body)

@@ -46,7 +46,7 @@ def joined(left: Any, right: Any) -> Any:
 def spliced(items: object) -> Iterable[object]:
     """What `[*items]` is made of. If an array decides how many there are, they stay stacked."""
     is_ragged = type(items) in (list, collections.deque) and piles.is_ragged(items)
-    stays_stacked = is_ragged or varying.is_varying(items)
+    stays_stacked = is_ragged or varying.is_varying(items) or type(items) is iterables.Stream
     return protocol.as_list(items) if stays_stacked else protocol.iterate(items)
 
 

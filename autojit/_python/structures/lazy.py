@@ -200,6 +200,8 @@ def _length_hint(items: object, *default: object) -> object:
     """`operator.length_hint`, which `list` and its kin need only as a guess, and others exactly."""
     if type(items) is Lazy and hasattr(items.stands_for, "__length_hint__"):
         current().refuse("needs-a-value", "This line asks how many items an iterator has left.")
+    if varying.is_varying(items) or type(items) is list:
+        return protocol.length(items)
     return library.call(operator.length_hint, (items, *default), {})
 
 
