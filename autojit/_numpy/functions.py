@@ -86,7 +86,7 @@ def _argsort(
     a, axis = (a.ravel(), 0) if axis is None or not a.ndim else (a, axis % a.ndim)
     a = lax.stop_gradient(a)
     ordered, order = lax.sort((a, lax.broadcasted_iota(np.int32, a.shape, axis)), axis, True, 1)
-    if stable or kind in ("stable", "mergesort") or a.shape[axis] < 2:
+    if stable or kind in ("stable", "mergesort") or a.shape[axis] in (0, 1):
         return order
     if kind not in (None, "quicksort"):
         raise Unsupported

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import enum
 import importlib
 import itertools
@@ -78,7 +79,8 @@ def _attribute(obj: Any, name: str, default: object = UNBOUND) -> Any:
         return _super_attribute(obj, name)
     if cls is indexing.Updater:
         return callables.Method(obj.update, name)
-    if cls in (list, dict, tuple, str, np.ndarray) or (cls, name) in overloads.METHODS:
+    reads_no_item = (cls, name) in overloads.METHODS or (cls, name) == (collections.deque, "maxlen")
+    if cls in (list, dict, tuple, str, np.ndarray) or reads_no_item:
         return getattr(obj, name)
     if cls is progress.Bar:
         return obj.attribute(name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import functools
 import operator
@@ -235,7 +236,10 @@ def _on_objects(name: str, operands: tuple[Any, ...]) -> Any:
         if name == "Add":
             return containers.joined(left, right)
         if name in ("Eq", "NotEq"):
-            equal = preludes.load("equal")(left, right)
+            if left and right:
+                equal = preludes.load("equal")(left, right)
+            else:  # The other may have a length that is traced.
+                equal = protocol.operate("Eq", *map(protocol.length, (left, right)))
             return equal if name == "Eq" else truth.negation(equal)
         if name in COMPARISONS:
             ordered = (left, right) if name in ("Lt", "LtE") else (right, left)
@@ -371,7 +375,11 @@ def _contains(item: object, container: Any) -> Any:
         return host.compute("{0} in {1}", item, lists.as_table(container))
     if type(container) is range and keys.is_traced(item):
         return preludes.load("in_range")(item, container.start, container.stop, container.step)
-    if type(container) in (list, tuple) or is_array(item) or type(item) in (Number, Staged):
+    if (
+        type(container) in (list, tuple, collections.deque)
+        or is_array(item)
+        or type(item) in (Number, Staged)
+    ):
         if not current().is_users(type(container)):
             is_iterator = hasattr(type(container), "__next__")
             return preludes.load("reaches" if is_iterator else "contains")(container, item)

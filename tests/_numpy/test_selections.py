@@ -285,3 +285,11 @@ def test_a_handler_is_not_given_an_error_that_only_tracing_causes():
 
     with refused("needs-a-value"):
         autojit(run)(jnp.ones(3))
+
+
+def test_a_selection_of_no_items_or_of_one_is_sorted():
+    def order(x):
+        x = np.array(x)
+        return np.argsort(x[x > 0])
+
+    check(order, *[(jnp.array([3.0, 1, 4, 2]) - shift,) for shift in (0, 2.5, 3.5, 9, 1.5)])

@@ -169,3 +169,11 @@ def test_numpy_takes_a_list_that_has_turned_out_empty(use):
         return [outcome(run, jnp.float32(start)) for start in (1, 200, 30)]
 
     scenario(body)
+
+
+def test_a_window_is_measured_searched_and_stacked():
+    def run(x):
+        window = collections.deque(history := grown(x), maxlen=4)
+        return len(window) == window.maxlen, 136.0 in window, jnp.array(window), history == []
+
+    check(run, *CALLS, (jnp.float32(200),))

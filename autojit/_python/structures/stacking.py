@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -108,6 +109,9 @@ def _array(fn: Callable[..., object], *args: object, **kwargs: object) -> object
     if is_foreign(items) and issubclass(protocol.python_type(items), Sequence):
         request = Request(_on_host, (fn, *args), kwargs, Kind.UNTRACEABLE, fn.__name__)
         return library.call(jnp.asarray, (uses.needed(schedule.call(request)),), {})
+    if type(items) is collections.deque and ListView(items).has_runs:
+        items = protocol.as_list(items)
+        args = items, *args[1:]
     if type(items) in (list, tuple) and (
         ListView(items).has_runs or any(ListView(x).has_runs for x in items)
     ):
