@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import re
 import signal
 import threading
 import types
@@ -12,6 +13,7 @@ import jax
 
 from autojit import _private
 from autojit._context.tickets import Ticket, running
+from autojit._report.errors import refusal
 
 
 @contextlib.contextmanager
@@ -58,6 +60,9 @@ def awaited(program: Callable[..., Any], inputs: list[Any], ticket: Ticket) -> A
     except Exception as error:  # JAX has several types for a callback's failure.
         if "KeyboardInterrupt" in str(error):  # It came while JAX's own part of a callback ran.
             ticket.errors.append(KeyboardInterrupt())
+        if not ticket.errors and re.search("`vmap` ordered IO|IO effect.* in vmap", str(error)):
+            what = "The call is under `vmap`, and uses a result of the host's."
+            raise refusal("hidden-state", what, None) from error
         if not ticket.errors:
             raise
         _private.forget_failed_effects()

@@ -197,35 +197,33 @@ class ArgumentConverter:
         """What the callee has handed on, with stand-ins for lent arrays and for symbolic sizes."""
         if not self.lent and current().sizes.scope is None:
             return value
-        seen: dict[int, Any] = {}
+        return self._back(value, {})
 
-        def back(node: object) -> Any:
-            if id(node) in self.lent or id(node) in seen:
-                return (self.lent.get(id(node)) or seen[id(node)])[1]
-            if is_tracer(node) or dims.varies(node):
-                seen[id(node)] = node, varying.wrap(node)
-                return seen[id(node)][1]
-            is_type = isinstance(node, jax.ShapeDtypeStruct | jax.core.ShapedArray)
-            if is_type and any(map(dims.varies, getattr(node, "shape", ()))):
-                current().refuse(
-                    "varying-size", "This line needs an array's type, and its size varies."
-                )
-            adapter, seen[id(node)] = adapter_lookup.adapter_of(node), (node, node)
-            for array, own in self._lent_by_numpy() if issubclass(type(node), np.ndarray) else ():
-                if np.may_share_memory(node, array):
-                    own.buffer.locked = UNFOLLOWED
-            if not isinstance(adapter, adapters.Container | adapters.Object):
-                return node
-            before = adapter.items(node)
-            after = {key: back(part) for key, part in before.items()}
-            if any(after[key] is not part for key, part in before.items()):
-                if isinstance(adapter, adapters.Mutable):
-                    adapter.fill(node, after)
-                else:
-                    seen[id(node)] = node, adapter.create(adapter.meta(node), after)
+    def _back(self, node: object, seen: dict[int, Any]) -> Any:
+        if id(node) in self.lent or id(node) in seen:
+            return (self.lent.get(id(node)) or seen[id(node)])[1]
+        if is_tracer(node) or dims.varies(node):
+            seen[id(node)] = node, varying.wrap(node)
             return seen[id(node)][1]
-
-        return back(value)
+        is_type = isinstance(node, jax.ShapeDtypeStruct | jax.core.ShapedArray)
+        if is_type and any(map(dims.varies, getattr(node, "shape", ()))):
+            current().refuse(
+                "varying-size", "This line needs an array's type, and its size varies."
+            )
+        adapter, seen[id(node)] = adapter_lookup.adapter_of(node), (node, node)
+        for array, own in self._lent_by_numpy() if issubclass(type(node), np.ndarray) else ():
+            if np.may_share_memory(node, array):
+                own.buffer.locked = UNFOLLOWED
+        if not isinstance(adapter, adapters.Container | adapters.Object):
+            return node
+        before = adapter.items(node)
+        after = {key: self._back(part, seen) for key, part in before.items()}
+        if any(after[key] is not part for key, part in before.items()):
+            if isinstance(adapter, adapters.Mutable):
+                adapter.fill(node, after)
+            else:
+                seen[id(node)] = node, adapter.create(adapter.meta(node), after)
+        return seen[id(node)][1]
 
     def _lent_by_numpy(self) -> list[tuple[Any, NDArray]]:
         """Each real NumPy array that the callee has, with the stand-in that it is a copy of."""

@@ -165,11 +165,6 @@ def is_immutable(cls: type) -> bool:
     return standard and constants.compares_by_value(cls) or cls is np.ndarray
 
 
-def polynomials() -> Any:
-    """NumPy's own classes whose arrays may be changed in place."""
-    return np.poly1d, np.polynomial.Polynomial.__base__
-
-
 def stays_on_host(value: object, is_fresh: bool = False) -> bool:
     """Whether an object with no adapter needs a foreign stand-in, and cannot be a constant.
 
@@ -186,7 +181,7 @@ def stays_on_host(value: object, is_fresh: bool = False) -> bool:
     if protocol.is_stand_in(value) or ownership.is_compiled_function(value):
         return False
     module = callables.library_of(cls)
-    if ownership.package(module) == "numpy" and issubclass(cls, polynomials()):
+    if constants.is_polynomial(cls):
         return is_fresh
     standard = ownership.package(module) in sys.stdlib_module_names
     if constants.compares_by_value(cls) and standard:

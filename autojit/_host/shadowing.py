@@ -372,7 +372,7 @@ def constant(path: Expr) -> Any:
     if issubclass(cls, np.ndarray):
         trace.guard("{0}.tobytes() == {1}", path, value.tobytes())
         trace.numpy.by_value.append(path)
-    elif ownership.package(cls.__module__) == "numpy" and isinstance(value, policy.polynomials()):
+    elif constants.is_polynomial(cls):
         watching.watch(Expr("{0}.__dict__", (path,), vars(value), path.label))
     trace.objects.constants[id(value)] = path
     if not constants.is_value(value):

@@ -72,22 +72,31 @@ def _is_data(value: object) -> bool:
     return constants.is_constant(value) and not (callable(value) and not isinstance(value, type))
 
 
-def _needs_real_data(fn: Any, values: Sequence[object]) -> bool:
-    """Whether a call hands data that changes to a function, or makes a polynomial of it."""
+def _needs_real_data(fn: Any, values: tuple[object, ...]) -> bool:
+    """Whether the host is to hand data to a function of the user's, or make a polynomial of it."""
     cls = fn if (owner := callables.owner_of(fn)) is None else owner
-    is_polynomial = isinstance(cls, type) and issubclass(cls, policy.polynomials())
-    if not (is_polynomial or type(fn) is np.vectorize or _is_pure(fn)):
+    is_polynomial = isinstance(cls, type) and constants.is_polynomial(cls)
+    has_code = any(map(callables.is_rewritten, operands.leaves(values))) and _is_pure(fn)
+    if not (is_polynomial or has_code or type(fn) is np.vectorize):
         return False
-    parts = operands.leaves(tuple(values))
-    if not (is_polynomial or type(fn) is np.vectorize or any(map(callables.is_rewritten, parts))):
+    data = [x for x in operands.leaves(operands.readied(values)) if contents.is_array_like(x)]
+    if (place := operands.place_of(data)) is Place.DEVICE:
+        return True
+    # Each use of a polynomial would be a host call too.
+    return place in (Place.HOST, Place.KNOWN) and not is_polynomial and _is_better_unpinned(data)
+
+
+def _is_better_unpinned(data: Sequence[object]) -> bool:
+    """Whether a call on what the host knows is to be made at each call, and not built in."""
+    trace = current()
+    if trace.scope.snapshots or trace.scope.nested or ON_HOST in trace.notes.needs:
         return False
-    places, trace = (
-        {*map(contents.place_of, operands.leaves(operands.readied(tuple(values))))},
-        current(),
-    )
-    if Place.HOST in places or Place.KNOWN in places:  # A callback would be worse than a constant.
-        return Place.DEVICE in places or not (trace.scope.snapshots or trace.is_staged())
-    return Place.DEVICE in places
+    digest = hash(tuple(np.asarray(contents.sample(x)).tobytes() for x in data))
+    is_steady = trace.notes.numbers.setdefault(f"data {hash(ownership.site())}", digest) == digest
+    if is_steady and operands.place_of(data) is Place.HOST or not trace.is_eager():
+        return False
+    trace.flow.forgone.add(ON_HOST)
+    return True
 
 
 def _is_listed(value: object) -> bool:
@@ -103,7 +112,7 @@ def call(fn: Any, args: Sequence[object], kwargs: dict[str, Any]) -> Any:
         return mutators.shuffle(fn, args[0]) if type(args[0]) is NDArray and not kwargs else UNBOUND
     if host.is_numpy(owner):
         fn, args = getattr(type(owner), fn.__name__), (owner, *args)
-    if _needs_real_data(fn, [*args, *kwargs.values()]):
+    if _needs_real_data(fn, (*args, *kwargs.values())):
         name = callables.name_of(fn) or type(fn).__name__
         return uses.needed(schedule.call(Request(fn, args, kwargs, Kind.UNTRACEABLE, name)))
     if not _is_pure(fn):
@@ -317,7 +326,7 @@ def _from_iterator(fn: Callable[..., object], *args: Any, **kwargs: Any) -> obje
         or np.dtype(dtype).kind not in "biufc"
     ):
         return library.call(fn, args, kwargs)
-    array = library.call(np.array, (protocol.as_list(given["iter"]), dtype), {})
+    array = library.call(np.array, (protocol.as_list(given["iter"]), np.dtype(dtype)), {})
     if len(protocol.attribute(array, "shape")) != 1:
         raise ValueError("setting an array element with a sequence.")
     return array
@@ -326,7 +335,7 @@ def _from_iterator(fn: Callable[..., object], *args: Any, **kwargs: Any) -> obje
 @overload(np.nonzero, np.argwhere)
 def _search(fn: Callable[..., object], a: object) -> object:
     """These ask the array itself, so one of JAX's gives JAX's integers."""
-    if not varying.is_jax(a):
+    if not (varying.is_jax(a) and protocol.attribute(a, "ndim")):
         return library.call(fn, (a,), {})
     found = protocol.callee(getattr(jnp, fn.__name__))(a)
     return library.call(np.array, (found,), {}) if fn is np.argwhere else found
@@ -337,15 +346,16 @@ def _compress(
     fn: Callable[..., object], condition: object, a: object, *args: object, **kwargs: object
 ) -> object:
     """NumPy asks the array itself, so one of JAX's stays JAX's."""
-    if varying.is_jax(a):
-        return protocol.callee(jnp.compress)(condition, a, *args, **kwargs)
+    if varying.is_jax(a) and type(condition) not in (list, tuple):  # JAX rejects those.
+        mask = library.call(jnp.asarray, (condition,), {})
+        return protocol.callee(jnp.compress)(mask, a, *args, **kwargs)
     return library.call(fn, (condition, a, *args), kwargs)
 
 
 @overload(jnp.reshape)
 def _reshape(fn: Callable[..., object], a: object, *args: object, **kwargs: object) -> object:
     """JAX asks the array itself, so one of NumPy's stays NumPy's."""
-    is_numpys = type(a) in (NDArray, varying.VaryingNDArray) and kwargs.keys() <= {"shape", "order"}
+    is_numpys = type(a) in (NDArray, varying.VaryingNDArray) and "out_sharding" not in kwargs
     return library.call(np.reshape if is_numpys else fn, (a, *args), kwargs)
 
 

@@ -32,8 +32,10 @@ def call(apply: Apply, fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> 
             return _left_to_numpy(targets)
         return into(apply, fn, args[: len(args) - len(outputs)], kwargs, targets[0])
     if fn is np.nan_to_num and kwargs.get("copy") is False and args and type(args[0]) in _ARRAYS:
-        protocol.set_item(args[0], ..., apply(fn, args, kwargs | {"copy": True}))
-        return args[0]
+        cleaned, sample = apply(fn, args, kwargs | {"copy": True}), contents.sample(args[0])
+        if sample.dtype.kind in "fc":
+            protocol.set_item(args[0], ..., cleaned)
+        return args[0] if sample.ndim else cleaned
     if not (replay.is_mutator(fn) and args):
         return NotImplemented
     if type(args[0]) not in _ARRAYS or fn.__name__ in (

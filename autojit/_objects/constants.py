@@ -56,6 +56,12 @@ def is_value(value: Any) -> bool:
     )
 
 
+def is_polynomial(cls: type) -> bool:
+    """Whether `cls` is one of NumPy's that pass for values, though their arrays may be changed."""
+    is_numpys = ownership.package(cls.__module__) == "numpy"
+    return is_numpys and issubclass(cls, (np.poly1d, *np.polynomial.Polynomial.__bases__))
+
+
 def compares_by_value(cls: Any) -> bool:
     """Whether `cls` has its own `__eq__` and `__hash__`."""
     return cls.__hash__ not in (None, object.__hash__) and cls.__eq__ is not object.__eq__

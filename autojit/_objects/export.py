@@ -6,6 +6,7 @@ Each is a graphdef, rebuilt at every call around that call's arrays, numbers and
 from __future__ import annotations
 
 import collections
+import copy
 import dataclasses
 import enum
 import functools
@@ -227,7 +228,7 @@ class Export(Flattener):
         if varying.is_varying(value):
             return self._is_argument(value)
         traced = protocol.exported.supports(value) or type(value) is np.ndarray or is_tracer(value)
-        return traced or id(value) in trace.objects.opaque
+        return traced or id(value) in trace.objects.opaque or constants.is_polynomial(type(value))
 
     @property
     def sources(self) -> list[Source]:
@@ -348,6 +349,9 @@ def _source(leaf: object) -> Source:
     trace = current()
     if id(leaf) in trace.objects.opaque:
         return Source(trace.objects.opaque[id(leaf)])
+    if constants.is_polynomial(type(leaf)):
+        original = trace.objects.constants.get(id(leaf))
+        return Source(original) if original else Source(leaf, copy.deepcopy)
     if type(leaf) is np.ndarray:
         original = trace.objects.constants.get(id(leaf))
         if not original and leaf.dtype == object and not all(map(constants.is_constant, leaf.flat)):

@@ -375,6 +375,8 @@ def plain_set_attribute(obj: object, name: str, value: Any = UNBOUND) -> None:
         innermost = itertools.islice(ownership.user_frames(), 1)
         is_new = any(frame.f_code.co_name in ("__new__", "__init__") for frame in innermost)
         snapshots.will_change_opaque(obj, is_store=not is_new)
+    if isinstance(adapter_lookup.adapter_of(obj), adapters.SortKey):
+        current().refuse("cannot-leave", "This line changes a key from `functools.cmp_to_key`.")
     if cls is types.FunctionType and name in vars(cls):
         _will_describe(obj, name)
     if class_hooks.is_data_descriptor(cls, name):

@@ -264,7 +264,7 @@ def test_a_view_that_is_empty_takes_a_write_and_nan_is_replaced_in_place():
     "use",
     [
         lambda x: (np.nonzero(x > 0), np.flatnonzero(x > 0), np.argwhere(x > 0)),
-        lambda x: np.compress(x > 0, x),
+        lambda x: [np.compress(c, x) for c in (x > 0, np.arange(3) > 0, [True, False, True])],
         lambda x: jnp.reshape(np.array(x, float), (-1, 1)) * 1e60,
     ],
 )

@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracle import check, refused
+from oracle import check, refused, scenario
 
 from autojit import autojit, explain
 
@@ -113,8 +113,6 @@ OF_NUMPY = {
     "vectorize": lambda x: np.vectorize(lambda value: max(value, 0.0))(x) + CLIPPED(-x),
     "along an axis": lambda x: np.apply_along_axis(lambda row: row @ row, 1, x.reshape(2, 3)),
     "piecewise": lambda x: np.piecewise(x, [x < 0], [lambda v: -v, lambda v: v * v]),
-    "polynomial": lambda x: np.poly1d(np.polyfit(np.arange(6), x, 2))(x),
-    "fit": lambda x: np.polynomial.Polynomial.fit(np.arange(6), x, 2)(1.0),
     "fromiter": lambda x: np.fromiter((value * 2 for value in x), float),
     "labels": lambda x: LABELS[x.reshape(2, 3).argmax(1)] == "dog",
 }
@@ -142,3 +140,34 @@ def test_such_a_function_of_constants_compiles_under_jit():
 
 def test_a_constant_is_placed_among_traced_values():
     check(lambda x: bisect.bisect(sorted(x), 2), *CALLS)
+
+
+def test_a_polynomial_is_fitted_to_what_the_program_has_worked_out():
+    def run(x):
+        y = np.array(x, float)
+        return np.poly1d(np.polyfit(range(4), y, 2))(y), np.polynomial.Polynomial.fit(y, y, 1)(1.0)
+
+    check(run, *CALLS)
+
+
+def test_a_polynomial_of_constants_is_a_new_one_at_each_call():
+    def body(jit):
+        run = jit(lambda x: (x, np.poly1d([1.0, 2])))
+        run(CALLS[0][0])[1].coeffs[0] = 5
+        return run(CALLS[0][0])[1].coeffs
+
+    scenario(body)
+
+
+def test_a_function_that_changes_a_local_is_given_data_that_changes():
+    def run(x):
+        seen = []
+        np.apply_along_axis(lambda row: seen.append(row.sum()) or 0, 1, x)
+        return seen
+
+    check(run, *[(np.full((2, 2), fill),) for fill in (1.0, 2.0, 3.0)])
+
+
+def test_a_result_of_the_hosts_is_refused_under_an_outer_vmap():
+    with refused("hidden-state"):
+        jax.vmap(autojit(lambda x: x + bin(int(x)).count("1")))(jnp.ones(2))
