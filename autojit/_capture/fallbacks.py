@@ -12,6 +12,7 @@ from autojit._trace.context import Trace
 from autojit._trace.exprs import Expr
 from autojit._trace.notes import (
     EXACT_SIZES,
+    FIXED_DATA,
     FIXED_TEXT,
     IF_NONE,
     IN_PYTHON,
@@ -82,6 +83,7 @@ class Fallbacks:
             (UNPADDED, trace.flow.forgone & {UNPADDED}),
             (EXACT_SIZES, trace.flow.forgone & {EXACT_SIZES}),
             (FIXED_TEXT, trace.reads.has_text),
+            (FIXED_DATA, trace.flow.forgone & {FIXED_DATA}),
             (ON_HOST, trace.flow.forgone & {ON_HOST}),
             (IN_PYTHON, trace.flow.forgone & {IN_PYTHON}),
             (KNOWN_RESULTS, trace.host.tape),

@@ -298,6 +298,7 @@ def enter(
         owner is not None and not is_array(owner) or any(map(_is_code, (*args, *kwargs.values())))
     )
     gives_jax = type(fn) is types.FunctionType and fn.__module__ == jnp.__name__
+    gives_jax |= fn is jax.lax.cond  # Under a trace, it hands on what neither side changes.
     converter.lends = (has_code or not converter.mode.pure) and not gives_jax
     only_keeps = isinstance(fn, type) and not issubclass(fn, Iterator)
     ready = converter if only_keeps else functools.partial(_argument, converter)

@@ -19,7 +19,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from autojit._context import ownership
+from autojit._context import ownership, tapes
 from autojit._host import callables, convert, library, policy, replay
 from autojit._host.calls import schedule, settings, uses
 from autojit._host.calls.request import Request
@@ -31,7 +31,7 @@ from autojit._numpy.sharing import Trial
 from autojit._objects import constants
 from autojit._trace.arrays import is_array, is_tracer
 from autojit._trace.context import current
-from autojit._trace.notes import ON_HOST
+from autojit._trace.notes import FIXED_DATA, ON_HOST
 from autojit._trace.sentinels import UNBOUND
 from autojit._values import host, ndarrays, overloads, protocol, varying
 from autojit._values.foreign import Held
@@ -83,19 +83,19 @@ def _needs_real_data(fn: Any, values: tuple[object, ...]) -> bool:
     if (place := operands.place_of(data)) is Place.DEVICE:
         return True
     # Each use of a polynomial would be a host call too.
-    return place in (Place.HOST, Place.KNOWN) and not is_polynomial and _is_better_unpinned(data)
+    return place is Place.HOST and not is_polynomial and _is_better_unpinned(data)
 
 
 def _is_better_unpinned(data: Sequence[object]) -> bool:
     """Whether a call on what the host knows is to be made at each call, and not built in."""
     trace = current()
-    if trace.scope.snapshots or trace.scope.nested or ON_HOST in trace.notes.needs:
+    if trace.scope.snapshots or trace.scope.nested or FIXED_DATA in trace.notes.needs:
         return False
     digest = hash(tuple(np.asarray(contents.sample(x)).tobytes() for x in data))
     is_steady = trace.notes.numbers.setdefault(f"data {hash(ownership.site())}", digest) == digest
-    if is_steady and operands.place_of(data) is Place.HOST or not trace.is_eager():
+    if is_steady or not trace.is_eager():
         return False
-    trace.flow.forgone.add(ON_HOST)
+    trace.flow.forgone.add(FIXED_DATA)
     return True
 
 
@@ -128,6 +128,10 @@ def call(fn: Any, args: Sequence[object], kwargs: dict[str, Any]) -> Any:
         return _for_each(union, fn, args, kwargs)
     if args and varying.is_jax(args[0]) and _defers(fn, args, kwargs):
         return library.call(fn, args, kwargs, package="jax")
+    if args and is_array(args[0]) and _gives_jax(fn, args, kwargs):
+        return uses.needed(
+            schedule.call(Request(fn, args, kwargs, Kind.PURE, callables.name_of(fn)))
+        )
     if (written := mutators.call(apply, fn, args, kwargs)) is not NotImplemented:
         return written
     return apply(fn, args, kwargs)
@@ -190,6 +194,16 @@ def _defers(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
         )
         return any(kinds)
     return False
+
+
+def _gives_jax(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    """Whether NumPy makes JAX's array of one, in a way that needs its data, as `np.choose` does."""
+    if type(fn) is np.ufunc or isinstance(fn, type) or lowering.row_of(fn):
+        return False
+    rest, named = operands.mapped(contents.sample, (tuple(args[1:]), kwargs))
+    with jax.core.eval_context(), casting.quietly():
+        first = jax.device_put(contents.sample(args[0]))
+        return any(map(is_array, jax.tree.leaves(tapes.outcome(fn, (first, *rest), named).value)))
 
 
 def _as_numpy(value: Any) -> Any:

@@ -157,8 +157,12 @@ class Trial:
             return result
         if self.has_failed:
             self._link_blindly(result)
-        arrays = (value for value, _ in self._samples.values() if _has_unknown_layout(value))
-        if any(array.spans[1:] for array in arrays) and type(self._fn) is not np.ufunc:
+        elif type(result) is tuple is type(self.result):  # `np.histogram` gives back its bins.
+            arrays = {id(sample): x for x, sample in self._samples.values() if type(x) is NDArray}
+            pairs = zip(self.result, result, strict=True)
+            result = tuple(arrays.get(id(part), made) for part, made in pairs)
+        varied = (value for value, _ in self._samples.values() if _has_unknown_layout(value))
+        if any(array.spans[1:] for array in varied) and type(self._fn) is not np.ufunc:
             self._laid_out(np.asfortranarray)._link(result)
         self._link(result)
         return result
@@ -174,6 +178,8 @@ class Trial:
         parts = jax.tree.leaves(self.result)
         for at, (part, made) in enumerate(zip(parts, jax.tree.leaves(result), strict=False)):
             source, made = self._source(part), made.padded if varying.is_varying(made) else made
+            if made is source:
+                continue
             if source is not None and type(made) is NDArray:
                 made.buffer.stand_for_view(source.buffer, self._remade(at, source))
                 repeats = any(

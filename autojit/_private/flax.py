@@ -74,6 +74,12 @@ def is_nnx_class(cls: type) -> bool:
     return any(parent.__module__.startswith("flax.nnx") for parent in cls.__mro__)
 
 
+def is_nnx_variable(cls: type) -> bool:
+    """Whether it is a class of `nnx.Variable`."""
+    nnx = sys.modules.get("flax.nnx")
+    return bool(nnx and issubclass(cls, nnx.Variable))
+
+
 def data_marker(obj: object) -> Callable[[object], object] | None:
     """What marks a new attribute of `obj` as data, if it has to be: NNX takes no tracer for one."""
     nnx = sys.modules.get("flax.nnx")

@@ -19,6 +19,7 @@ from autojit._numpy import contents, operands
 from autojit._objects import graphdefs, lists, piles, snapshots
 from autojit._objects.adapters import TRACED_KEYS
 from autojit._objects.lists import ListView
+from autojit._private import flax
 from autojit._python import indexing, preludes, variables
 from autojit._python.structures import containers, dicts, histories, keys, ragged, ranges, sequences
 from autojit._report.errors import refusal
@@ -154,6 +155,8 @@ def _set_in_dict(mapping: dict[object, object], key: object, value: object) -> N
 
 
 def _set_in_object(obj: Any, key: object, value: object) -> None:
+    if key is ... and flax.is_nnx_variable(type(obj)) and not varying.is_jax(value):
+        key = (...,)  # For `...` it would keep the array that it is given for the value.
     method, args = ("__delitem__", (key,)) if value is UNBOUND else ("__setitem__", (key, value))
     if type(obj) is np.ndarray:
         leaves = graphdefs.outline(args, leaf_types.is_traced)[1]

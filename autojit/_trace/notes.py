@@ -40,6 +40,7 @@ SPREAD = "the program runs on several devices, so `io_callback` is left to JAX"
 
 KNOWN_RESULTS = "tests and loops on what the host gives before the program are left to Python"
 FIXED_TEXT = "text is built into the program, even if it changes"
+FIXED_DATA = "NumPy's data is built into the program, even if a host call could spare that"
 ALL_SIDES = "this call takes a costly side, so its program is the one that has them all"
 
 _INDEX = re.compile(r"(?<=\[)-?\d+(?=\])")

@@ -1,6 +1,8 @@
 """Flax NNX's less usual ways to hold state."""
 
 import jax.numpy as jnp
+import numpy as np
+import pytest
 from flax import nnx
 from oracle import assert_same, scenario
 
@@ -35,3 +37,15 @@ def test_cached_partial_takes_a_decorated_function():
         return step(X), step(X * 2), step(X * 3), norm.mean[...]
 
     assert_same(outcome(autojit), outcome(nnx.jit))
+
+
+@pytest.mark.parametrize("make", [lambda x: np.array(x, float) / 3, lambda x: float(x.sum())])
+def test_a_parameter_converts_what_is_assigned_to_all_of_it(make):
+    def body(jit):
+        def load(param, x):
+            param[...] = make(x)
+
+        jit(load)(param := nnx.Param(jnp.zeros(())), jnp.ones(()))
+        return param.get_value()
+
+    scenario(body)

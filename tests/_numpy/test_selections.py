@@ -293,3 +293,15 @@ def test_a_selection_of_no_items_or_of_one_is_sorted():
         return np.argsort(x[x > 0])
 
     check(order, *[(jnp.array([3.0, 1, 4, 2]) - shift,) for shift in (0, 2.5, 3.5, 9, 1.5)])
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x, bins: (*np.histogram(np.array(x), bins), bins),
+        lambda x, _: (np.trim_zeros(x), np.choose((x > 0) * 1, [x, -x])),
+        lambda x, bins: jax.lax.cond(x[0] > 0, lambda a: a, lambda a: a, bins * 2),
+    ],
+)
+def test_what_a_function_hands_on_has_the_type_that_it_has_in_python(use):
+    check(use, *[(jnp.array([0.0, 1, shift]), np.linspace(0, 2, 3)) for shift in (0, 2)])
