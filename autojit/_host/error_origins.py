@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from autojit import _rewrite
-from autojit._context import ownership
+from autojit._context import ownership, tapes
 from autojit._trace.arrays import is_tracer
 from autojit._trace.context import current
 from autojit._values import protocol
@@ -42,7 +42,7 @@ def is_of_tracing(error: BaseException) -> bool:
     faults = current().faults
     if error is faults.raised or error is faults.genuine:
         return False
-    if any(isinstance(each, _OF_TRACERS) for each in (error, error.__cause__)):
+    if _is_about_tracers(error):
         return True
     if isinstance(error, ValueError | TypeError) and "read-only" in str(error):
         return True  # Code that is not rewritten is given every NumPy array so.
@@ -61,6 +61,10 @@ def is_of_tracing(error: BaseException) -> bool:
     swallowed = any(scope.may_swallow and scope.sees(error) for scope in faults.scopes)
     suspect = is_tracer if swallowed else _may_be_static
     return _holds([*frames[-1].f_locals.values()], suspect)
+
+
+def _is_about_tracers(error: BaseException) -> bool:
+    return any(isinstance(each, _OF_TRACERS) for each in (error, error.__cause__))
 
 
 def _is_our_mistake(error: BaseException, frames: Sequence[FrameType]) -> bool:
@@ -105,15 +109,18 @@ def _parts(value: object) -> Sequence[object]:
 
 def _failure(
     fn: Callable[..., object], given: tuple[Any, Any], example: Callable[[Any], object]
-) -> Exception | None:
-    """What a function raises if it is called eagerly, with an `example` for each tracer."""
+) -> BaseException | None:
+    """What a function raises of itself, with an `example` for each tracer, if it is sure to."""
     with jax.core.eval_context():
         args, kwargs = _examples(given, example)
-        try:
+
+        def run() -> None:
             fn(*args, **kwargs)
-        except Exception as error:
-            return error
-    return None
+
+        error = tapes.outcome(jax.eval_shape, (run,), {}).error  # That compiles nothing.
+        if error is None or _is_about_tracers(error):
+            return None
+        return tapes.outcome(run, (), {}).error
 
 
 def _full(number: int, tracer: jax.Array) -> object:
@@ -157,7 +164,7 @@ def pure_call(
         if first is None or repr(first) != repr(second):
             raise
         own = _failure(fn, (args, kwargs), _as_pythons) if has_numbers else first
-        if own is None or any(isinstance(each, _OF_TRACERS) for each in (own, own.__cause__)):
+        if own is None:
             raise
         current().faults.genuine = own
         raise own from None
