@@ -136,8 +136,12 @@ def _item_if_there(items: list[Any], index: object) -> Any:
 
 
 def _are_few_maybes(entries: list[Any]) -> bool:
-    kinds = {type(entry.entry if type(entry) is Maybe else entry) for entry in entries}
-    return Run not in kinds and len(entries) <= costs.REGION_DEPTH // 4
+    """Whether a choice among these is cheap. Lists of traced length would multiply their items."""
+    if len(entries) > costs.REGION_DEPTH // 4:
+        return False
+    items = [entry.entry if type(entry) is Maybe else entry for entry in entries]
+    items = [item.entry if type(item) is Maybe else item for item in items]
+    return not any(type(x) in (Run, Maybe) or ListView(x).has_runs for x in items)
 
 
 def _from_end(entries: list[Any], skip: int) -> Any:
