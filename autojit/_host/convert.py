@@ -51,6 +51,7 @@ PIN = Mode("pin", "pin", "pin")
 DEVICE = Mode("device", "device", "device", pure=True)
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 STREAMS = (*GENERATORS, np.random.SeedSequence, collections.abc.Iterator)
+FILTERS = "equinox"  # It treats a leaf that is an array apart from any other.
 INERT = {type(None), bool, int, float, complex, str, type, types.ModuleType}
 
 
@@ -90,8 +91,8 @@ class ArgumentConverter:
 
     @property
     def filters(self) -> bool:
-        """Whether the callee treats a leaf that is an array apart from any other."""
-        return "equinox" in map(ownership.package, self.packages)
+        """Whether the callee may ask of each leaf if it is an array."""
+        return FILTERS in map(ownership.package, self.packages)
 
     def __call__(self, value: object, sealed: bool = False) -> Any:
         """Convert `value`. A `sealed` one stays in its object, where numbers stay numbers."""

@@ -99,7 +99,8 @@ def may_take_numpy(fn: object, module: str, values: Sequence[object]) -> bool:
     That is likely if it can reach none of JAX's, or gets a tree, whose leaves it treats apart.
     """
     package = ownership.package(module)
-    if Union in map(type, graph.walk(values, lambda x: _parts(x) if _is_tree(x) else ())):
+    leaves = graph.walk(values, lambda x: _parts(x) if _is_tree(x) else ())
+    if package == convert.FILTERS and Union in map(type, leaves):
         return False
     if _private.only_names_a_scope(fn):
         return _reach_only_numpy(values)

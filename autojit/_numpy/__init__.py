@@ -5,7 +5,7 @@ every result's type and layout, so `ufuncs.py` and `functions.py` only say how t
 It reaches Python's semantics by the protocol alone.
 """
 
-from autojit._numpy import attributes, calls, libraries, subscripts
+from autojit._numpy import attributes, libraries, overloaded, subscripts
 
 # Importing these registers their rules and overloads.
-__all__ = ["attributes", "calls", "libraries", "subscripts"]
+__all__ = ["attributes", "libraries", "overloaded", "subscripts"]

@@ -395,7 +395,8 @@ def will_write(array: Any, message: str = "assignment destination is read-only")
     if not is_writeable(array):
         trace.faults.genuine = ValueError(message)
         raise trace.faults.genuine
-    if why := buffer.locked or ndarrays.UNFOLLOWED * _has_copies(buffer):
+    if buffer.locked or _has_copies(buffer):
+        why = buffer.locked or ndarrays.UNFOLLOWED
         trace.refuse("numpy-in-place", f"This line changes a NumPy array {why}.")
     if _overlaps_itself(array.view.shape, array.view.strides, 1) or (
         record and _overlaps_itself(record.real.shape, record.real.strides, buffer.dtype.itemsize)

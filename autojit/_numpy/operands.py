@@ -237,7 +237,8 @@ def unless_empty(
     if type(test) is not Number or rooms.has_overflowed(site):
         return branches.branch(test, empty, usual, shown=False)
     try:
-        _ = may_try and empty()
+        if may_try:
+            empty()
     except Exception as error:
         exceptions.screen(error)
         failures.fail_if(test.tracer, error.with_traceback(None))

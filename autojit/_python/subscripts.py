@@ -15,7 +15,7 @@ from autojit._control import exceptions, loading, truth
 from autojit._host import callables, changes, class_hooks, library
 from autojit._host.calls import uses
 from autojit._numpy import calls as numpy_calls
-from autojit._numpy import contents, operands
+from autojit._numpy import contents, operands, overloaded
 from autojit._objects import graphdefs, lists, piles, snapshots
 from autojit._objects.adapters import TRACED_KEYS
 from autojit._objects.lists import ListView
@@ -73,7 +73,7 @@ def _item(obj: Any, key: object) -> object:
     if cls is indexing.Updater:
         return obj[key]
     if obj is np.r_ or obj is np.c_:
-        return numpy_calls.joined(obj, parts)
+        return overloaded.joined(obj, parts)
     if host.is_host(obj) or cls is range:
         on_device = any(contents.place_of(part) is contents.Place.DEVICE for part in parts)
         is_one = len(parts) == 1 and not (
