@@ -22,6 +22,8 @@ from autojit._trace.notes import (
     Notes,
 )
 
+_FOR_LACK_OF_DATA = "needs-a-value", "ragged-list", "sides-differ", "unset-key", "varying-size"
+
 
 def _may_be_sizes(path: Expr) -> bool:
     """Whether an array is a few integers or flags, captured or in an argument's attribute."""
@@ -77,7 +79,8 @@ class Fallbacks:
         if sites := [site for site, is_intricate in flags.items() if is_intricate] or [*flags]:
             trace.notes.pinned |= dict.fromkeys(sites, "a later line needs to know its outcome")
             return True
-        self._refused = self._refused or ownership.expression_of(signal.error.__cause__ or signal)
+        if self._refused is None and signal.error.kind in _FOR_LACK_OF_DATA:
+            self._refused = ownership.expression_of(signal.error.__cause__ or signal)
         # A branch may pick text, the device may have a value that is needed, and so may the host.
         for need, may_help in (
             (UNPADDED, trace.flow.forgone & {UNPADDED}),

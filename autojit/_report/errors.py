@@ -8,6 +8,7 @@ class AutojitError(Exception):
     """The call cannot be compiled so that it gives what plain Python gives."""
 
     __module__ = "autojit"
+    kind = ""  # its heading in docs/errors.md
 
 
 class AutojitWarning(UserWarning):
@@ -146,4 +147,6 @@ def refusal(kind: str, what: str, place: Place | None) -> AutojitError:
     """Build the error for one entry of the catalogue."""
     why, fix = REFUSALS[kind]
     lines = [what, *([str(place)] if place else []), why, f"Fix: {fix}"]
-    return AutojitError("\n".join([*lines, f"See docs/errors.md#{kind}"]))
+    error = AutojitError("\n".join([*lines, f"See docs/errors.md#{kind}"]))
+    error.kind = kind
+    return error
