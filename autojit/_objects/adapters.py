@@ -399,6 +399,7 @@ class Deque(Sequence):
         if len(elements) != self.base.__len__(node) or stacked.any_in(elements):
             self.base.clear(node)
             self.base.extend(node, elements)
+            return
         for at, (old, new) in enumerate([*zip(self.base.__iter__(node), elements, strict=True)]):
             if old is not new:  # A loop over a deque outlasts only such a change.
                 self.base.__setitem__(node, at, new)

@@ -371,11 +371,12 @@ def plain_set_attribute(obj: object, name: str, value: Any = UNBOUND) -> None:
     """`object.__setattr__`, or `object.__delattr__` if the value is UNBOUND."""
     obj, cls, deleting = shadows.twin(obj), type(obj), value is UNBOUND
     snapshots.will_change(obj)
-    if adapter_lookup.adapter_of(obj) is None and not isinstance(obj, type):
+    adapter = adapter_lookup.adapter_of(obj)
+    if adapter is None and not isinstance(obj, type):
         innermost = itertools.islice(ownership.user_frames(), 1)
         is_new = any(frame.f_code.co_name in ("__new__", "__init__") for frame in innermost)
         snapshots.will_change_opaque(obj, is_store=not is_new)
-    if isinstance(adapter_lookup.adapter_of(obj), adapters.SortKey):
+    if isinstance(adapter, adapters.SortKey):
         current().refuse("cannot-leave", "This line changes a key from `functools.cmp_to_key`.")
     if cls is types.FunctionType and name in vars(cls):
         _will_describe(obj, name)
@@ -392,7 +393,7 @@ def plain_set_attribute(obj: object, name: str, value: Any = UNBOUND) -> None:
         record.count()  # If it is set again, it moves behind all the others.
     if deleting and cls.__dictoffset__:
         key_orders.require_known(adapters.attributes(obj))
-    elif isinstance(adapter := adapter_lookup.adapter_of(obj), adapters.Object):
+    elif isinstance(adapter, adapters.Object):
         adapter.will_store(obj, name)
     return object.__delattr__(obj, name) if deleting else object.__setattr__(obj, name, value)
 

@@ -115,14 +115,19 @@ def _on_scalar_and_other(name: str, left: Any, right: Any) -> object:
             return preludes.load("repeated")(other, scalar)
         if type(other) is str:
             return formatting.render(_function(name), left, right)
+    if type(left) is Staged and name in ARITHMETIC and current().is_users(type(right)):
+        return _on_numpys_and_users(name, left, right)
+    return NotImplemented
+
+
+def _on_numpys_and_users(name: str, left: Staged, other: object) -> object:
+    """NumPy's rule for its scalar and a user's object, unless it takes that for an array."""
     cls = type(other)
-    if type(left) is not Staged or name not in ARITHMETIC or not current().is_users(cls):
-        return NotImplemented
-    hooks = {x for x in dir(cls) if x.startswith("__array") or x in ("__len__", "__buffer__")}
     if class_hooks.class_attribute(cls, "__array_ufunc__") is None:
         has_mirror = class_hooks.class_attribute(cls, mirror := f"__r{DUNDERS[name]}__")
         return NotImplemented if has_mirror is UNBOUND else class_hooks.special(other, mirror, left)
-    if hooks or issubclass(cls, NUMBERS):
+    hooks = (x.startswith("__array") or x in ("__len__", "__buffer__") for x in dir(cls))
+    if issubclass(cls, NUMBERS) or any(hooks):
         return NotImplemented
     return protocol.operate(name, protocol.attribute(left, "item")(), other)
 

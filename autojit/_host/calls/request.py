@@ -19,9 +19,11 @@ class Starred(NamedTuple):
     items: Any
 
     @staticmethod
-    def spliced(args: Iterable[object]) -> list[object]:
-        """Real arguments, with the items of each starred one in its place."""
-        return [x for arg in args for x in (arg.items if type(arg) is Starred else [arg])]
+    def spliced(
+        args: Iterable[object], iterate: Callable[[Any], Iterable[object]] = iter
+    ) -> list[object]:
+        """The arguments, with the items of each starred one in its place."""
+        return [x for arg in args for x in (iterate(arg.items) if type(arg) is Starred else [arg])]
 
 
 @dataclasses.dataclass(eq=False)

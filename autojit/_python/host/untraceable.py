@@ -45,8 +45,7 @@ def starred(items: object) -> Iterable[object]:
 
 
 def _traced(fn: Callable[..., object], /, *args: object, **kwargs: object) -> object:
-    parts = (protocol.iterate(x.items) if type(x) is Starred else [x] for x in args)
-    return fn(*(arg for part in parts for arg in part), **kwargs)
+    return fn(*Starred.spliced(args, protocol.iterate), **kwargs)
 
 
 def _on_host(fn: Any, /, *args: object, **kwargs: object) -> Any:

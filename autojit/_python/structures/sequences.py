@@ -139,9 +139,8 @@ def _are_few_maybes(entries: list[Any]) -> bool:
     """Whether a choice among these is cheap. Lists of traced length would multiply their items."""
     if len(entries) > costs.REGION_DEPTH // 4:
         return False
-    items = [entry.entry if type(entry) is Maybe else entry for entry in entries]
-    items = [item.entry if type(item) is Maybe else item for item in items]
-    return not any(type(x) in (Run, Maybe) or ListView(x).has_runs for x in items)
+    every = map(lists.Entry, entries)
+    return not any(x.stacked or len(x.flags) > 2 or ListView(x.item).has_runs for x in every)
 
 
 def _from_end(entries: list[Any], skip: int) -> Any:
