@@ -30,6 +30,10 @@ class Families:
             if (head := self._head(original)) is not (own := self._head(copy)):
                 self._parents[id(own)] = head
 
+    def heads(self, nodes: Iterable[object]) -> set[int]:
+        """A number for the family of each of these objects."""
+        return {id(self._head(node)) for node in nodes}
+
     def may_repeat(self, nodes: Iterable[object]) -> bool:
         """Whether two of these objects may be one."""
         batches = collections.defaultdict[int, set[int]](set)

@@ -245,6 +245,31 @@ def test_a_queue_may_not_keep_a_copy_of_what_changes(fn):
         autojit(fn)(queue.Queue(), np.ones(3))
 
 
+def returns_the_rows_that_a_loop_queued(waiting, x):
+    rows = []
+    for _ in range(200):
+        x = x / 2
+        rows.append(row := {"total": x.sum()})
+        waiting.put(row)
+    return rows
+
+
+def returns_the_row_that_a_side_queued(waiting, x):
+    if x.sum() > 0:
+        waiting.put(row := [x])
+    else:
+        row = [-x]
+    return row
+
+
+@pytest.mark.parametrize(
+    "fn", [returns_the_rows_that_a_loop_queued, returns_the_row_that_a_side_queued]
+)
+def test_a_queue_may_not_keep_what_a_loop_or_a_branch_hands_out(fn):
+    with refused("kept-argument"):
+        autojit(fn)(queue.Queue(), jnp.ones(3))
+
+
 def returns_an_array(waiting, x):
     waiting.put(doubled := np.array(x) * 2)
     return doubled

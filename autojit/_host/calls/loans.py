@@ -152,12 +152,14 @@ def any_copy() -> bool:
 def settle(leaving: export.Export) -> None:
     """Check the loans whose keepers outlast the call, given all that leaves it."""
     lasting, adopted = {*map(id, leaving.nodes)}, collections.defaultdict[Any, list[Loan]](list)
+    families = current().objects.families  # A loop or a branch hands out a copy of its object.
+    related = families.heads(leaving.nodes)
     copied = (loan for loan in _held_in(leaving) if loan.is_copy)
     for loan in dict.fromkeys((*copied, *current().exposure.loans)):
         node = loan.saved.node
         if loan.has_changed or (loan.is_copy and loan.is_callers_array):
             loan.miss()
-        elif loan.is_copy and (id(node) in lasting or snapshots.is_callers(node)):
+        elif loan.is_copy and (families.heads([node]) <= related or snapshots.is_callers(node)):
             form = leaving(node) if id(node) in lasting else None
             if type(form) is Node and form.kind.mutable and current().is_eager():
                 loan.terms.is_adopted = True
