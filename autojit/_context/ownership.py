@@ -41,6 +41,8 @@ _FOREIGN = frozenset(
 )
 # Followed wherever they are. Flax's early stopping tests its metric with a Python `if`.
 _FOLLOWED = "__main__", PRELUDE, "flax.training.early_stopping"
+# Trusted, but followed where they are given a number that changes, on which they do arithmetic.
+_ARITHMETIC = "optax.", "jax.example_libraries."
 _BINDINGS = "_cython", "nanobind"  # Their function types belong to no module that can be imported.
 
 
@@ -101,6 +103,11 @@ def is_trusted(module: str) -> bool:
     """Whether the functions of `module` run as under `jax.jit`."""
     top = package(module)
     return top in STATELESS or top in STATEFUL or top in trusted
+
+
+def does_arithmetic(module: str) -> bool:
+    """Whether a trusted module computes with Python's numbers before they meet an array."""
+    return module.startswith(_ARITHMETIC) and package(module) not in trusted
 
 
 def is_users(module: str, own_package: str) -> bool:

@@ -66,9 +66,8 @@ class Frame:
             return result
         if not self.is_nested:  # JAX keeps only the leaves.
             snapshots.lose_sight_of(result)
-        converter = convert.ArgumentConverter(
-            convert.DEVICE if self.is_nested else self.caller.mode
-        )
+        mode = self.caller.mode
+        converter = convert.ArgumentConverter(_outward(mode, result) if self.is_nested else mode)
         converter.lends = self.is_nested and type(result) is tuple  # A derivative hands on `aux`.
         given = converter(result)
         self.caller.lent |= converter.lent
@@ -89,6 +88,23 @@ class Generator(contextlib.AbstractContextManager[None]):
         return (
             not active() and isinstance(error, AutojitError) and GeneratorExit in map(type, chain)
         )
+
+
+def _outward(mode: convert.Mode, result: object) -> convert.Mode:
+    """How a result leaves a JAX trace that a library has begun, having been called in `mode`.
+
+    Equinox takes Python's numbers round the transformation. One that depends on what is being
+    transformed, which plain Python could not have made, has to go through it as an array.
+    """
+    if not mode.exact or _private.is_differentiating():
+        return convert.DEVICE
+    numbers = [x for x in graphdefs.outline(result, is_traced)[1] if type(x) is Number]
+    if not numbers or _are_outside(numbers):
+        return convert.DEVICE._replace(ints="pin", floats="pin", exact=True)
+    if trace_cache.is_recording():
+        what = f"Equinox would keep a traced {numbers[0].kind.__name__} that this function returns."
+        current().refuse("needs-a-value", f"{what} Return `jnp.asarray` of it.")
+    return convert.DEVICE
 
 
 def _users_code(frame: FrameType) -> CodeType | None:

@@ -17,7 +17,7 @@ from autojit._ir import costs
 from autojit._objects import merge
 from autojit._trace.context import current
 from autojit._trace.notes import IF_NONE
-from autojit._values import protocol
+from autojit._values import protocol, varying
 from autojit._values.numbers import Number
 from autojit._values.unions import Union, is_mixed
 
@@ -64,11 +64,12 @@ def _each_option(operation: Callable[..., object], *operands: Any) -> object:
             return on(union.options[tag])
         test = has_tag(union, tag)
         own, other = lambda: on(union.options[tag]), lambda: rest(*others)
-        return branches.branch(test, own, other, shown=not is_mixed(union))
+        return branches.branch(test, own, other, shown=not is_by_dtype)
 
     if type(union) is not Union:
         return on(union)
     trace = current()
+    is_by_dtype = is_mixed(union) or all(map(varying.is_jax, union.options.values()))
     trace.flow.nested_splits += trace.scope.in_split * len(union.options)
     if trace.flow.nested_splits > costs.NESTED_SPLITS:
         what = (

@@ -86,6 +86,12 @@ def is_rewritten(fn: object) -> bool:
     return type(fn) is types.FunctionType and _rewrite.is_rewritten(fn.__code__)
 
 
+def is_followed(fn: object) -> bool:
+    """Whether a call of a function or an instance goes straight to rewritten code."""
+    is_instance = type(fn) is not types.FunctionType and current().is_users(type(fn))
+    return is_rewritten(class_hooks.class_attribute(type(fn), "__call__") if is_instance else fn)
+
+
 @dataclasses.dataclass
 class Import:
     """An `import` statement in a function."""

@@ -29,7 +29,7 @@ from autojit._values import covers, host, leaf_types, ndarrays, protocol, sizes,
 from autojit._values.deferred import Conflict, Later
 from autojit._values.host import Host
 from autojit._values.ndarrays import UNFOLLOWED, NDArray, Staged
-from autojit._values.numbers import Number
+from autojit._values.numbers import Number, is_number
 from autojit._values.protocol import StandIn
 from autojit._values.unions import Union, is_maybe_unset, is_mixed
 
@@ -42,7 +42,7 @@ class Mode(NamedTuple):
     arrays: str
     pure: bool = False  # The callee changes no argument, so it may be given copies.
     moves: bool = False  # Traced numbers and NumPy arrays pass through it, even inside an object.
-    exact: bool = False  # It is plain Python, to which an array is no substitute for a number.
+    exact: bool = False  # It would tell an array from a number, so none stands for one.
     stores: bool = False  # It looks into no list, so one may stay stacked.
 
 
@@ -193,6 +193,14 @@ class ArgumentConverter:
             own = jax.lax.copy_p.bind(given) if is_tracer(given) else _twin(given)
             self._seen[id(value)], self.lent[id(own)] = (value, own), (own, value)
         return self._seen[id(value)][1]
+
+    def token(self, value: object) -> object:
+        """A key for a cache to keep in place of a changing number, which `taken_back` restores."""
+        if not (protocol.is_stand_in(value) and is_number(value)):
+            return value
+        token = object()
+        self.lent[id(token)] = token, value
+        return token
 
     def taken_back(self, value: object) -> Any:
         """What the callee has handed on, with stand-ins for lent arrays and for symbolic sizes."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import re
 import sys
 import types
@@ -66,11 +67,11 @@ def call(fn: Any, args: Sequence[object], kwargs: dict[str, Any], package: str =
 
         # Only a function that promotes its arguments to one dtype may be given the widest option.
         computes = modes.of_call(fn, module)[0] == DEVICE and not any(map(_is_code, values))
-        computes = computes and fn is not jnp.broadcast_arrays
-        values = covers.absorbed(values) if computes and not isinstance(fn, type) else values
-        return (
-            protocol.each_option(again, *values) if Union in map(type, values) else again(*values)
-        )
+        widest = covers.absorbed(values) if computes and not isinstance(fn, type) else values
+        if Union in map(type, widest):
+            return protocol.each_option(again, *widest)
+        result = again(*widest)  # If it is several arrays, each may have its own argument's dtype.
+        return protocol.each_option(again, *values) if type(result) in (list, tuple) else result
     if replacement := overloads.PACKAGES.get(package):
         if (made := replacement(fn, args, kwargs)) is not UNBOUND:
             return made
@@ -302,7 +303,11 @@ def enter(
     converter.lends = (has_code or not converter.mode.pure) and not gives_jax
     only_keeps = isinstance(fn, type) and not issubclass(fn, Iterator)
     ready = converter if only_keeps else functools.partial(_argument, converter)
-    fn, given = converter(fn), [*map(ready, args)]
+    fn = converter(fn)
+    if (wrapper := modes.filtering(fn)) and callables.is_followed(inspect.unwrap(wrapper)):
+        args = [*map(converter.token, args)]
+        kwargs = {name: converter.token(value) for name, value in kwargs.items()}
+    given = [*map(ready, args)]
     named = {name: ready(value) for name, value in kwargs.items()}
     filters = converter.filters
     promotes = converter.mode.pure and not (filters or converter.has_code or kwargs.get("dtype"))

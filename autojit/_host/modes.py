@@ -80,6 +80,9 @@ def _of_call(fn: object, module: str) -> Sequence[Mode]:
         return Mode("pin", "device", "device", pure=True), _ARRAYS
     # Whether a library made the function, as `grad(f)` does.
     made = adapter_lookup.adapter_of(fn) is adapters.FUNCTION and not current().is_users(fn)
+    is_class = issubclass(type(fn), type)
+    if package == "optax" and is_class:
+        return [AS_THEY_ARE] * _only_stores(fn) + [_ARRAYS, PIN]
     if package == "optax" or (package in ("jax", "jaxlib") and not made and "tree" not in module):
         return DEVICE, Mode("pin", "device", "device", pure=True), _ARRAYS, PIN
     if package in ("numpy", "scipy") or package in sys.stdlib_module_names:
@@ -87,10 +90,20 @@ def _of_call(fn: object, module: str) -> Sequence[Mode]:
     if callables.is_users_class(fn):
         return _TRANSPARENT._replace(moves=True), _ARRAYS, PIN
     if package in ("jax", "jaxlib") and "tree" in module:
-        return _ARRAYS._replace(moves=True), _ARRAYS, PIN
-    if made or (package in _MODELS and not issubclass(type(fn), type)):
+        return _TRANSPARENT._replace(moves=True), _ARRAYS._replace(moves=True), _ARRAYS, PIN
+    if filtering(fn):
+        return [mode._replace(exact=True) for mode in (_TRANSPARENT, _ARRAYS, PIN)]
+    if made or (package in _MODELS and not is_class):
         return _TRANSPARENT, _FLOATS, Mode("device", "device", "device"), _ARRAYS, PIN
     return _ARRAYS, PIN
+
+
+def filtering(fn: Any) -> Any:
+    """The wrapper that `fn` calls, if one of Equinox's transformations made it, or else None."""
+    if ownership.package(type(fn).__module__) != convert.FILTERS:
+        return None
+    wrapper = shadows.read(vars(fn).get("func", fn))  # That of a method is bound in a `Partial`.
+    return wrapper if hasattr(type(wrapper), "__wrapped__") else None
 
 
 def may_take_numpy(fn: object, module: str, values: Sequence[object]) -> bool:
@@ -99,8 +112,7 @@ def may_take_numpy(fn: object, module: str, values: Sequence[object]) -> bool:
     That is likely if it can reach none of JAX's, or gets a tree, whose leaves it treats apart.
     """
     package = ownership.package(module)
-    leaves = graph.walk(values, lambda x: _parts(x) if _is_tree(x) else ())
-    if package == convert.FILTERS and Union in map(type, leaves):
+    if package == convert.FILTERS and Union in map(type, in_trees(values)):
         return False
     if _private.only_names_a_scope(fn):
         return _reach_only_numpy(values)
@@ -109,10 +121,14 @@ def may_take_numpy(fn: object, module: str, values: Sequence[object]) -> bool:
     if package in sys.stdlib_module_names:  # It gets them as they are, unless an object has them.
         values = [*filter(_is_librarys, values)] if package in CARRIERS else []
     elif type(fn) is types.FunctionType and not current().is_users(fn):
-        trees = graph.walk(filter(_is_tree, values), lambda x: _parts(x) if _is_tree(x) else ())
-        if not _NUMPY.isdisjoint(map(type, trees)):
+        if not _NUMPY.isdisjoint(map(type, in_trees(filter(_is_tree, values)))):
             return True
     return _reach_only_numpy([fn, callables.owner_of(fn), *values])
+
+
+def in_trees(values: Iterable[object]) -> Iterable[object]:
+    """These values, and all that their dicts, lists and tuples hold."""
+    return graph.walk(values, lambda x: _parts(x) if _is_tree(x) else ())
 
 
 def _reach_only_numpy(roots: Sequence[object]) -> bool:

@@ -132,10 +132,8 @@ def _mesh(fn: Callable[..., object], *args: object) -> object:
 @overload(jax.device_get)
 def _device_get(_: object, tree: object) -> object:
     def fetched(leaf: object) -> object:
-        return (
-            apply(np.asarray, (leaf,), {})
-            if contents.is_array_like(leaf) and is_array(leaf)
-            else leaf
-        )
+        is_scalar = issubclass(protocol.python_type(leaf), np.generic)
+        is_jax = contents.is_array_like(leaf) and is_array(leaf)
+        return apply(np.asarray, (leaf,), {}) if is_jax or is_scalar else leaf
 
     return library.call(jax.tree.map, (callables.Method(fetched), tree), {})

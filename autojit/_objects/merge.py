@@ -8,6 +8,8 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import jax
+
 from autojit._objects import adapters, constants, graph, memory, shadows, snapshots
 from autojit._objects.adapter_lookup import adapter_of
 from autojit._objects.adapters import CELL, Adapter, Items
@@ -36,9 +38,9 @@ from autojit._values import (
     leaf_types,
     numbers,
     protocol,
-    rooms,
     stacked,
     varying,
+    weak_types,
 )
 from autojit._values.deferred import Conflict, Unread
 from autojit._values.host import NUMBERS, Host
@@ -171,13 +173,17 @@ class Merge:
             return Const(conflict)
         if self.site is not None and (moved := memory.with_one_move(values)):
             return self.form(moved, label)
+        avals = [aval for value in present if varying.is_jax(value) and (aval := _aval(value))]
+        if len(avals) == len(present) and weak_types.differ(avals):
+            options = [{} if v is VOID else {_tag_of_array(v): v} for v in values]
+            return self._union(values, options, label)
         if (resized := self.lengths.form(self, values, label)) is not None:
             return resized
         alike = (
             all(map(leaf_types.is_leaf, present))
             and len({*map(leaf_types.python_type, present)}) == 1
         )
-        if alike and not self._differ_weakly(present) and (leaf := self._leaf(values, label)):
+        if alike and (leaf := self._leaf(values, label)):
             return leaf
         if all(type(host.sample(value)) is str for value in present) and Host in map(type, present):
             return self.slot(values, label, Type(None, str), True)
@@ -193,21 +199,11 @@ class Merge:
             return self._union(values, tags, label)
         return self._node(values, label)
 
-    def _differ_weakly(self, values: list[Any]) -> bool:
-        """Whether a path chooses among arrays of unlike dtypes, as `jnp.array(0)` may lead to.
-
-        An outer `jit` or `vmap` needs one dtype, and is given the one that holds them all.
-        """
-        if not (all(map(is_array, values)) and all(side.chooses for side in self.sides)):
-            return False
-        differ = len({x.dtype for x in values}) > 1 and any(x.weak_type for x in values)
-        return differ and rooms.results_are_concrete()
-
     def _leaf_key(self, values: list[Any]) -> Callable[[Any], int] | None:
         """The tags that part arrays of unlike types into the options of a union, if they may be."""
         are_arrays = self.by_dtype and all(map(varying.is_jax, values))
-        if self._differ_weakly(values) or are_arrays and len({x.dtype for x in values}) > 1:
-            return lambda value: tag_of(value.dtype, None)
+        if are_arrays and len({x.dtype for x in values}) > 1:
+            return _tag_of_array
         classes = {*map(leaf_types.python_type, values)}
         if (
             len(classes) > 1
@@ -241,9 +237,10 @@ class Merge:
         pairs = [(side, v) for side, v in zip(self.sides, values, strict=True) if v is not VOID]
         if not all(leaf_types.is_leaf(value) for _, value in pairs):
             return None
-        leaf_type = leaf_types.common(
-            [leaf_types.type_of(value, side.stacked) for side, value in pairs]
-        )
+        types = [leaf_types.type_of(value, side.stacked) for side, value in pairs]
+        if weak_types.differ([each.aval for each in types if each.python is None]):
+            return None
+        leaf_type = leaf_types.common(types)
         return (
             leaf_type
             if leaf_type and all(leaf_types.holds(leaf_type, value) for _, value in pairs)
@@ -586,6 +583,15 @@ def tag_of(key: object, value: object) -> int:
     return tags.setdefault(key, (DATA + 1 + len(tags), value))[0]
 
 
+def _aval(array: Any) -> Any:
+    """The type of a JAX array. One of varying size has none while it stands for a run's rows."""
+    return jax.typeof(array) if is_array(array) else array.aval
+
+
+def _tag_of_array(array: Any) -> int:
+    return tag_of(weak_types.kind(_aval(array)), None)
+
+
 def assign_serials(nodes: Iterable[object]) -> None:
     """Give a serial to each object that the call has made and that has none, if any are needed."""
     trace = current()
@@ -639,7 +645,7 @@ def _by_type(values: list[Any], tags: list[dict[int, Any]]) -> list[dict[int, An
             return None
         aval, cls, _ = leaf_types.type_of(value)
         is_typed = (cls is None) in kinds and cls not in NUMBERS
-        return {tag_of(cls or aval.dtype, None): value} if is_typed else None
+        return {tag_of(cls or weak_types.kind(aval), None): value} if is_typed else None
 
     return [typed(value) or own for value, own in zip(values, tags, strict=True)]
 

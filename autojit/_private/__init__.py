@@ -64,6 +64,12 @@ def is_staged() -> bool:
     return type(staging_trace()) is DynamicJaxprTrace
 
 
+def is_differentiating() -> bool:
+    """Whether the innermost of JAX's traces takes a derivative."""
+    with core.take_current_trace() as trace:
+        return type(trace) in (ad.JVPTrace, ad.LinearizeTrace)
+
+
 def results_are_concrete() -> bool:
     """Whether only derivatives are being taken, under which a program's integers are concrete."""
     with core.take_current_trace() as trace:

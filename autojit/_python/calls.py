@@ -19,7 +19,7 @@ from autojit import _private
 from autojit._context import markers, ownership, returns
 from autojit._context.decorated import Decorated
 from autojit._control import call_frames, exceptions, truth, union_split
-from autojit._host import callables, class_hooks, library, policy, shadowing
+from autojit._host import callables, class_hooks, following, library, policy, shadowing
 from autojit._host.calls import guesses, print_and_log, schedule, uses
 from autojit._host.calls.request import Request
 from autojit._host.policy import Kind
@@ -45,6 +45,8 @@ def adopt(thing: object, label: str) -> Any:
 
 def foreign(fn: Callable[..., object], /, *args: object, **kwargs: object) -> object:
     """Call a function that is not rewritten and has no overload."""
+    if twin := following.rewritten_for(fn, [*args, *kwargs.values()]):
+        return twin(*args, **kwargs)
     return library.call(fn, args, kwargs)
 
 

@@ -15,6 +15,8 @@ VIEWS = "a view such as `z.real` leaves the call with its source, so the host ma
 
 BY_ORDER = "a traced test chooses between dicts whose keys are in different orders"
 
+WEAK_APART = "the program has a narrow dtype, to which a weak array yields and a firm one does not"
+
 IF_NONE = "what cannot be compiled for a value that may be None is refused only if it is None"
 
 HANDLES = "a `try` or a `with` sees an exception that depends on an array"

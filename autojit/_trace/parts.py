@@ -257,6 +257,7 @@ class Flow:
     # For each costly side of those, whether a call takes it, and the seconds that it adds if not.
     waste: list[tuple[Expr, float]] = field(default_factory=list)
     forgone: set[str] = field(default_factory=set)  # the needs that would have kept values known
+    made_firm: set[object] = field(default_factory=set)  # dtypes of weak arrays merged with others
     python_loops: list[Any] = field(default_factory=list)  # each `Loop` that ran as Python
     iterations: int = 0  # of those loops
     regions: int = 0  # the sides and loop bodies that have been traced

@@ -1,0 +1,95 @@
+"""An array that is weakly typed on one path keeps the dtypes that it would lead to."""
+
+import jax
+import jax.numpy as jnp
+import pytest
+from oracle import check, operations
+
+from autojit import autojit
+
+CALLS = [(jnp.array(x),) for x in ([1.0, 2.0, 3.0], [-1.0, 5.0, 0.5], [4.0, -2.0, 1.0])]
+
+
+def of_another_length(x):
+    return x if x.sum() > 5 else jnp.atleast_1d(0)
+
+
+def against_a_varying_size(x):
+    z = x[x > 1] if x.sum() > 5 else jnp.full(2, 7)
+    return z, z // 2
+
+
+def grown_in_a_loop(x):
+    z = jnp.full(2, 7)
+    while z.sum() < x[0] * 10:
+        z = jnp.append(z, x[1] ** 2)
+    return z
+
+
+def meets_half_precision(x):
+    scale = jnp.asarray(0.5)
+    if x.sum() > 5:
+        scale = x.sum()
+    return scale * x.astype(jnp.bfloat16)
+
+
+def meets_bytes(x):
+    return (x.sum().astype(int) if x.sum() > 5 else jnp.asarray(100)) * x.astype(jnp.int8)
+
+
+def after_a_loop_that_may_not_run(x):
+    z = jnp.asarray(0.5)
+    while z < x[0] * 10:
+        z = z + x[1] ** 2
+    return z * x.astype(jnp.bfloat16)
+
+
+def picked_from_a_list(x):
+    return [jnp.asarray(1), x[0]][int(x[0] > 0)], sorted([x[0], jnp.asarray(2), x[1]])
+
+
+def each_result_has_its_own_dtype(x):
+    return jnp.atleast_1d(x, x.sum() if x.sum() > 5 else 0)
+
+
+def under_a_gradient(x):
+    def loss(x):
+        total = jnp.array(0.0)
+        for v in jnp.tile(x, 10):
+            if v > 3.5:
+                total += v * v
+        return (total * x.astype(jnp.bfloat16)).astype(jnp.float32).sum()
+
+    return jax.grad(loss)(x)
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        of_another_length,
+        against_a_varying_size,
+        grown_in_a_loop,
+        meets_half_precision,
+        meets_bytes,
+        after_a_loop_that_may_not_run,
+        picked_from_a_list,
+        each_result_has_its_own_dtype,
+        under_a_gradient,
+    ],
+)
+def test_dtypes_are_pythons(fn):
+    check(fn, *CALLS)
+
+
+def test_a_weak_start_costs_nothing_where_no_type_is_narrower():
+    def total_from(start):
+        def add_up(x):
+            total = start()
+            for v in jnp.tile(x, 30):
+                if v > 1.5:
+                    total += v
+            return total
+
+        return operations(autojit(add_up), *CALLS[0])
+
+    assert total_from(lambda: jnp.array(0.0)) <= total_from(lambda: jnp.zeros(())) + 1
