@@ -356,6 +356,20 @@ def test_integers_are_concrete_under_a_derivative_alone():
     assert seen == [(True, True)] * 2 + [(False, False)] * 3
 
 
+def test_only_the_innermost_trace_tells_whether_a_derivative_is_taken():
+    seen = []
+
+    def note(x):
+        seen.append(_private.is_differentiating())
+        return x.sum()
+
+    jax.grad(note)(x := jnp.ones((2, 2)))
+    jax.jvp(note, (x,), (x,))
+    jax.grad(lambda x: jax.vmap(note)(x).sum())(x)
+    jax.jit(note)(x)
+    assert seen == [True, True, False, False]
+
+
 def test_the_sizes_of_jax_export_are_left_as_they_are():
     _private.intercept_sizes(questions._answer)
     (size,) = jax.export.symbolic_shape("n")

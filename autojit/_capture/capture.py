@@ -21,7 +21,7 @@ from autojit._ir import costs, jaxprs, program
 from autojit._ir.autodiff import effects
 from autojit._ir.emit import exits
 from autojit._ir.fold import fold
-from autojit._objects import adapter_lookup, padded, shadows
+from autojit._objects import adapter_lookup, padded, shadows, subclassed
 from autojit._report.errors import Place, refusal
 from autojit._trace.arrays import is_tracer
 from autojit._trace.context import Trace, running
@@ -35,7 +35,7 @@ RESTARTS = 200
 def _run(captured: Capture) -> list[Any]:
     trace, notes = captured.trace, captured.trace.notes
     trace.begin()
-    with running(trace):
+    with running(trace), subclassed.unchanged():
         try:
             fn, args, kwargs = captured.arguments.shadows()
             trace.faults.call = endings.WholeCall()

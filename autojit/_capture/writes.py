@@ -145,6 +145,7 @@ def _of(record: Record) -> list[Write]:
     in_order = all(a is b or a == b for a, b in zip(kept, after, strict=False))
     in_order |= isinstance(adapter, adapters.Object) and adapter.is_reordered
     plain_keys = all(key in before or constants.is_constant(key) for key in after)
+    plain_keys &= adapters.DefaultDict.FACTORY not in changed
     if exact and plain_keys and in_order and key_orders.SLOT not in after:
         if len(changed) > 1 and adapter is not adapters.LIST and not record.counted:
             _guard_presence(record, changed)

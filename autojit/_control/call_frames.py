@@ -71,6 +71,7 @@ class Frame:
         converter.lends = self.is_nested and type(result) is tuple  # A derivative hands on `aux`.
         given = converter(result)
         self.caller.lent |= converter.lent
+        self.caller.guessed |= converter.guessed and not self.is_nested
         return given
 
     def __exit__(self, *state: Any) -> None:

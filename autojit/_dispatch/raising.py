@@ -97,7 +97,7 @@ class Raiser:
         """Write back what came before the raise, and raise."""
         place, builders, stores = self._failures[code := int(code)]
         due = [spare[1:] for spare in self._spares if code in spare[0]]
-        spares = {id(paths[old]): outputs[new] for old, new, _, _ in due}
+        spares = {id(paths[old]): _like(paths[old], outputs[new]) for old, new, _, _ in due}
         for _, _, holder, store in due:
             store.make(paths, donating.healed(paths[holder], spares))
         memo: dict[Any, Any] = {}
@@ -122,6 +122,11 @@ class Raiser:
         elif worst:
             fail()
         return outputs
+
+
+def _like(old: Any, spare: jax.Array) -> Any:
+    """The output that holds a donated array's elements, as weakly typed as that array was."""
+    return casts.cast(spare, spare.dtype, jax.typeof(old).weak_type)
 
 
 def _checked(outputs: Sequence[jax.Array], code: jax.Array, message: str) -> list[Any]:

@@ -137,10 +137,15 @@ def from_class(obj: object, name: str) -> Any:
     cls = type(obj)
     found = class_attribute(cls, name)
     if found is UNBOUND:
-        raise AttributeError(
-            f"{cls.__name__!r} object has no attribute {name!r}", name=name, obj=obj
-        )
+        raise lack_of(obj, name)
     return bind(found, obj, cls, name)
+
+
+def lack_of(obj: object, name: str) -> AttributeError:
+    """Python's error for an attribute that an object does not have."""
+    cls = type(obj)
+    shown = "types.SimpleNamespace" if cls is types.SimpleNamespace else cls.__name__
+    return AttributeError(f"{shown!r} object has no attribute {name!r}", name=name, obj=obj)
 
 
 def will_make(cls: type) -> None:

@@ -50,6 +50,7 @@ from autojit._values.unions import Union
 _ARITHMETIC = {"jax.numpy", "math"}
 # These test a size before they need it to be more than zero.
 _ASK_IF_EMPTY = "autojit", "_operator", "builtins", "jax.numpy", "jax._src.numpy", "jax._src.lax"
+_MAKES_MANAGER = contextlib.contextmanager(iter).__code__
 _SHOWS_A_TRACER = re.compile(r"Tracer\(~?\w+\[|Traced<")
 
 
@@ -59,7 +60,7 @@ def call(fn: Any, args: Sequence[object], kwargs: dict[str, Any], package: str =
         return error_origins.pure_call(fn, args, kwargs)
     module = package or callables.module_of(fn)
     package = ownership.package(module)
-    if Union in map(type, values := [*args, *kwargs.values()]) and not callables.is_users_class(fn):
+    if Union in map(type, values := [*args, *kwargs.values()]) and not _only_hands_on(fn):
 
         def again(*values: object) -> object:
             named = dict(zip(kwargs, values[len(args) :], strict=True))
@@ -97,6 +98,16 @@ def call(fn: Any, args: Sequence[object], kwargs: dict[str, Any], package: str =
     if package in ("numpy", "scipy"):
         return protocol.adopted(result, [callables.owner_of(fn), *args, *kwargs.values()])
     return result
+
+
+def _only_hands_on(fn: object) -> bool:
+    """Whether `fn` hands its arguments to the user's code, as a `contextmanager` does."""
+    is_manager = type(fn) is types.FunctionType and fn.__code__ is _MAKES_MANAGER
+    return (
+        callables.is_rewritten(vars(fn)["__wrapped__"])
+        if is_manager
+        else callables.is_users_class(fn)
+    )
 
 
 def _converter(mode: Mode, module: str) -> ArgumentConverter:

@@ -24,7 +24,7 @@ from autojit._host import (
     policy,
     watching,
 )
-from autojit._objects import adapters, constants, memory, namespaces, referents, shadows
+from autojit._objects import adapters, constants, memory, namespaces, referents, shadows, subclassed
 from autojit._objects.adapter_lookup import adapter_of
 from autojit._objects.adapters import ATTRIBUTES, CELL, DICT, FUNCTION, Adapter, Items
 from autojit._objects.constants import CACHING, NO_SLOTS
@@ -370,8 +370,7 @@ def constant(path: Expr) -> Any:
         constants.guard_identity(path)
     class_hooks.install(value if issubclass(cls, type) else cls)
     if issubclass(cls, np.ndarray):
-        trace.guard("{0}.tobytes() == {1}", path, value.tobytes())
-        trace.numpy.by_value.append(path)
+        subclassed.hold(path)
     elif constants.is_polynomial(cls):
         watching.watch(Expr("{0}.__dict__", (path,), vars(value), path.label))
     trace.objects.constants[id(value)] = path

@@ -248,7 +248,8 @@ def _placed(fn: Any, args: Any, kwargs: dict[str, Any], ufunc: Any, values: list
             settings.guard_printing()
         if not _CLOCKS.isdisjoint(x for x in values if type(x) is str):
             return uses.needed(schedule.call(Request(fn, args, kwargs, Kind.CLOCK, "datetime64")))
-        views = trial.views(by_data=row is None) if has_arrays else None
+        trial.by_data = row is None
+        views = trial.views() if has_arrays else None
         return trial.linked(protocol.adopted(trial.result, values)) if views is None else views
     is_of_types = fn in _OF_TYPES and args and not any(map(varying.is_varying, values))
     if is_of_types and operands.place_of((args[1:], kwargs)) is Place.CONSTANT:
@@ -289,7 +290,7 @@ def _by_row(row: Row, fn: Any, args: Any, kwargs: dict[str, Any], ufunc: Any) ->
 def _on_host(fn: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Have NumPy itself make the call, at each call of the program."""
     values, trial = operands.leaves((args, kwargs)), Trial(fn, args, kwargs)
-    places = {*map(contents.place_of, values)}
+    places, trial.by_data = {*map(contents.place_of, values)}, True
     if not {NDArray, varying.VaryingNDArray}.isdisjoint(map(type, values)):
         try:
             trial.run_for_types()

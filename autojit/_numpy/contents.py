@@ -358,6 +358,7 @@ def _unless_borrowed(result: object, given: Sequence[object]) -> Any:
     A field of a structured array has, or an item of an array of objects. It then takes no write.
     """
     sources = [x for x in map(host.sample, given) if issubclass(type(x), np.ndarray)]
+    sources += [np.asarray(x.mask) for x in sources if isinstance(x, np.ma.MaskedArray)]
     parts = (x for x in map(host.sample, jax.tree.leaves(result)) if type(x) is np.ndarray)
     pairs = ((part, source) for part in parts for source in sources) if sources else ()
     is_borrowed = any(b.dtype == object or np.may_share_memory(a, b) for a, b in pairs)

@@ -46,8 +46,9 @@ def _determinant(_: Outcome, a: Array) -> Array:
 
 
 def _cholesky(outcome: Outcome, a: Array) -> Array:
+    """JAX fills the whole factor with NaN if LAPACK fails. A NaN of `a` only spreads onwards."""
     lower = lax.linalg.cholesky(a, symmetrize_input=False)
-    has_failed = jnp.isnan(lower).any((-2, -1)) & ~jnp.isnan(a).any((-2, -1))
+    has_failed = (jnp.isnan(lower) & ~jnp.isnan(a))[..., :1, :1]
     outcome.fail_if(has_failed, np.linalg.LinAlgError("Matrix is not positive definite"))
     return lower
 

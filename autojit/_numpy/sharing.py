@@ -11,9 +11,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from autojit._context import buffers
 from autojit._host import changes
 from autojit._ir import strided
 from autojit._numpy import casting, contents, operands
+from autojit._report.errors import refusal
 from autojit._values import host, varying
 from autojit._values.deferred import Later
 from autojit._values.ndarrays import UNFOLLOWED, NDArray
@@ -33,6 +35,7 @@ class Trial:
         self._fn, self._given = fn, (tuple(args), kwargs)
         self._samples = {id(x): (x, sample(x)) for x in operands.leaves(self._given)}
         self.result: Any = None
+        self.by_data = False  # The data may decide which part of an argument a result is.
         self.has_failed = False  # on the samples, which so tell nothing
         self.has_raised = False  # on the first samples, as it may for the data of this call
 
@@ -104,15 +107,15 @@ class Trial:
         classes = map(type, jax.tree.leaves(self.result))
         return any(issubclass(cls, np.ndarray) and cls is not np.ndarray for cls in classes)
 
-    def views(self, by_data: bool = False) -> Any:
-        """The result if it is all views, and otherwise None. Data may decide their places."""
+    def views(self) -> Any:
+        """The result if it is all views, and otherwise None."""
         parts = jax.tree.leaves(self.result)
         sources = [*map(self._source, parts)]
         if not parts or self.gives_subclass or any(source is None for source in sources):
             return None
         blanks = {
             id(buffer): np.array(host.sample(buffer.value), order="C")
-            if by_data
+            if self.by_data
             else np.empty(buffer.shape, buffer.dtype)
             for buffer in {x.buffer for x in sources if x is not None}
         }
@@ -135,7 +138,7 @@ class Trial:
             elif np.may_share_memory(part, memory) and (view := strided.within(memory, part)):
                 view = view._replace(moves=source.view.moves)
                 found.append(source.seen_as(view, writeable=part.flags.writeable))
-            elif not (part.size or by_data) and part.dtype == memory.dtype:
+            elif not (part.size or self.by_data) and part.dtype == memory.dtype:
                 nowhere = strided.whole(part.shape)._replace(moves=source.view.moves)
                 found.append(source.seen_as(nowhere, writeable=part.flags.writeable))
             else:
@@ -147,7 +150,9 @@ class Trial:
         others = [value for value, _ in self._samples.values() if value is not source]
         if any(type(x) is NDArray or contents.place_of(x) > contents.Place.HOST for x in others):
             return None
-        return Later(functools.partial(_part_of, self._fn, at), self._given, is_text=False)
+        now = contents.copied(source, contents.sample(source).copy("K")) if self.by_data else None
+        remake = functools.partial(_part_of, self._fn, at)
+        return Later(remake, (*self._given, source, now), is_text=False)
 
     def linked(self, result: Any) -> Any:
         """`result`, in which each copy of what NumPy would have shared knows its source."""
@@ -215,8 +220,25 @@ def _with_gaps(sample: np.ndarray) -> np.ndarray:
     return contents.blank((*sample.shape, 2), sample.dtype)[..., 0]
 
 
-def _part_of(fn: Callable[..., Any], at: int, args: Any, kwargs: dict[str, Any]) -> object:
-    return jax.tree.leaves(fn(*args, **kwargs))[at]
+def _part_of(
+    fn: Callable[..., Any],
+    at: int,
+    args: Any,
+    kwargs: dict[str, Any],
+    source: np.ndarray,
+    then: np.ndarray | None,
+) -> object:
+    """The part of a call's result that is a view of `source`, as of what that held `then`."""
+    if then is None or buffers.is_unchanged(source, then):
+        return jax.tree.leaves(fn(*args, **kwargs))[at]
+    if not source.flags.writeable:
+        what = f"The call keeps the view that `{fn.__name__}` gave of an array that it changes."
+        raise refusal("numpy-in-place", f"{what} Keep a `.copy()` of it.", None)
+    now, source[...] = source.copy(), then
+    try:
+        return _part_of(fn, at, args, kwargs, source, None)
+    finally:
+        source[...] = now
 
 
 def _harmless(sample: np.ndarray) -> np.ndarray:

@@ -25,6 +25,7 @@ from autojit._trace import templates
 from autojit._trace.context import active
 from autojit._trace.sentinels import UNBOUND, Marker
 from autojit._values import host, key_orders, stacked
+from autojit._values.protocol import StandIn
 
 Items = dict[Any, Any]
 Step = tuple[str, tuple[Any, ...]]  # a template whose first field is the object, and the rest
@@ -562,7 +563,12 @@ class Object(Mutable):
         if value is UNBOUND and self.get(node, name) is UNBOUND:
             return
         if member := self.members.get(name):
-            member.__delete__(node) if value is UNBOUND else member.__set__(node, value)
+            try:
+                member.__delete__(node) if value is UNBOUND else member.__set__(node, value)
+            except TypeError:  # An exception's `__cause__` takes no stand-in.
+                if isinstance(value, StandIn):
+                    value.needs_value()
+                raise
         elif value is UNBOUND:
             del attributes(node)[name]
         else:

@@ -375,7 +375,7 @@ class Merge:
         missing = VOID
         if isinstance(adapter, adapters.Object):
             cls = next(type(node) for node in nodes if node is not VOID)
-            alike, missing = not odd or shadows.is_hooked(cls), UNBOUND
+            alike, missing = not odd or shadows.may_lack_attributes(cls), UNBOUND
             if adapter.is_reordered:
                 keys = [*present[-1]]
             else:
@@ -424,7 +424,9 @@ class Merge:
         if not isinstance(adapter, adapters.Object) or adapter.is_reordered or self.site:
             return False
         cls, present = next(type(x) for x in nodes if x is not VOID), [*filter(None, each)]
-        return shadows.is_hooked(cls) and not _keep_order(present, _in_one_order(present or [{}]))
+        return shadows.may_lack_attributes(cls) and not _keep_order(
+            present, _in_one_order(present or [{}])
+        )
 
     def _may_lack_keys(self, nodes: list[Any]) -> bool:
         """Whether these are plain dicts, whose keys a branch may leave maybe unset."""

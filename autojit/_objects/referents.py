@@ -26,8 +26,10 @@ def _parts(thing: object) -> list[Any]:
         return [] if opaque else [*(thing.__closure__ or ()), thing.__defaults__]
     if id(thing) in current().objects.unshadowed:
         return []
-    if type(thing) in (types.MethodType, deferred.Unread):
-        return [thing.loaded] if type(thing) is deferred.Unread else []
+    if type(thing) is types.MethodType:
+        return [thing.__self__] if is_of_trace(thing.__self__) else []
+    if type(thing) is deferred.Unread:
+        return [thing.loaded]
     return gc.get_referents(thing)
 
 

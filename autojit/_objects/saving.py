@@ -77,9 +77,9 @@ class Baseline:
                 self.snapshot.keep(record.added, adapters.LIST, record.path.label, {})
 
     def _change(self, key: int, now: adapters.Items) -> Change:
-        node, adapter, _, _ = self.snapshot.saved[key]
+        node = self.snapshot.saved[key].node
         before, entries = self.snapshot.before(node), [*now.values()]
-        if adapter is not adapters.LIST:
+        if type(node) is not list:
             new = {*graph.changed(before, now, snapshots.same)}
             return Change(False, [(k, value) if k in new else (k,) for k, value in now.items()])
         extends = len(before) <= len(now) and all(map(snapshots.same, before.values(), entries))
@@ -167,7 +167,7 @@ class Baseline:
         for key, (extends, entries) in changes.items():
             node, adapter, _, _ = self.snapshot.saved[key]
             assert isinstance(adapter, adapters.Mutable)
-            if adapter is adapters.LIST:
+            if type(node) is list:
                 adapter.fill(node, dict(enumerate([*node[: len(node) * extends], *entries])))
             else:
                 before = self.snapshot.before(node)

@@ -7,6 +7,7 @@ code never reads is never looked at, and whatever else is found in a slot was wr
 from __future__ import annotations
 
 import dataclasses
+import types
 from typing import Any
 
 from autojit._context import ownership
@@ -234,6 +235,11 @@ def original_namespace(cls: type) -> dict[str, Any]:
 def is_hooked(cls: type) -> bool:
     """Whether the trace has put its attribute hooks on `cls`."""
     return current().objects.classes.get(cls, False)
+
+
+def may_lack_attributes(cls: type) -> bool:
+    """Whether every read of an instance's attributes can allow for one that may be unset."""
+    return is_hooked(cls) or cls is types.SimpleNamespace
 
 
 def twin(obj: object) -> Any:

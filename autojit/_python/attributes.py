@@ -79,6 +79,8 @@ def _attribute(obj: Any, name: str, default: object = UNBOUND) -> Any:
         return _super_attribute(obj, name)
     if cls is indexing.Updater:
         return callables.Method(obj.update, name)
+    if cls is np.ndarray and name == "flags" and id(obj) in trace.objects.constants:
+        trace.refuse("needs-a-value", "This line reads `flags` of a NumPy input.")
     reads_no_item = (cls, name) in overloads.METHODS or (cls, name) == (collections.deque, "maxlen")
     if cls in (list, dict, tuple, str, np.ndarray) or reads_no_item:
         return getattr(obj, name)
@@ -96,6 +98,8 @@ def _attribute(obj: Any, name: str, default: object = UNBOUND) -> Any:
     if adapter is adapters.FUNCTION and not hasattr(cls, name):
         value = class_hooks.instance_attribute(obj, name)
         return getattr(obj, name) if value is UNBOUND else value
+    if cls is types.SimpleNamespace and not hasattr(cls, name):
+        return _users_attribute(obj, name, class_hooks.attribute, default)
     if trace.is_users(cls) and not callables.is_rewritten(
         class_hooks.class_attribute(cls, "__getattribute__")
     ):
@@ -142,11 +146,7 @@ def _users_attribute(
     """An attribute of the user's object, by `find`, then `__getattr__`, then `default`."""
 
     def or_else(value: object) -> Any:
-        return (
-            _users_attribute(obj, name, class_hooks.from_class, default)
-            if value is UNBOUND
-            else value
-        )
+        return _users_attribute(obj, name, _if_unset, default) if value is UNBOUND else value
 
     try:
         try:
@@ -161,6 +161,13 @@ def _users_attribute(
             raise
         return default
     return protocol.each_option(or_else, value) if unions.is_maybe_unset(value) else value
+
+
+def _if_unset(obj: object, name: str) -> object:
+    """An attribute that the instance itself lacks. An empty slot hides the base classes' one."""
+    if type(class_hooks.class_attribute(type(obj), name)) is types.MemberDescriptorType:
+        raise class_hooks.lack_of(obj, name)
+    return class_hooks.from_class(obj, name)
 
 
 def _python_number(array: jax.Array, *index: object) -> Any:

@@ -214,6 +214,7 @@ class NumPy:
 
     staged: dict[int, tuple[object, jax.Array]] = field(default_factory=dict)  # arrays, by id
     by_value: list[Expr] = field(default_factory=list)  # the caller's arrays that have no buffer
+    subclassed: dict[int, tuple[Expr, Any]] = field(default_factory=dict)  # each with a copy, by id
     is_wide: bool = False  # whether any on the device has 64 bits
     errors: object = field(default_factory=np.geterr)  # NumPy's settings as the trace began
     printing: object = field(default_factory=np.get_printoptions)

@@ -4,6 +4,7 @@ PYTEST_DONT_REWRITE: the plain runs must raise what Python itself would.
 """
 
 import io
+import types
 
 import jax
 import jax.numpy as jnp
@@ -108,3 +109,20 @@ def test_an_array_that_a_backward_pass_needs_is_kept():
         return [jax.grad(loss)(jnp.ones(5000)) for _ in range(2)]
 
     scenario(body)
+
+
+def test_an_array_that_a_raise_hands_back_is_no_weaker_than_it_was():
+    def count_halvings(state, x):
+        halves = []
+        while x > 1:
+            x = x / 2
+            halves.append(x)
+        if len(halves) > 3:
+            raise RuntimeError(len(halves))
+        state.calls = state.calls + 1
+        return len(halves)
+
+    state = types.SimpleNamespace(calls=jnp.zeros((), int))
+    with pytest.raises(RuntimeError):
+        autojit(count_halvings, donate=True)(state, jnp.float32(100))
+    assert (int(state.calls), state.calls.weak_type) == (0, False)

@@ -257,3 +257,78 @@ def test_a_function_whose_io_callback_was_ordered_can_still_be_mapped():
         return 2 * x
 
     scenario(lambda jit: (jit(noted)(jnp.ones(())), jax.vmap(jit(noted))(jnp.ones(3))))
+
+
+def test_a_filter_of_warnings_is_set_at_each_call():
+    def quietly(x):
+        warnings.simplefilter("ignore")
+        warnings.warn("unseen", stacklevel=1)
+        return x
+
+    def shown(fn):
+        with warnings.catch_warnings(record=True, action="always") as seen:
+            fn(noise(2))
+            return len(seen), warnings.filters[0][0]
+
+    scenario(lambda jit: [shown(jit(quietly)) for _ in range(3)])
+
+
+def test_jax_sets_the_print_options_at_each_call():
+    def briefly():
+        jnp.set_printoptions(precision=3)
+
+    def digits(fn, before):
+        with np.printoptions(precision=before):
+            fn()
+            return np.get_printoptions()["precision"]
+
+    scenario(lambda jit: [digits(jit(briefly), before) for before in (3, 8, 8)])
+
+
+def test_an_effect_that_a_scan_would_repeat_is_refused():
+    def scan(x, file):
+        if x[0] > 0:
+            jax.lax.scan(lambda total, row: (file.write("x"), (total + row, row))[1], 0.0, x)
+
+    with refused("hidden-state"):
+        autojit(scan)(jnp.ones(5), io.StringIO())
+
+
+def test_a_cache_around_a_bound_method_is_asked_at_each_call():
+    class Table:
+        def __init__(self):
+            self.value, self.misses = 1.0, 0
+            self.get = functools.lru_cache(self._get)
+            self.twice = functools.cache(functools.partial(Table._get, self))
+
+        def _get(self):
+            self.misses += 1
+            return self.value
+
+    def body(jit):
+        scale, table, seen = jit(lambda x, table: x * table.get() + table.twice()), Table(), []
+        for table.value in 1.0, 5.0, 7.0:
+            table.get.cache_clear()
+            table.twice.cache_clear()
+            seen.append(scale(noise(2), table))
+        return seen, table.misses
+
+    scenario(body)
+
+
+def test_lines_are_split_in_a_loop_whose_length_changes():
+    def above(file, xs):
+        total = 0.0
+        for x in xs:
+            if not (line := file.readline()):
+                break
+            a, b = map(float, line.split(","))
+            if a * x > b:
+                total += a
+        return total
+
+    def body(jit):
+        file = io.StringIO("".join(f"{i},{i % 3}\n" for i in range(12)))
+        return [jit(above)(file, noise(n)) for n in (5, 3, 7)]
+
+    scenario(body)

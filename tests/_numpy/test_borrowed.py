@@ -46,17 +46,6 @@ def test_a_write_is_refused(write, make):
         autojit(write)(make())
 
 
-def test_a_write_through_a_plain_view_of_a_subclass_arrives():
-    def write(array):
-        np.asarray(array)[0] = 3
-
-    def run(jit):
-        jit(write)(array := np.ma.array([1.0, 2.0]))
-        return array.tolist()
-
-    scenario(run)
-
-
 def test_a_field_sees_later_writes_to_its_array():
     def total(scale):
         table = records()

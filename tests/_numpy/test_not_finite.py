@@ -35,3 +35,15 @@ def test_what_lapack_decides_is_refused_past_a_handler(decompose, value):
 def test_svd_of_a_nan_raises_as_in_numpy():
     with pytest.raises(np.linalg.LinAlgError):
         autojit(lambda x: singular_values(np.diag(np.array(x, float))))(jnp.array([np.nan, 1]))
+
+
+@pytest.mark.parametrize("points", [[0, 1, 2], [0, 0, np.nan], [0, 3, np.nan], [np.nan, 0, 0]])
+def test_cholesky_raises_for_a_bad_pivot_that_comes_before_a_nan(points):
+    def with_jitter(x):
+        kernel = np.exp(-((x[:, None] - x) ** 2)) - 0.05 * np.eye(3)
+        try:
+            return np.linalg.cholesky(kernel)
+        except np.linalg.LinAlgError:
+            return -np.linalg.cholesky(kernel + np.eye(3))
+
+    check(with_jitter, (np.array(points, float),))

@@ -82,3 +82,11 @@ def test_a_view_of_a_constant_keeps_its_class():
         return x + np.ma.array(np.arange(3.0), mask=[0, 1, 0]).sum()
 
     check(summary, (Y,))
+
+
+def test_numpy_takes_an_object_by_its_array_method():
+    class Pair:
+        def __array__(self, *_, **__):
+            return np.ones(2)
+
+    check(lambda pair: np.float64(2) * pair, (Pair(),))

@@ -16,7 +16,7 @@ import numpy as np
 from autojit._context import buffers, tapes
 from autojit._context.ownership import here
 from autojit._host.calls import copies, reachability
-from autojit._objects import adapters, graph, shadows
+from autojit._objects import adapters, graph, memory, shadows
 from autojit._objects.shadows import Record
 from autojit._report.errors import Place, refusal
 from autojit._trace.context import Trace, current
@@ -45,9 +45,12 @@ def collect() -> None:
         trace.host.audits.append(
             Expr("{0}({1}, {2})", (_of_results, trace.host.tape, trace.home), None)
         )
+    records = trace.objects.records.values() if trace.exposure.exposed else ()
+    exposed = {record: found for record in records if (found := _exposure(record))}
     given = {
         x for x in trace.host.arguments if type(x.value) is np.ndarray and trace.exposure.exposed
     }
+    given |= {record.path for record in exposed if record.kind is memory.BUFFER}
     operands = (arg for step in trace.reads.steps if type(step) is Expr for arg in step.args)
     for array in given and given & {
         *trace.reads.converted,
@@ -56,11 +59,16 @@ def collect() -> None:
     }:
         args = _of_array, array, array.label, trace.home
         trace.host.audits.append(Expr("{0}({1}, {2}, {3})", args, None))
-    for record in trace.objects.records.values() if trace.exposure.exposed else ():
-        keys = id(record.shadow), id(record.real), reachability.ANYTHING
-        found = [trace.exposure.exposed[key] for key in keys if key in trace.exposure.exposed]
-        if found and (audit := _audit(record, *min(found, key=lambda each: each[0]))):
+    for record, (turn, place) in exposed.items():
+        if record.kind is not memory.BUFFER and (audit := _audit(record, turn, place)):
             trace.host.audits.append(audit)
+
+
+def _exposure(record: Record) -> tuple[int, Place | None] | None:
+    """The turn and the line of the first call in the program that can reach an object, if any."""
+    exposed = current().exposure.exposed
+    keys = id(record.shadow), id(reachability.owner_of_memory(record.real)), reachability.ANYTHING
+    return min((exposed[key] for key in keys if key in exposed), key=lambda x: x[0], default=None)
 
 
 def forbid_rerun(trace: Trace, why: str) -> None:
@@ -93,6 +101,8 @@ def is_outdated(record: Record) -> bool:
 def _audit(record: Record, turn: int, place: Place | None) -> Expr | None:
     if not record.kind.mutable or record.keys:
         return None
+    if record.kind is memory.BUFFER:
+        return Expr("{0}({1}, {2}, {3})", (_of_array, record.path, record.path.label, place), None)
     now, items = record.kind.items(record.shadow), dict if record.owner else record.kind.items
     slots = {key: slot for key, slot in record.initial.items() if type(slot) is Unread}
     read = {key: record.label(key) for key, slot in slots.items() if slot.turn >= 0}

@@ -16,7 +16,7 @@ from autojit._host import callables, policy
 from autojit._host.calls import schedule
 from autojit._host.calls.request import Request
 from autojit._host.policy import Kind
-from autojit._objects import constants, graph, graphdefs, referents, shadows
+from autojit._objects import adapter_lookup, constants, graph, graphdefs, referents, shadows
 from autojit._rewrite import mentions
 from autojit._trace.arrays import is_array
 from autojit._trace.context import current
@@ -34,16 +34,17 @@ def call(fn: Any, args: Sequence[object], kwargs: dict[str, Any]) -> Any:
     leaves = graphdefs.outline(values, lambda x: is_array(x) or bool(shadows.record_of(x)))[1]
     if trace.detached or referents.holds_shadows(fn.__wrapped__) or any(map(is_array, leaves)):
         return UNBOUND
-    if ownership.is_trusted(ownership.module_of(fn.__wrapped__)):
+    if ownership.is_trusted(ownership.module_of(adapter_lookup.innermost_function(fn))):
         return UNBOUND
     args = [host.pin(arg) if host.is_indexed(arg) else arg for arg in args]
+    name = callables.name_of(fn) or "a cache"
     quiet = not leaves and _is_quiet([fn, *map(host.sample, values)])
     if not quiet and trace.scope.axes and not trace.scope.conditions:
-        trace.decline(trace.scope.axes[-1], f"its body calls `{fn.__name__}`, which has a cache")
+        trace.decline(trace.scope.axes[-1], f"its body calls `{name}`, which has a cache")
     bound = bool(args and shadows.record_of(args[0]))  # The cache must get the object itself.
     target = types.MethodType(fn, args[0]) if bound else fn
     kind = Kind.SETTING if quiet else Kind.CACHED
-    return schedule.call(Request(target, args[bound:], kwargs, kind, fn.__name__, fn))
+    return schedule.call(Request(target, args[bound:], kwargs, kind, name, fn))
 
 
 def _is_quiet(roots: list[Any]) -> bool:
@@ -58,6 +59,12 @@ def _is_harmless(value: Any) -> bool:
         return not mentions.stores_outside(value.__code__, value.__name__ in _CONSTRUCTORS)
     if type(value) is constants.CACHED or callables.is_users_class(value):
         return True
+    if (
+        callable(value)
+        and type(value) is not types.FunctionType
+        and adapter_lookup.adapter_of(value)
+    ):
+        return False  # A method, a partial or an instance has state.
     if callable(value):
         return not (policy.is_host_call(value) or policy.is_foreign_class(value) or value in _LOUD)
     if is_array(value) or type(value) in (np.ndarray, tuple) or protocol.is_stand_in(value):

@@ -92,8 +92,9 @@ class Recipe(NamedTuple):
         arrays += memory.real_arrays([*memo.values()])
         call = functools.partial(self._checked, fn, args, kwargs, memo, arrays)
         call = functools.partial(self._watched, call, lent, memo)
-        if self.private_site:
-            return tape.make_private(self.private_site, call)
+        # A trace that knows a list's length may make no iterator over it.
+        if self.private_site or (self.name.strip("_") == "iter" and _are_listings(args[:1])):
+            return tape.make_private(self.private_site or self.place, call)
         if (self.kind is Kind.DRAW or subject is next) and args and tape.is_private(args[0]):
             return tape.read(("advance", id(args[0])), call)
         # A trace that knows the object's class reads a library's attribute with no effect.
@@ -188,6 +189,10 @@ class Recipe(NamedTuple):
             return found._replace(as_given=buffers.snapshot(found.value))
         tape.watch(self.name, found.value)
         return found
+
+
+def _are_listings(values: Sequence[object]) -> bool:
+    return bool(values) and all(type(value) in (list, tuple, str, dict) for value in values)
 
 
 def _is_as_it_was(variable: contextvars.ContextVar[Any], before: contextvars.Context) -> bool:

@@ -153,7 +153,8 @@ def _check(
     trace, name = current(), f"`{request.name}`"
     if gives and trace.detached:
         trace.refuse("hidden-state", f"A custom derivative rule uses the result of {name}.")
-    if gives and is_nested and request.kind.has_effects and not delivery.arrays:
+    is_counted = gives or not (request.kind is Kind.OUTPUT or request.is_marked)
+    if is_counted and is_nested and request.kind.has_effects and not delivery.arrays:
         what = f"JAX traces this function, so Python would call {name} once for all its runs."
         trace.refuse("hidden-state", what)
     if gives == "value" and not options and (trace.outer.staged or trace.host.dry):

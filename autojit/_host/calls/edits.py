@@ -69,21 +69,20 @@ def _edits(record: Record, keys: list[Any] | None) -> list[Any]:
     """For each slot: its object, its key, its value and its name."""
     node, size, label = record.owner or record.shadow, len(record.initial), record.path.label
     now, adapter = snapshots.contents(record.shadow, record.kind), record.kind
+    is_list = type(node) is list  # A subclass has its attributes for one more slot.
     if record.added:
         return [(node, _END, lists.tracked([*record.added]), label)]
-    if adapter is adapters.LIST and keys and min(keys) >= size:
+    if is_list and keys and min(keys) >= size:
         return [(node, _END, lists.tracked([*now.values()][size:]), label)]
     removes = isinstance(adapter, adapters.Mapping) and not record.private
     removes = removes and any(key not in now for key in keys or ())
-    reshaped = isinstance(adapter, adapters.Sequence) and (
-        adapter is not adapters.LIST or len(now) != size
-    )
+    reshaped = isinstance(adapter, adapters.Sequence) and (not is_list or len(now) != size)
     if keys is None or removes or reshaped or key_orders.SLOT in now:
         shadows.open_slots(node)
         items = snapshots.contents(node, adapter)
-        whole = lists.tracked([*items.values()]) if adapter is adapters.LIST else [*items.items()]
+        whole = lists.tracked([*items.values()]) if is_list else [*items.items()]
         return [(node, _ALL, whole, label)]
-    if adapter is adapters.LIST:
+    if is_list:
         record.count()
     unseen = [(node, Host(k) if type(k) is Expr else k, v, label) for k, v in record.unseen]
     return [*unseen, *((node, key, now.get(key, UNBOUND), record.label(key)) for key in keys)]
@@ -110,7 +109,7 @@ def _with_edits(
                 node += value
             elif key is _ALL:
                 undo.callback(adapter.fill, node, adapter.items(node))
-                pairs = enumerate(value) if adapter is adapters.LIST else value
+                pairs = enumerate(value) if type(node) is list else value
                 adapter.fill(node, {k: v for k, v in pairs if v is not UNBOUND})
             else:
                 undo.callback(_store, node, key, _store(node, key, value))

@@ -131,8 +131,10 @@ class Reach:
         """The caller's other arrays, of whose memory an array may have a part."""
         record = shadows.record_of(value)
         array: Any = record.real if record else value
+        owner = owner_of_memory(array)
+        self.found[id(owner)] = owner  # The call may go on to read another view of it.
         if not issubclass(type(array), np.ndarray):
-            return []
+            return [(x.shadow, ()) for x in self._views if owner_of_memory(x.real) is owner]
         records = self._views if array.base is None else self._buffers
         return [(x.shadow, ()) for x in records if np.may_share_memory(x.real, array)]
 
@@ -217,6 +219,8 @@ class Reach:
                 return [*rest, *self._of_code(value.gi_code, variables, frame.f_globals)]
         if issubclass(cls, logging.Logger):  # All else in it leads to every other logger.
             return [(value.handlers, ()), (value.filters, ())]
+        if issubclass(cls, np.ndarray) and value.dtype == object:  # The collector sees no items.
+            return self._spend(value.size) or [(item, ()) for item in np.asarray(value).flat]
         leaves = type, types.FunctionType, types.CodeType, types.FrameType, types.ModuleType
         if issubclass(cls, leaves) or is_array(value) or host.is_numpy(host.sample(value)):
             return ()
@@ -303,6 +307,14 @@ def _read_links(slots: list[Any], used: set[type], are_variables: bool) -> None:
         if type(value) in used or (are_variables and could_link):
             turn, _ = slot.turn, slot.load()
             slot.turn = turn  # It is not the code that reads it.
+
+
+def owner_of_memory(view: Any) -> object:
+    """The object, such as a `bytearray`, that an array or a `memoryview` is a view of."""
+    if type(view) is memoryview:
+        return owner_of_memory(view.obj)
+    is_view = issubclass(type(view), np.ndarray) and view.base is not None
+    return owner_of_memory(view.base) if is_view else view
 
 
 def _wraps(value: object) -> bool:

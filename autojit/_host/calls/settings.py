@@ -8,13 +8,15 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
+from autojit._context import markers
 from autojit._context.ownership import here
 from autojit._host import convert
 from autojit._report.errors import AutojitError, Place, refusal
 from autojit._trace.context import current
-from autojit._values import failures, overloads
+from autojit._values import failures, overloads, protocol
 
 Function = Callable[..., object]
 _PRINTING, _ERRORS = "NumPy's print options", "np.geterr()"
@@ -83,7 +85,7 @@ def changed() -> dict[Function, dict[str, Any]]:
     }
 
 
-@overloads.overload(np.set_printoptions, np.seterr)
+@overloads.overload(np.set_printoptions, jnp.set_printoptions, np.seterr)
 def _set(fn: Function, *args: object, **kwargs: object) -> object:
     """Set options. Whether that changes any, and so has to be done at each call, is guarded."""
     if any(each.scope for _, each in current().faults.outstanding()):
@@ -92,6 +94,14 @@ def _set(fn: Function, *args: object, **kwargs: object) -> object:
     guard_printing()
     current().rely_on(np.geterr, current().numpy.errors, _ERRORS)
     return fn(*map(convert.whole, args), **convert.whole(kwargs))
+
+
+@overloads.overload(warnings.simplefilter, warnings.filterwarnings, warnings.resetwarnings)
+def _filter(fn: Function, *args: object, **kwargs: object) -> object:
+    """Change the filters: now inside a `catch_warnings` of the call's, and else at each call."""
+    if warnings.filters is not current().host.filters:
+        return fn(*map(convert.whole, args), **convert.whole(kwargs))
+    return protocol.callee(markers.OnHost(fn, None))(*args, **kwargs)
 
 
 def guard_printing() -> None:

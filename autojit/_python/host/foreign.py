@@ -66,8 +66,11 @@ def _attribute(obj: Any, name: str, _: object = UNBOUND) -> Any:
         return getattr(np.broadcast_to(np.zeros((), kept.dtype), kept.shape or ()), name)
     if current().is_users(cls):
         found = class_hooks.class_attribute(cls, name)
-        if callables.is_rewritten(found.fget if type(found) is property else found):
+        fn: Any = found.fget if type(found) is property else found
+        if callables.is_rewritten(fn) and "__class__" not in fn.__code__.co_freevars:  # `super`
             return class_hooks.bind(found, obj, cls, name)
+    if cls in (list, tuple, dict, set):
+        getattr(cls(), name)  # The error is raised now, for C code that probes for `keys`.
     found = inspect.getattr_static(obj.expr.value if type(obj) is Known else cls, name, None)
     is_own = found is not inspect.getattr_static(cls, name, None)
     if not is_own and callable(found) and hasattr(type(found), "__get__"):

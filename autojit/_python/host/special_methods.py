@@ -36,7 +36,7 @@ def _for_python(operation: Callable[..., Any]) -> Callable[..., Any]:
 def _python_attribute(self: Foreign, name: str) -> Any:
     if name.startswith("__") or not active():
         raise AttributeError(name)
-    return _for_python(protocol.attribute)(self, name)
+    return _for_python(protocol.attribute)(uses.needed(self), name)
 
 
 def _python_next(self: Foreign) -> Any:

@@ -84,12 +84,13 @@ def value_of(mapping: Any, key: object) -> Any:
     key = variables.hashable(key)
     value = shadows.entry(mapping, key)
     value = union_split.narrowed(value) if is_maybe_unset(value) else value
-    if is_maybe_unset(value) and getattr(mapping, "default_factory", None):
-        make = protocol.callee(mapping.default_factory)
+    factory = getattr(mapping, "default_factory", None)
+    if is_maybe_unset(value) and factory is not None:
+        make = protocol.callee(factory)
         value = protocol.each_option(lambda x: make() if x is UNBOUND else x, value)
         protocol.set_item(mapping, key, value)
-    if value is UNBOUND and getattr(mapping, "default_factory", None):
-        value = protocol.callee(mapping.default_factory)()
+    if value is UNBOUND and factory is not None:
+        value = protocol.callee(factory)()
         snapshots.will_change(mapping)
         key_orders.will_store(mapping, key)
         mapping[key] = value
