@@ -46,7 +46,7 @@ def is_possible(fn: object, module: str, args: Sequence[object], kwargs: dict[st
     """Whether the host can replay a call: a pure function, given `Host`s and constants only."""
     if ownership.package(module) not in _REPLAYED or "random" in module:
         return False
-    if callables.name_of(fn).startswith("insort"):
+    if callables.name_of(fn).startswith("insort") or isinstance(fn, np.vectorize):
         return False
     converter = ArgumentConverter(KEEP)
     walk = graphdefs.Flattener(leaf_types.is_traced)

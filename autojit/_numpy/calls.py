@@ -111,7 +111,7 @@ def call(fn: Any, args: Sequence[object], kwargs: dict[str, Any]) -> Any:
     if _needs_real_data(fn, (*args, *kwargs.values())):
         name = callables.name_of(fn) or type(fn).__name__
         return uses.needed(schedule.call(Request(fn, args, kwargs, Kind.UNTRACEABLE, name)))
-    if not _is_pure(fn):
+    if not _is_pure(fn) or operands.has_dict(args):
         return UNBOUND
     args = [protocol.as_list(x) if _is_listed(x) else x for x in args]
     if args and (rows := operands.of_ragged(args[0])) is not None:
@@ -124,7 +124,8 @@ def call(fn: Any, args: Sequence[object], kwargs: dict[str, Any]) -> Any:
         return _for_each(union, fn, args, kwargs)
     if args and varying.is_jax(args[0]) and _defers(fn, args, kwargs):
         return library.call(fn, args, kwargs, package="jax")
-    if args and is_array(args[0]) and _gives_jax(fn, args, kwargs):
+    keeps_jax = any(x is object for x in values) and any(map(varying.is_jax, values))
+    if keeps_jax or (args and is_array(args[0]) and _gives_jax(fn, args, kwargs)):
         return uses.needed(
             schedule.call(Request(fn, args, kwargs, Kind.PURE, callables.name_of(fn)))
         )

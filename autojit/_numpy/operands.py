@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -12,7 +12,7 @@ from jax import lax
 from autojit._context import ownership
 from autojit._control import branches, exceptions
 from autojit._host.calls import uses
-from autojit._ir import slicing, strided, wide
+from autojit._ir import casts, slicing, strided, wide
 from autojit._numpy import casting, contents, mixed_items
 from autojit._objects import lists, piles, shadows, snapshots
 from autojit._objects.lists import ListView
@@ -57,6 +57,11 @@ def leaves(value: object) -> list[Any]:
     found: list[Any] = []
     mapped(found.append, value)
     return found
+
+
+def has_dict(values: Sequence[Any]) -> bool:
+    """Whether there is a dict in one of these lists, which NumPy would keep as an object."""
+    return any(dict in map(type, x) or has_dict(x) for x in values if _is_sequence(x))
 
 
 def readied(value: object) -> Any:
@@ -148,7 +153,7 @@ def _entry(entry: Any, lead: tuple[int, ...], there: jax.Array | None) -> Any:
 def item_array(item: Any, lead: tuple[int, ...], there: jax.Array | None = None) -> Any:
     """An item of runs with the lengths `lead` as one array, or None if it is no array."""
     if type(item) is Column:
-        return leaf_types.on_device(item)
+        return _firm(leaf_types.on_device(item), item)
     if lead and lists.is_shared(item) and _is_sequence(item):
         array = item_array(item, ())
         return None if array is None else lax.broadcast(array, lead)
@@ -157,7 +162,12 @@ def item_array(item: Any, lead: tuple[int, ...], there: jax.Array | None = None)
     if type(item) is NDArray and Column in map(type, (item.buffer.value, *item.indices)):
         return _rows(item, len(lead))
     is_fixed = contents.is_array_like(item) and not (lead and varying.is_varying(item))
-    return lax.broadcast(contents.staged(item), lead) if is_fixed else None
+    return lax.broadcast(_firm(contents.staged(item), item), lead) if is_fixed else None
+
+
+def _firm(array: jax.Array, item: object) -> Any:
+    """The array of an item, which is weak only for a Python number. NumPy knows no weak array."""
+    return array if leaf_types.python_type(item) else casts.cast(array, array.dtype, False)
 
 
 def _rows(item: NDArray, depth: int) -> jax.Array:

@@ -1,5 +1,6 @@
 """Arrays that only the host can hold: of text, of dates, and of NumPy's subclasses."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from oracle import check, refused, scenario
@@ -90,3 +91,29 @@ def test_numpy_takes_an_object_by_its_array_method():
             return np.ones(2)
 
     check(lambda pair: np.float64(2) * pair, (Pair(),))
+
+
+def test_an_array_of_objects_holds_jax_arrays_and_gives_each_once():
+    def sums(x):
+        return [layer.sum() for layer in np.array([x[:2] + 1, x * 2], dtype=object)]
+
+    check(sums, (jnp.arange(3.0),), (jnp.ones(3),))
+
+
+def test_an_array_of_objects_holds_the_dict_itself():
+    def through(x):
+        record = {"values": np.zeros(2)}
+        held = np.array([record])
+        record["values"][0] = x[0]
+        return held[0]["values"].sum()
+
+    check(through, (np.ones(2),), (np.full(2, 3.0),))
+
+
+def test_weak_integers_of_jax_keep_their_width_in_a_list():
+    check(lambda x: np.array([jnp.where(v > 1, 1, 2) for v in x if v > 0]), (jnp.arange(4.0),))
+
+
+def test_a_vectorized_function_runs_once_for_each_changing_number():
+    shown = np.vectorize(lambda t: print(t) or t, otypes=[float])
+    check(lambda values: shown(values), ([1.0, 2.0],), ([3.0, 5.0],), ([4.0, 7.0],))

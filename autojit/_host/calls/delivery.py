@@ -29,6 +29,7 @@ from autojit._values import host
 from autojit._values.foreign import Held, Kept, Known
 from autojit._values.ndarrays import Buffer, Staged
 
+_LISTINGS = list, tuple, str, dict, np.ndarray  # Iterating over one has no effect.
 Taper = Callable[[str, Place | None, Callable[[], Outcome]], Outcome]  # as `Tape.effect`
 
 
@@ -79,6 +80,11 @@ class Recipe(NamedTuple):
         ]
         earlier = [(terms, tape.kept.get(terms.key, [])) for terms in self.inherited]
         lent += earlier
+        # A later trace may know the items, and so make no iterator, or make them anew.
+        is_listed = self.name.strip("_") == "iter" and args and type(args[0]) in _LISTINGS
+        if is_listed and not (lent or self.private_site):
+            make = functools.partial(tapes.outcome, fn, args, kwargs)
+            return tape.make_private((self.place, args[0]), make)
         if self.kind is Kind.PURE and not _is_numpys(subject):
             call = functools.partial(self._unspoilt, fn, args, kwargs)
             return self._pure(functools.partial(self._watched, call, lent, memo), args, kwargs)
@@ -92,9 +98,8 @@ class Recipe(NamedTuple):
         arrays += memory.real_arrays([*memo.values()])
         call = functools.partial(self._checked, fn, args, kwargs, memo, arrays)
         call = functools.partial(self._watched, call, lent, memo)
-        # A trace that knows a list's length may make no iterator over it.
-        if self.private_site or (self.name.strip("_") == "iter" and _are_listings(args[:1])):
-            return tape.make_private(self.private_site or self.place, call)
+        if self.private_site:
+            return tape.make_private(self.private_site, call)
         if (self.kind is Kind.DRAW or subject is next) and args and tape.is_private(args[0]):
             return tape.read(("advance", id(args[0])), call)
         # A trace that knows the object's class reads a library's attribute with no effect.
@@ -189,10 +194,6 @@ class Recipe(NamedTuple):
             return found._replace(as_given=buffers.snapshot(found.value))
         tape.watch(self.name, found.value)
         return found
-
-
-def _are_listings(values: Sequence[object]) -> bool:
-    return bool(values) and all(type(value) in (list, tuple, str, dict) for value in values)
 
 
 def _is_as_it_was(variable: contextvars.ContextVar[Any], before: contextvars.Context) -> bool:
