@@ -27,7 +27,7 @@ from autojit._trace.arrays import is_tracer
 from autojit._trace.context import Trace, running
 from autojit._trace.notes import ALL_SIDES, IN_ORDER, RESULTS, RUNS_ONCE, SPREAD, Notes
 from autojit._trace.sentinels import VOID
-from autojit._values import failures, protocol, weak_types
+from autojit._values import failures, protocol
 
 RESTARTS = 200
 
@@ -122,7 +122,6 @@ def _attempt(captured: Capture) -> None:
             for constant in filter(is_tracer, closed.consts):
                 jax.lax.stop_gradient(constant)  # This raises if its trace has ended.
             closed = exits.guarded(padded.jaxpr(closed))
-            weak_types.review(closed.eqns)
             callbacks.require_one_device(closed, captured.arguments.options)
             if trace.sizes.may_grow and not _can_run_again(trace, closed):
                 trace.learn(trace.notes.needs, RUNS_ONCE)

@@ -105,8 +105,8 @@ def is_trusted(module: str) -> bool:
     return top in STATELESS or top in STATEFUL or top in trusted
 
 
-def does_arithmetic(module: str) -> bool:
-    """Whether a trusted module computes with Python's numbers before they meet an array."""
+def is_followed_for_numbers(module: str) -> bool:
+    """Whether a trusted module's function is followed where it is given a changing number."""
     return module.startswith(_ARITHMETIC) and package(module) not in trusted
 
 

@@ -94,8 +94,8 @@ class Generator(contextlib.AbstractContextManager[None]):
 def _outward(mode: convert.Mode, result: object) -> convert.Mode:
     """How a result leaves a JAX trace that a library has begun, having been called in `mode`.
 
-    Equinox takes Python's numbers round the transformation. One that depends on what is being
-    transformed, which plain Python could not have made, has to go through it as an array.
+    An exact one, such as Equinox, takes Python's numbers round the transformation. One that depends
+    on what is transformed, which plain Python could not have made, goes through it as an array.
     """
     if not mode.exact or _private.is_differentiating():
         return convert.DEVICE
@@ -103,7 +103,7 @@ def _outward(mode: convert.Mode, result: object) -> convert.Mode:
     if not numbers or _are_outside(numbers):
         return convert.DEVICE._replace(ints="pin", floats="pin", exact=True)
     if trace_cache.is_recording():
-        what = f"Equinox would keep a traced {numbers[0].kind.__name__} that this function returns."
+        what = f"The library would keep the traced {numbers[0].kind.__name__} in this result."
         current().refuse("needs-a-value", f"{what} Return `jnp.asarray` of it.")
     return convert.DEVICE
 

@@ -97,7 +97,7 @@ class Raiser:
         """Write back what came before the raise, and raise."""
         place, builders, stores = self._failures[code := int(code)]
         due = [spare[1:] for spare in self._spares if code in spare[0]]
-        spares = {id(paths[old]): _like(paths[old], outputs[new]) for old, new, _, _ in due}
+        spares = {id(paths[old]): _typed_as(paths[old], outputs[new]) for old, new, _, _ in due}
         for _, _, holder, store in due:
             store.make(paths, donating.healed(paths[holder], spares))
         memo: dict[Any, Any] = {}
@@ -124,7 +124,7 @@ class Raiser:
         return outputs
 
 
-def _like(old: Any, spare: jax.Array) -> Any:
+def _typed_as(old: Any, spare: jax.Array) -> Any:
     """The output that holds a donated array's elements, as weakly typed as that array was."""
     return casts.cast(spare, spare.dtype, jax.typeof(old).weak_type)
 

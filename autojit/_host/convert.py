@@ -17,6 +17,7 @@ import numpy as np
 from autojit import _rewrite
 from autojit._context import ownership
 from autojit._host import class_hooks, watching
+from autojit._ir import casts
 from autojit._ir.padding import dims
 from autojit._objects import adapter_lookup, adapters, constants, namespaces, shadows
 from autojit._objects.lists import ListView
@@ -81,6 +82,8 @@ class ArgumentConverter:
         self.opaque: list[Any] = []
         self.copies: list[tuple[Any, Any]] = []
         self.mixed: list[Union] = []  # the unions whose covers the callee was given
+        self.dtypes: set[Any] = set()  # of the JAX arrays that it was given
+        self.made_firm: set[Any] = set()  # of those that it was given for one that may be weak
         self.lent: dict[int, tuple[object, object]] = {}  # each array, and what it was made of
         self.dims: list[Any] = []  # the symbolic sizes that it was given, alone or in shapes
         self.lends = False  # The callee may hand a value on, as it is, to its result or to code.
@@ -98,7 +101,10 @@ class ArgumentConverter:
         """Convert `value`. A `sealed` one stays in its object, where numbers stay numbers."""
         value = shadows.read(value)
         cls = type(value)
-        if cls in INERT or is_array(value):
+        if cls in INERT:
+            return value
+        if is_array(value):
+            self.dtypes.add(value.dtype)
             return value
         if protocol.is_stand_in(value):
             given = protocol.for_library(value, self, sealed)
@@ -194,13 +200,26 @@ class ArgumentConverter:
             self._seen[id(value)], self.lent[id(own)] = (value, own), (own, value)
         return self._seen[id(value)][1]
 
-    def token(self, value: object) -> object:
-        """A key for a cache to keep in place of a changing number, which `taken_back` restores."""
+    def token(self, value: Any) -> object:
+        """A key for a cache to keep in place of a changing number, which `taken_back` restores.
+
+        A container is copied to take one only once the callee has failed on a number as it is.
+        """
+        if type(value) in (dict, list, tuple) and self.mode.floats != "keep":
+            return self._with_tokens(value)
         if not (protocol.is_stand_in(value) and is_number(value)):
             return value
         token = object()
         self.lent[id(token)] = token, value
         return token
+
+    def _with_tokens(self, node: object) -> object:
+        adapter: Any = adapter_lookup.adapter_of(node)
+        shadows.open_slots(node)
+        before = adapter.items(node)
+        after = {key: self.token(part) for key, part in before.items()}
+        is_same = all(after[key] is part for key, part in before.items())
+        return node if is_same else adapter.create(adapter.meta(node), after)
 
     def taken_back(self, value: object) -> Any:
         """What the callee has handed on, with stand-ins for lent arrays and for symbolic sizes."""
@@ -292,6 +311,10 @@ def _number(value: Number, converter: ArgumentConverter, sealed: bool) -> Any:
 @protocol.for_library.of(Union)
 def _union(value: Union, converter: ArgumentConverter, sealed: bool) -> Any:
     mode = converter.mode
+    if all(map(is_array, arrays := value.options.values())) and mode.arrays == "device":
+        if len(types := {(x.dtype, x.shape) for x in arrays}) == 1 and not mode.moves:
+            converter.made_firm.add(dtype := types.pop()[0])
+            return protocol.each_option(lambda x: casts.cast(x, dtype, False), value)
     if all(x.__class__ is np.ndarray or is_array(x) for x in value.options.values()):
         if mode.arrays == "device" and not mode.moves:
             return protocol.each_option(lambda x: jax.numpy.asarray(protocol.to_device(x)), value)

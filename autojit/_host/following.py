@@ -24,7 +24,7 @@ def rewritten_for(fn: Any, values: Sequence[object]) -> types.FunctionType | Non
     """`fn` rewritten, if it is such a function and there is such a number in `values`."""
     if type(fn) is not types.FunctionType or markers.is_skipped(fn):
         return None
-    if not ownership.does_arithmetic(ownership.module_of(fn)):
+    if not ownership.is_followed_for_numbers(ownership.module_of(fn)):
         return None
     if not any(map(_is_changing_number, modes.in_trees(values))):
         return None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import inspect
 import re
 import sys
 import types
@@ -44,7 +43,7 @@ from autojit._private import flax
 from autojit._trace.arrays import is_array
 from autojit._trace.context import current
 from autojit._trace.sentinels import UNBOUND
-from autojit._values import covers, host, overloads, protocol, questions
+from autojit._values import covers, host, overloads, protocol, questions, weak_types
 from autojit._values.unions import Union
 
 _ARITHMETIC = {"jax.numpy", "math"}
@@ -315,11 +314,15 @@ def enter(
     only_keeps = isinstance(fn, type) and not issubclass(fn, Iterator)
     ready = converter if only_keeps else functools.partial(_argument, converter)
     fn = converter(fn)
-    if (wrapper := modes.filtering(fn)) and callables.is_followed(inspect.unwrap(wrapper)):
+    if modes.filters_users_code(fn):
+        converter.mode = converter.mode._replace(exact=True)
         args = [*map(converter.token, args)]
         kwargs = {name: converter.token(value) for name, value in kwargs.items()}
     given = [*map(ready, args)]
     named = {name: ready(value) for name, value in kwargs.items()}
+    if weak_types.any_yields(converter.made_firm, converter.dtypes):
+        what = "An array here is weakly typed on one path alone, and meets a narrower dtype."
+        trace.refuse("sides-differ", f"{what} Give it a dtype where it starts.")
     filters = converter.filters
     promotes = converter.mode.pure and not (filters or converter.has_code or kwargs.get("dtype"))
     if converter.mixed and promotes:

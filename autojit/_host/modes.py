@@ -6,6 +6,7 @@ import abc
 import collections
 import dataclasses
 import functools
+import inspect
 import sys
 import types
 import typing
@@ -37,6 +38,7 @@ _FLOATS = Mode("keep", "device", "device")
 _ARRAYS = Mode("pin", "pin", "device")
 _TRANSPARENT = Mode("keep", "keep", "device")
 
+_BINDERS = inspect.Signature, inspect.BoundArguments  # They only sort arguments by name.
 _EMPTY_BASES = {object, abc.ABC, typing.Generic}
 _Pair = collections.namedtuple("_Pair", "a b")
 _COPIERS = [fn.__code__ for fn in (dataclasses.replace, _Pair._replace, _Pair._asdict)]
@@ -70,7 +72,7 @@ def _of_call(fn: object, module: str) -> Sequence[Mode]:
     package = ownership.package(module)
     if type(fn) is constants.CACHED:
         return [PIN]
-    if package == "copy":
+    if package == "copy" or isinstance(callables.owner_of(fn), _BINDERS):
         return AS_THEY_ARE, PIN
     if package in CARRIERS:
         return KEEP, PIN
@@ -91,19 +93,21 @@ def _of_call(fn: object, module: str) -> Sequence[Mode]:
         return _TRANSPARENT._replace(moves=True), _ARRAYS, PIN
     if package in ("jax", "jaxlib") and "tree" in module:
         return _TRANSPARENT._replace(moves=True), _ARRAYS._replace(moves=True), _ARRAYS, PIN
-    if filtering(fn):
-        return [mode._replace(exact=True) for mode in (_TRANSPARENT, _ARRAYS, PIN)]
     if made or (package in _MODELS and not is_class):
         return _TRANSPARENT, _FLOATS, Mode("device", "device", "device"), _ARRAYS, PIN
     return _ARRAYS, PIN
 
 
-def filtering(fn: Any) -> Any:
-    """The wrapper that `fn` calls, if one of Equinox's transformations made it, or else None."""
+def filters_users_code(fn: Any) -> bool:
+    """Whether `fn` is one of Equinox's transformations, such as `filter_jit`, of rewritten code.
+
+    That code is to see a Python number as one, and Equinox tells it from an array.
+    """
     if ownership.package(type(fn).__module__) != convert.FILTERS:
-        return None
+        return False
     wrapper = shadows.read(vars(fn).get("func", fn))  # That of a method is bound in a `Partial`.
-    return wrapper if hasattr(type(wrapper), "__wrapped__") else None
+    inner = inspect.unwrap(wrapper) if hasattr(type(wrapper), "__wrapped__") else None
+    return callables.is_followed(inner.func if type(inner) is functools.partial else inner)
 
 
 def may_take_numpy(fn: object, module: str, values: Sequence[object]) -> bool:

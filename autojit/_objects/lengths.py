@@ -13,7 +13,7 @@ from autojit._objects.graphdefs import Const, Graphdef, Node
 from autojit._trace.arrays import is_array
 from autojit._trace.context import current
 from autojit._trace.sentinels import VOID
-from autojit._values import leaf_types, sizes, varying
+from autojit._values import leaf_types, sizes, varying, weak_types
 from autojit._values.ndarrays import NDArray
 from autojit._values.numbers import Number
 from autojit._values.varying import Span, VaryingArray, VaryingNDArray
@@ -86,6 +86,7 @@ class Lengths:
         types = [leaf_types.type_of(x) for x in data if x is not VOID]
         if not is_view and not leaf_types.common([_with_shape(each, [1] * rank) for each in types]):
             return None
+        weak_types.note_merged([each.aval for each in types if each.python is None])
         children, room, axes = list[tuple[Graphdef, Graphdef]](), list[int](), list[bool]()
         for axis in range(rank):
             spans = [x if x is VOID else _span(x, axis) for x in values]

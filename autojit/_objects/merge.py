@@ -238,8 +238,9 @@ class Merge:
         if not all(leaf_types.is_leaf(value) for _, value in pairs):
             return None
         types = [leaf_types.type_of(value, side.stacked) for side, value in pairs]
-        if weak_types.differ([each.aval for each in types if each.python is None]):
+        if weak_types.differ(avals := [each.aval for each in types if each.python is None]):
             return None
+        weak_types.note_merged(avals)
         leaf_type = leaf_types.common(types)
         return (
             leaf_type

@@ -20,9 +20,9 @@ def _state(array: Any) -> tuple[object, ...]:
     """What is equal for as long as nothing changes the array. A mask hides none of it."""
     data = np.asarray(array)
     parts = data.shape, data.dtype, data.tobytes()
-    if not isinstance(array, np.ma.MaskedArray):
+    if not isinstance(array, np.ma.MaskedArray) or array is np.ma.masked:
         return parts
-    fill = np.asarray(array.fill_value).tobytes()
+    fill = np.asarray(array.view().fill_value).tobytes()  # Reading it settles the default.
     return *parts, np.ma.getmaskarray(array).tobytes(), array.hardmask, fill
 
 

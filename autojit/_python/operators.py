@@ -41,6 +41,7 @@ from autojit._values import (
     rooms,
     sizes,
     varying,
+    weak_types,
 )
 from autojit._values.deferred import Later
 from autojit._values.foreign import is_foreign
@@ -79,6 +80,7 @@ def _computed(name: str, operands: tuple[Any, ...]) -> Any:
         return _power(jnp.power, operands[0], Number(operands[1], int))
     run = _function(name)
     if types <= _PLAIN or all(type(x) in NUMBERS or is_array(x) for x in operands):
+        weak_types.screen(run, operands)
         return run(*operands)
     if name == "Mod" and type(host.sample(operands[0])) is str:
         return formatting.render(run, *operands)
@@ -94,7 +96,8 @@ def _computed(name: str, operands: tuple[Any, ...]) -> Any:
     if VaryingNDArray in types and any(map(is_array, operands)):
         return on_varying(name, *operands)
     if numeric and (Number in types or any(map(is_array, operands))):
-        return _on_arrays(name, operands)(*map(protocol.to_device, operands))
+        weak_types.screen(run, arrays := [*map(protocol.to_device, operands)])
+        return _on_arrays(name, operands)(*arrays)
     if Host in types and all(x is None or host.is_host(x) for x in operands):
         return host.compute(TEMPLATES[name], *operands)
     if numeric and not any(map(ndarrays.is_stand_in, operands)):

@@ -15,7 +15,7 @@ VIEWS = "a view such as `z.real` leaves the call with its source, so the host ma
 
 BY_ORDER = "a traced test chooses between dicts whose keys are in different orders"
 
-WEAK_APART = "the program has a narrow dtype, to which a weak array yields and a firm one does not"
+WEAK_APART = "an array that may be weak meets a narrower dtype, to which only a weak one yields"
 
 IF_NONE = "what cannot be compiled for a value that may be None is refused only if it is None"
 

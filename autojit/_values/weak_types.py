@@ -1,21 +1,24 @@
 """Arrays that are weakly typed on one path, as `jnp.array(0.0)` is, and not on another.
 
 Keeping the two apart costs a branch at each use. So if they have one dtype they are merged into a
-firm array, unless the program turns out to promote a narrower type, to which a weak one yields.
+firm array, unless an array like it goes on to meet a narrower type, to which a weak one yields.
 """
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend import core
+import numpy as np
 
-from autojit._ir import jaxprs
+from autojit._trace.arrays import is_array
 from autojit._trace.context import current
 from autojit._trace.notes import WEAK_APART
 from autojit._values import rooms
+
+_FAMILIES = jnp.integer, jnp.floating, jnp.complexfloating
 
 
 def kind(aval: jax.core.ShapedArray) -> Hashable:
@@ -24,31 +27,42 @@ def kind(aval: jax.core.ShapedArray) -> Hashable:
 
 
 def differ(avals: Sequence[jax.core.ShapedArray]) -> bool:
-    """Whether merging these would lose the type of a weak one.
+    """Whether these are to be kept apart for the sake of a weak one.
 
     An outer `jit` or `vmap` needs one dtype, and is given the one that holds them all.
     """
-    if not (weak := {aval.dtype for aval in avals if aval.weak_type}):
-        return False
-    current().flow.made_firm |= weak & {aval.dtype for aval in avals if not aval.weak_type}
-    return len({*map(kind, avals)}) > 1 and rooms.results_are_concrete()
+    has_weak = any(aval.weak_type for aval in avals)
+    return has_weak and len({*map(kind, avals)}) > 1 and rooms.results_are_concrete()
 
 
-def review(eqns: Iterable[core.JaxprEqn]) -> None:
-    """Start again with weak arrays kept apart, if one of these operations may depend on that."""
+def note_merged(avals: Sequence[jax.core.ShapedArray]) -> None:
+    """Note each weak type that is merged with a firm one. A reduction of it would be a scalar."""
+    firm = {aval.dtype for aval in avals if not aval.weak_type}
+    for aval in (aval for aval in avals if aval.weak_type and aval.dtype in firm):
+        current().flow.made_firm |= {(aval.dtype, aval.ndim), (aval.dtype, 0)}
+
+
+def screen(fn: object, values: Iterable[object]) -> None:
+    """Start again with weak arrays kept apart, if this call may promote one that was made firm."""
     trace = current()
-    if not trace.flow.made_firm:
+    if not trace.flow.made_firm or WEAK_APART in trace.notes.needs:
         return
-    convert = core.primitives.convert_element_type_p
-    casts = (eqn for eqn in jaxprs.every_eqn(eqns) if eqn.primitive is convert)
-    pairs = {(eqn.invars[0].aval.dtype, eqn.outvars[0].aval.dtype) for eqn in casts}
-    for old, new in pairs:
-        if new in trace.flow.made_firm and _yields(new, old):
-            trace.learn(trace.notes.needs, WEAK_APART)
+    arrays = [*_arrays_in(values)]
+    suspects = {x.dtype for x in arrays if (x.dtype, x.ndim) in trace.flow.made_firm}
+    if suspects and (fn is jnp.result_type or any_yields(suspects, {x.dtype for x in arrays})):
+        trace.learn(trace.notes.needs, WEAK_APART)
 
 
-def _yields(weak: jax.typing.DTypeLike, other: jax.typing.DTypeLike) -> bool:
-    """Whether a weak value of one type takes another type that it meets, which holds less."""
-    families = jnp.integer, jnp.floating, jnp.complexfloating
-    is_kin = any(jnp.issubdtype(weak, each) and jnp.issubdtype(other, each) for each in families)
-    return is_kin and weak != other and jnp.dtype(other).itemsize <= jnp.dtype(weak).itemsize
+def _arrays_in(values: Iterable[Any]) -> Iterable[Any]:
+    for value in values:
+        if type(value) in (list, tuple, dict):
+            yield from _arrays_in(value.values() if type(value) is dict else value)
+        elif is_array(value) or issubclass(type(value), np.ndarray | np.generic):
+            yield value
+
+
+def any_yields(weak: Iterable[Any], others: Iterable[Any]) -> bool:
+    """Whether a weak value of one of these dtypes would take another's, which holds less."""
+    pairs = ((a, b) for b in others for a in weak if a != b)
+    kin = (p for p in pairs if any(all(jnp.issubdtype(x, k) for x in p) for k in _FAMILIES))
+    return any(b.itemsize <= a.itemsize for a, b in kin)

@@ -332,3 +332,19 @@ def test_lines_are_split_in_a_loop_whose_length_changes():
         return [jit(above)(file, noise(n)) for n in (5, 3, 7)]
 
     scenario(body)
+
+
+def test_a_filter_of_warnings_holds_for_the_lines_after_it():
+    def strictly(x):
+        warnings.simplefilter("error")
+        try:
+            np.log(np.zeros(2))
+        except RuntimeWarning:
+            return x * 0
+        return x
+
+    def body(jit):
+        with warnings.catch_warnings(action="ignore"):
+            return [jit(strictly)(noise(2)) for _ in range(3)]
+
+    scenario(body)

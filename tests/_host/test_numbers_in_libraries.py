@@ -1,5 +1,7 @@
 """A Python number that changes is still a Python number in optax and in Equinox."""
 
+import functools
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -45,6 +47,16 @@ def jitted(x, k):
     return sees_an_array(x, s=float(x[0])), eqx.filter_jit(lambda k: k * 2**40)(k)
 
 
+def in_a_dict_or_a_partial(x, k):
+    scale = eqx.filter_jit(functools.partial(lambda k, x, by: x * by["rate"] * k, 2))
+    return scale(x, {"rate": float(x[0])}), eqx.filter_jit(jnp.multiply)(x, float(x[0]))
+
+
+def injected(x, k):
+    sgd = optax.inject_hyperparams(optax.sgd)(learning_rate=0.1 * k)
+    return sgd.update(x, sgd.init(x))[0]
+
+
 class Scale(eqx.Module):
     by: jnp.ndarray
 
@@ -74,14 +86,16 @@ def in_a_loop(x, k):
         mapped,
         jitted,
         in_a_loop,
+        in_a_dict_or_a_partial,
     ],
 )
 def test_the_library_gives_what_it_gives_python(fn):
     check(fn, *[(X * k, k) for k in (1, 2, 3)])
 
 
-def test_a_changing_decay_compiles_once_more():
-    compiled = check(adam_with_its_decay, *[(X, k) for k in range(1, 6)])
+@pytest.mark.parametrize("fn", [adam_with_its_decay, injected])
+def test_a_changing_rate_compiles_once_more(fn):
+    compiled = check(fn, *[(X, k) for k in range(1, 6)])
     assert compiled.cache_info().currsize == 2
 
 
@@ -104,9 +118,9 @@ def test_an_optimizer_that_the_call_made_works_outside_it():
     "fn",
     [
         lambda x: eqx.filter_jit(lambda s: s * 2)(float(x[0])),
-        lambda x: eqx.filter_jit(lambda pair: pair[0] * pair[1])((x, float(x[0]))),
+        lambda x: eqx.filter_jit(lambda scale: scale(x, 1))(Scale(float(x[0]))),
     ],
-    ids=["returned", "inside an argument"],
+    ids=["returned", "in an attribute"],
 )
 def test_a_traced_number_that_filter_jit_would_keep_is_refused(fn):
     with refused("needs-a-value"):

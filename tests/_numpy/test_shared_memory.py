@@ -114,3 +114,11 @@ def test_a_flag_of_an_outer_array_is_not_set_on_a_copy():
 
     with pytest.raises(AutojitError):
         autojit(freeze)()
+
+
+def test_reading_a_masked_array_settles_none_of_its_defaults():
+    def body(jit):
+        m = np.ma.array([1, 2], mask=[0, 1])
+        return jit(lambda m, gap: (m.sum(), gap is np.ma.masked))(m, m[1]), (m / 2).filled()
+
+    scenario(body)

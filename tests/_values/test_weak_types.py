@@ -63,6 +63,16 @@ def under_a_gradient(x):
     return jax.grad(loss)(x)
 
 
+def stacked_beside_half_precision(x):
+    total, history = jnp.array(0.0), []
+    for v in jnp.tile(x, 20):
+        if v > 3.5:
+            total += v
+        history.append(total)
+    scaled = x.sum() * x.astype(jnp.bfloat16)
+    return jnp.stack(history), jnp.array([total, total]), scaled
+
+
 @pytest.mark.parametrize(
     "fn",
     [
@@ -75,6 +85,7 @@ def under_a_gradient(x):
         picked_from_a_list,
         each_result_has_its_own_dtype,
         under_a_gradient,
+        stacked_beside_half_precision,
     ],
 )
 def test_dtypes_are_pythons(fn):

@@ -5,6 +5,7 @@ A miss runs the function, so the call has effects unless the function is seen to
 
 from __future__ import annotations
 
+import functools
 import types
 from collections.abc import Sequence
 from typing import Any
@@ -57,14 +58,14 @@ def _is_harmless(value: Any) -> bool:
         return False
     if type(value) is types.FunctionType and current().is_users(value):
         return not mentions.stores_outside(value.__code__, value.__name__ in _CONSTRUCTORS)
-    if type(value) is constants.CACHED or callables.is_users_class(value):
+    if type(value) in (constants.CACHED, functools.partial) or callables.is_users_class(value):
         return True
     if (
         callable(value)
         and type(value) is not types.FunctionType
         and adapter_lookup.adapter_of(value)
     ):
-        return False  # A method, a partial or an instance has state.
+        return False  # A method or an instance has state.
     if callable(value):
         return not (policy.is_host_call(value) or policy.is_foreign_class(value) or value in _LOUD)
     if is_array(value) or type(value) in (np.ndarray, tuple) or protocol.is_stand_in(value):
@@ -76,6 +77,8 @@ def _is_harmless(value: Any) -> bool:
 def _named_by(value: Any) -> list[Any]:
     if type(value) is constants.CACHED:
         return [value.__wrapped__]
+    if type(value) is functools.partial:
+        return [value.func, *value.args, *value.keywords.values()]
     if callables.is_users_class(value):
         spaces = map(shadows.original_namespace, filter(current().is_users, value.__mro__))
         parts = (getattr(x, "__func__", x) for space in spaces for x in space.values())

@@ -11,12 +11,11 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from autojit._context import markers
 from autojit._context.ownership import here
 from autojit._host import convert
 from autojit._report.errors import AutojitError, Place, refusal
 from autojit._trace.context import current
-from autojit._values import failures, overloads, protocol
+from autojit._values import failures, overloads
 
 Function = Callable[..., object]
 _PRINTING, _ERRORS = "NumPy's print options", "np.geterr()"
@@ -58,7 +57,7 @@ def for_line(is_unhandled: bool) -> Callable[[Function], Function]:
     """
     trace = current()
     printing, errors = changed().values()
-    outer = {*map(id, trace.host.filters)}
+    outer = {*map(id, trace.host.first_filters)}
     return _Settings(
         [each for each in warnings.filters if id(each) not in outer],
         printing,
@@ -98,10 +97,19 @@ def _set(fn: Function, *args: object, **kwargs: object) -> object:
 
 @overloads.overload(warnings.simplefilter, warnings.filterwarnings, warnings.resetwarnings)
 def _filter(fn: Function, *args: object, **kwargs: object) -> object:
-    """Change the filters: now inside a `catch_warnings` of the call's, and else at each call."""
-    if warnings.filters is not current().host.filters:
-        return fn(*map(convert.whole, args), **convert.whole(kwargs))
-    return protocol.callee(markers.OnHost(fn, None))(*args, **kwargs)
+    """Change the filters. If that lasts, the program is good only for calls that find them so.
+
+    In those, doing it again would change nothing.
+    """
+    trace, result = current(), fn(*map(convert.whole, args), **convert.whole(kwargs))
+    if warnings.filters is trace.host.filters:
+        trace.host.last_filters[:] = warnings.filters
+        trace.rely_on(_filters, trace.host.last_filters, "the filters of warnings")
+    return result
+
+
+def _filters() -> object:
+    return warnings.filters
 
 
 def guard_printing() -> None:
