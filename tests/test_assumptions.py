@@ -370,6 +370,12 @@ def test_only_the_innermost_trace_tells_whether_a_derivative_is_taken():
     assert seen == [True, True, False, False]
 
 
+def test_a_scalar_constant_is_a_literal_of_its_trace():
+    seen = []
+    jax.make_jaxpr(lambda x: seen.extend(map(_private.literal, (jnp.array(-1), x, 2))))(1)
+    assert seen == [-1, None, None]
+
+
 def test_the_sizes_of_jax_export_are_left_as_they_are():
     _private.intercept_sizes(questions._answer)
     (size,) = jax.export.symbolic_shape("n")

@@ -64,14 +64,16 @@ class Frame:
         """The function's result, converted if the caller is a library."""
         if self.caller is None:
             return result
-        if not self.is_nested:  # JAX keeps only the leaves.
+        # The library may be called inside a JAX trace that is not its own.
+        is_for_jax = self.is_nested and self.caller.stamp != core.get_opaque_trace_state()
+        if not is_for_jax:  # JAX keeps only the leaves.
             snapshots.lose_sight_of(result)
         mode = self.caller.mode
-        converter = convert.ArgumentConverter(_outward(mode, result) if self.is_nested else mode)
-        converter.lends = self.is_nested and type(result) is tuple  # A derivative hands on `aux`.
+        converter = convert.ArgumentConverter(_outward(mode, result) if is_for_jax else mode)
+        converter.lends = is_for_jax and type(result) is tuple  # A derivative hands on `aux`.
         given = converter(result)
         self.caller.lent |= converter.lent
-        self.caller.guessed |= converter.guessed and not self.is_nested
+        self.caller.guessed |= converter.guessed and not is_for_jax
         return given
 
     def __exit__(self, *state: Any) -> None:

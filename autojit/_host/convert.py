@@ -86,6 +86,7 @@ class ArgumentConverter:
         self.made_firm: set[Any] = set()  # of those that it was given for one that may be weak
         self.lent: dict[int, tuple[object, object]] = {}  # each array, and what it was made of
         self.dims: list[Any] = []  # the symbolic sizes that it was given, alone or in shapes
+        self.stamp: object = None  # the state of JAX's tracing as the call began
         self.lends = False  # The callee may hand a value on, as it is, to its result or to code.
         # Entered once the callee may transform 64-bit values, which JAX would otherwise narrow.
         self.widened = contextlib.ExitStack()
@@ -342,7 +343,8 @@ def _unreadable(value: Conflict, *_: object) -> Conflict:
 
 def ready(fn: Callable[..., object], names: set[str], seen: Any = ()) -> None:
     """Ready the cells and the globals of a function that will run as it was written."""
-    converter = ArgumentConverter(Mode("pin", "pin", "pin" if names else "device"))
+    computes = names or ownership.is_followed_for_numbers(ownership.module_of(fn))
+    converter = ArgumentConverter(PIN if computes else PIN._replace(arrays="device"))
     converter._seen = {key: seen[key] for key in seen if callable(seen[key][0])}
     for part in (*(fn.__closure__ or ()), fn.__defaults__, fn.__kwdefaults__, vars(fn)):
         converter(part, sealed=True)

@@ -13,6 +13,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend import core
 
 from autojit._context import markers, ownership
 from autojit._context.signals import Refuse
@@ -304,7 +305,7 @@ def enter(
     """Make a call, with everything that the callee can reach converted."""
     trace, owner = current(), callables.owner_of(fn)
     caches = type(fn) in constants.CACHING or flax.is_nnx_jit(type(fn))
-    converter.kept = caches
+    converter.kept, converter.stamp = caches, core.get_opaque_trace_state()
     has_code = (
         owner is not None and not is_array(owner) or any(map(_is_code, (*args, *kwargs.values())))
     )
@@ -336,6 +337,7 @@ def enter(
         if id(thing) in direct or (unknown and isinstance(thing, convert.STREAMS)):
             # A special method of an array may be a mutator.
             reads = type(thing) is np.ndarray and callables.name_of(fn)[:2] != "__"
+            reads |= id(thing) in trace.numpy.subclassed  # A write to it is found later.
             if not reads and protocol.python_type(thing) is not range:
                 changes.will_use(thing)
     stateful = [name for name in unknown if ownership.package(name) in ownership.STATEFUL]

@@ -24,12 +24,22 @@ from autojit._host import (
     policy,
     watching,
 )
-from autojit._objects import adapters, constants, memory, namespaces, referents, shadows, subclassed
+from autojit._objects import (
+    adapters,
+    changed_builtins,
+    constants,
+    memory,
+    namespaces,
+    referents,
+    shadows,
+    subclassed,
+)
 from autojit._objects.adapter_lookup import adapter_of
 from autojit._objects.adapters import ATTRIBUTES, CELL, DICT, FUNCTION, Adapter, Items
 from autojit._objects.constants import CACHING, NO_SLOTS
 from autojit._objects.shadows import BUILTINS, Record
 from autojit._private import flax
+from autojit._rewrite import mentions
 from autojit._trace import templates
 from autojit._trace.arrays import is_array
 from autojit._trace.context import active, current
@@ -325,6 +335,7 @@ def _function(record: Record) -> Any:
         scope_record = trace.objects.records[id(record.shadow.__globals__)]
         for name in sorted(_rewrite.names(code) & BUILTINS.keys()):
             scope_record.lacks(name)
+        changed_builtins.admit(record.shadow.__globals__, mentions.global_names(code))
     if users and not new and real.__name__ != "__init__":  # A dataclass's is checked when called.
         policy.refuse_frozen(real)
     try:
@@ -371,8 +382,10 @@ def constant(path: Expr) -> Any:
     class_hooks.install(value if issubclass(cls, type) else cls)
     if issubclass(cls, np.ndarray):
         subclassed.hold(path)
-    elif constants.is_polynomial(cls):
+    elif constants.has_settings(value):
         watching.watch(Expr("{0}.__dict__", (path,), vars(value), path.label))
+    elif cls in constants.GETTERS and not constants.is_constant(made := value.__reduce__()):
+        watching.watch(Expr("{0}.__reduce__()[1]", (path,), made[1], path.label))
     trace.objects.constants[id(value)] = path
     if not constants.is_value(value):
         trace.objects.opaque[id(value)] = path

@@ -24,7 +24,14 @@ _WIDE: frozenset[object] = frozenset(
 def enabled() -> AbstractContextManager[object]:
     """64-bit mode. No code of the user's may run inside it, because it changes JAX's defaults."""
     mode: AbstractContextManager[object] = jax.enable_x64(True)
-    return mode
+    return mode if jax.config.jax_numpy_dtype_promotion == "standard" else _leniently(mode)
+
+
+@contextlib.contextmanager
+def _leniently(mode: AbstractContextManager[object]) -> Iterator[None]:
+    """The user's strict promotion is not for autojit's own arithmetic."""
+    with mode, jax.numpy_dtype_promotion("standard"):
+        yield
 
 
 def is_wide(dtype: DTypeLike | None) -> bool:

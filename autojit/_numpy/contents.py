@@ -494,7 +494,7 @@ def narrowed(value: Any) -> Any:
     if type(value) is VaryingNDArray and place_of(value.padded) <= Place.HOST:
         return varying.taken(jax.numpy.asarray(narrowed(value.padded)), value.spans)
     if place_of(value) <= Place.HOST:
-        return protocol.to_device(on_host(value, read_only=False))
+        return _given_for(value, protocol.to_device(on_host(value, read_only=False)))
     array = staged(value)
     return casts.cast(array, casts.dtype_of(array.dtype), False)
 
@@ -504,10 +504,17 @@ def pinned(value: Any) -> Any:
     """The real, read-only value of a stand-in, for which alone the program is then good."""
     if type(value) is Number or varying.is_varying(value):
         value.needs_value()
-    if type(value) is NDArray:
+    if type(original := value) is NDArray:
         value = NDArray(value.buffer, value.view, tuple(map(host.pin, value.indices)))
         if place_of(value) > Place.HOST:
             value = Staged(staged(value), place_of(value) is Place.KNOWN)
-    return (
-        value.needs_value() if type(value) is Staged else host.pin(on_host(value, read_only=False))
-    )
+    if type(value) is Staged:
+        value.needs_value()
+    return _given_for(original, host.pin(on_host(value, read_only=False)))
+
+
+def _given_for(value: object, array: object) -> Any:
+    """Note the array that a library gets for a whole NumPy array. To store it there is no write."""
+    if type(value) is NDArray and value.is_owner and type(value.buffer.value) is Host:
+        current().numpy.given[id(array)] = array, value.buffer.value, value.view
+    return array

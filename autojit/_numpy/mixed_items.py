@@ -73,5 +73,5 @@ def dtype_of(
     unions = (x.union for x in items)
     if unlike := [x for x in unions if np.result_type(NUMBERS[min(x.options)], *firm) != dtype]:
         if dtype == covered or np.result_type(*(NUMBERS[t] for _, t, _ in wider), *firm) != dtype:
-            covers.require_any_cover(unlike)
+            covers.require_any_cover(unlike, items[0].there)
     return dtype

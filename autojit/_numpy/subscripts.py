@@ -27,7 +27,17 @@ from autojit._trace.arrays import is_array
 from autojit._trace.context import current
 from autojit._trace.notes import ON_HOST
 from autojit._trace.sentinels import UNBOUND
-from autojit._values import covers, failures, host, ndarrays, numbers, protocol, spans, varying
+from autojit._values import (
+    covers,
+    failures,
+    host,
+    leaf_types,
+    ndarrays,
+    numbers,
+    protocol,
+    spans,
+    varying,
+)
 from autojit._values.host import Host
 from autojit._values.ndarrays import NDArray, Staged
 from autojit._values.numbers import Number
@@ -311,6 +321,10 @@ def assigned(value: object, like: Any, dtype: np.dtype[Any]) -> Staged:
     array = operands.staged(value)
     if not (array.ndim or is_constant or type(value) is NDArray or is_array(value)):
         casting.check_range(value, array, dtype, store)
+    elif is_element and is_array(value) and not array.ndim:  # NumPy asks it for a Python number.
+        number = leaf_types.leaf(array, leaf_types.widest_kind(array.dtype))
+        store(contents.sample(number))
+        casting.check_range(number, array, dtype, store)
     lowering.check_cast(value, array, dtype, store)
     is_known = operands.place_of(value) <= Place.KNOWN
     return Staged(contents.fitted(array, np.shape(like), dtype), is_known)

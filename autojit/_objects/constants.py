@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import operator
+import sys
 import types
 import weakref
 from typing import Any
@@ -25,7 +26,7 @@ from autojit._values import host
 from autojit._values.protocol import StandIn
 
 JITTED, CACHED = CACHING = type(jax.jit(lambda: None)), type(functools.cache(len))
-_GETTERS = operator.itemgetter, operator.attrgetter, operator.methodcaller
+GETTERS = operator.itemgetter, operator.attrgetter, operator.methodcaller
 NO_SLOTS = (type(None), bool, types.EllipsisType, types.ModuleType, type, enum.Enum, Marker)
 
 
@@ -62,8 +63,18 @@ def is_polynomial(cls: type) -> bool:
     return is_numpys and issubclass(cls, (np.poly1d, *np.polynomial.Polynomial.__bases__))
 
 
+def has_settings(value: object) -> bool:
+    """Whether a constant works by attributes that its owner may change, as a `TextWrapper` does."""
+    top = ownership.package(type(value).__module__)
+    is_standard = top in ownership.STATELESS and top in sys.stdlib_module_names
+    has_own = bool(type(value).__dictoffset__) and not is_value(value)
+    return is_polynomial(type(value)) or is_standard and has_own
+
+
 def compares_by_value(cls: Any) -> bool:
-    """Whether `cls` has its own `__eq__` and `__hash__`."""
+    """Whether `cls` has its own `__eq__` and `__hash__`, and so cannot change."""
+    if cls is memoryview:
+        return False
     return cls.__hash__ not in (None, object.__hash__) and cls.__eq__ is not object.__eq__
 
 
@@ -91,7 +102,7 @@ def guard_identity(path: Expr) -> None:
 def guard_meaning(path: Expr) -> bool:
     """Guard that `path` leads to a callable that does just the same, if that can be told."""
     value = path.value
-    if type(value) in (JITTED, *_GETTERS) and (first := current().objects.constants.get(id(value))):
+    if type(value) in (JITTED, *GETTERS) and (first := current().objects.constants.get(id(value))):
         current().guard(templates.SAME, path, first)
         return not is_exported(value)
     if type(value) is JITTED and not is_exported(value):
@@ -101,7 +112,7 @@ def guard_meaning(path: Expr) -> bool:
         template = "{0} is {1}() is not None or {2}({0}, {3}(), {4})"
         current().guard(template, path, *held, _private.jit_options(value))
         return True
-    if type(value) in _GETTERS and is_constant(made := value.__reduce__()):
+    if type(value) in GETTERS and is_constant(made := value.__reduce__()):
         template = "{0} is {1} or type({0}) is type({1}) and {2}({0}.__reduce__(), {3})"
         current().guard(template, path, value, host.same_value, made)
         return True
@@ -113,7 +124,7 @@ def pin_identities(*values: object) -> None:
     for value in values:
         if type(value) is tuple:
             pin_identities(*value)
-        elif type(value) in (JITTED, *_GETTERS) and (
+        elif type(value) in (JITTED, *GETTERS) and (
             path := current().objects.opaque.get(id(value))
         ):
             guard_identity(path)

@@ -150,7 +150,8 @@ def jaxpr(closed: Any) -> Any:
     if trace.sizes.scope is None:
         return closed
     try:
-        return interpreter.padded(closed)
+        with jax.numpy_dtype_promotion("standard"):
+            return interpreter.padded(closed)
     except NoRule as error:
         names = sorted(scopes.names(error.eqn) if error.eqn else (), key=len)
         marks = [

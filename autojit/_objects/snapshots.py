@@ -62,7 +62,7 @@ def same(left: Any, right: Any) -> bool:
         return True
     if type(left) is Host and type(right) is Host:
         return bool(left.expr is right.expr)
-    if is_array(left) or is_array(right):
+    if is_array(left) or is_array(right) or {type(left), type(right)} == {NDArray, np.ndarray}:
         return _is_converted(left, right) or _is_converted(right, left)
     if type(left) is not type(right):
         return False
@@ -79,8 +79,10 @@ def same(left: Any, right: Any) -> bool:
 
 
 def _is_converted(value: Any, array: object) -> bool:
-    """Whether `array` is what JAX was given for the caller's NumPy array `value`."""
-    value = value.buffer.value if type(value) is NDArray and value.is_owner else value
+    """Whether `array` is what a library was given for the caller's NumPy array `value`."""
+    if type(value) is NDArray:
+        _, held, view = current().numpy.given.get(id(array), (None, None, None))
+        return value.is_owner and held is value.buffer.value and view == value.view
     is_data = type(value) is Host and type(value.expr.value) is np.ndarray
     return is_data and current().reads.converted.get(value.expr) is array
 

@@ -14,6 +14,7 @@ from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from jax._src import array, checkify, config, debugging, dispatch, effects, source_info_util
 from jax._src.export import shape_poly
 from jax._src.interpreters import ad
@@ -202,6 +203,12 @@ def has_effects(trace: Any) -> bool:
     """Whether a trace has recorded an operation with effects so far. Only its jaxpr would tell."""
     eqns = (eqn() if callable(eqn) else eqn for eqn in trace.frame.tracing_eqns)
     return any(eqn is not None and eqn.effects for eqn in eqns)
+
+
+def literal(value: object) -> Any:
+    """The Python number that a tracer is a constant of, as `jnp.array(0)` is, or else None."""
+    atom = getattr(value, "val", None) if isinstance(value, jax.core.Tracer) else None
+    return np.asarray(atom.val).item() if isinstance(atom, core.Literal) else None
 
 
 def primal(value: Any) -> Any:

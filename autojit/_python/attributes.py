@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
 import enum
 import importlib
 import itertools
@@ -29,6 +30,7 @@ from autojit._objects import (
     adapters,
     constants,
     namespaces,
+    referents,
     shadows,
     snapshots,
 )
@@ -258,8 +260,12 @@ def _opaque_attribute(obj: object, name: str) -> Any:
     elif trace.is_users(cls) and (name in getattr(obj, "__dict__", ()) or host.is_host(value)):
         member = Expr("{0}", (obj,), obj, str(obj)) if isinstance(obj, enum.Enum) else None
         path = member or trace.objects.constants.get(id(obj))
+    elif cls is dataclasses.Field or cls.__module__ == "typing":  # These hold the user's values.
+        is_plain = constants.is_constant(value) and name[:1] == "_" or referents.holds_shadows(obj)
+        path = None if is_plain else Expr("{0}", (obj,), obj, cls.__name__)
     borrowed = type(value) is types.MethodType and value.__self__ is not obj  # from a proxy
-    if path is None or (callable(value) and not borrowed):
+    is_view = id(obj) in trace.numpy.subclassed and type(value) is cls  # Its array is held fixed.
+    if path is None or is_view or (callable(value) and not borrowed):
         return value
     if ownership.is_foreign(cls.__module__):  # A host call may change it, as one does a logger.
         return schedule.call(Request(getattr, (obj, name), {}, Kind.SETTING, name, obj))

@@ -10,6 +10,7 @@ import inspect
 import logging
 import operator
 import types
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -151,6 +152,17 @@ def _of_instance(fn: object) -> Any:
     return protocol.callee(class_hooks.from_class(fn, "__call__"))
 
 
+def _of_item_getter(getter: operator.itemgetter[Any]) -> Any:
+    """JAX would keep what it has read of an array that it gets by no argument."""
+    keys = getter.__reduce__()[1]
+    return np.ndarray in map(type, keys) and functools.partial(_items_at, keys)
+
+
+def _items_at(keys: Sequence[object], obj: object, /) -> object:
+    found = [protocol.item(obj, host.argument(key)) for key in keys]
+    return tuple(found) if found[1:] else found[0]
+
+
 _ATTRIBUTE_ACCESS = "__getattribute__", "__setattr__", "__delattr__"
 # By the callee's type: what to call, or a false value to leave it to an overload or the library.
 _BY_TYPE: dict[type, Callable[[Any], Any]] = {
@@ -162,7 +174,9 @@ _BY_TYPE: dict[type, Callable[[Any], Any]] = {
     functools.partial: _of_partial,
     np.vectorize: lambda fn: type(fn) is np.vectorize and functools.partial(_vectorized, fn),
     operator.attrgetter: lambda fn: functools.partial(_get, fn),
+    operator.itemgetter: _of_item_getter,
     operator.methodcaller: lambda fn: functools.partial(_call_by_name, fn),
+    weakref.WeakMethod: lambda fn: functools.partial(_dereference, fn),
     type: _of_class,
     enum.EnumType: lambda fn: functools.partial(_member, fn),
     markers.OnHost: lambda fn: functools.partial(on_host, fn.fn, fn.example),
@@ -187,6 +201,13 @@ def _vectorized(fn: np.vectorize, /, *args: object, **kwargs: object) -> object:
     names = "pyfunc", "otypes", "excluded", "cache", "signature"
     new = library.call(np.vectorize, (), {name: protocol.attribute(fn, name) for name in names})
     return library.call(new, args, kwargs, package="numpy")
+
+
+def _dereference(reference: weakref.WeakMethod[Any]) -> object:
+    """Call a `WeakMethod`. One of the caller's gives a method of one of the caller's objects."""
+    if (path := current().objects.constants.get(id(reference))) is None:
+        return reference()
+    return protocol.shadow(Expr("{0}()", (path,), reference(), path.label))
 
 
 def _construct(cls: type, /, *args: object, **kwargs: object) -> object:

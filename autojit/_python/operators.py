@@ -96,6 +96,8 @@ def _computed(name: str, operands: tuple[Any, ...]) -> Any:
     if VaryingNDArray in types and any(map(is_array, operands)):
         return on_varying(name, *operands)
     if numeric and (Number in types or any(map(is_array, operands))):
+        if types <= {Number, Host} and any(host.is_numpy(host.sample(x)) for x in operands):
+            current().refuse("needs-a-value", "The device lacks this NumPy value's dtype.")
         weak_types.screen(run, arrays := [*map(protocol.to_device, operands)])
         return _on_arrays(name, operands)(*arrays)
     if Host in types and all(x is None or host.is_host(x) for x in operands):

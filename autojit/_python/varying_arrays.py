@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -127,8 +128,8 @@ def _unique(fn: Callable[..., Any], *args: Any, **kwargs: object) -> Any:
         questions.Operation("unique"),
     )
     array = varying.symbolic(library.call(jnp.asarray, (array,), {}))
-    with operation.running():
-        found = tuple(map(varying.wrap, distinct.unique(array, wanted)))
+    with operation.running():  # Eager JAX takes the values out of any derivative.
+        found = tuple(map(varying.wrap, distinct.unique(jax.lax.stop_gradient(array), wanted)))
     operation.settle((), (), questions.checked_already)
     return found if any(wanted) else found[0]
 

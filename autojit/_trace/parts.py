@@ -215,6 +215,8 @@ class NumPy:
     """What the trace's NumPy values have in common."""
 
     staged: dict[int, tuple[object, jax.Array]] = field(default_factory=dict)  # arrays, by id
+    # By id, each array that a library was given for one of the host's, with its contents and view.
+    given: dict[int, tuple[object, object, object]] = field(default_factory=dict)
     by_value: list[Expr] = field(default_factory=list)  # the caller's arrays that have no buffer
     subclassed: dict[int, tuple[Expr, Any]] = field(default_factory=dict)  # each with a copy, by id
     is_wide: bool = False  # whether any on the device has 64 bits

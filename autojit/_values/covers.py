@@ -20,7 +20,7 @@ import numpy as np
 from autojit._context.ownership import here
 from autojit._ir import casts, scopes
 from autojit._ir.arithmetic import scalars
-from autojit._report.errors import refusal
+from autojit._report.errors import AutojitError, refusal
 from autojit._trace.arrays import is_array
 from autojit._trace.exprs import evaluator
 from autojit._trace.operator_names import COMPARISONS, TEMPLATES
@@ -75,22 +75,33 @@ def is_absorbed_by_numpy(union: Union, dtypes: Sequence[np.dtype[Any]]) -> bool:
     return not is_rounded and all(np.result_type(x, *dtypes) == dtype for x in examples)
 
 
-def require_widest(unions: Sequence[Union], arrays: Sequence[Any]) -> None:
+def require_widest(unions: Sequence[Union], arrays: Sequence[Any], there: Any = None) -> None:
     """Refuse, as the program runs, if giving JAX the covers of `unions` changes a dtype."""
     if not all(is_absorbed(union, arrays) for union in unions):
-        require_any_cover(unions)
+        require_any_cover(unions, there)
 
 
-def require_any_cover(unions: Sequence[Union]) -> None:
+def require_any_cover(unions: Sequence[Union], there: Any = None) -> None:
     """Refuse, as the program runs, if none of the values turns out to have its cover's type."""
-    narrower = [jnp.all(tags(union) != union.cover) for union in unions]
+    failures.fail_if(has_no_cover(unions, there), depends_on_test())
+
+
+def has_no_cover(unions: Sequence[Union], there: Any = None) -> jax.Array:
+    """Whether there are values, and none has its cover's type. `there` flags a run's rows."""
+    covered = (jnp.asarray(tags(union) == union.cover) for union in unions)
+    narrower = [~(x if there is None else x.T & there).any() for x in covered]
+    return functools.reduce(
+        jnp.logical_and, narrower if there is None else [*narrower, there.any()]
+    )
+
+
+def depends_on_test() -> AutojitError:
+    """The refusal of a result whose dtype would not be that of the covers."""
     what = (
         "The dtype of this result depends on a traced test, because one side of that gives a"
         " Python number of another type. Write `0.0` and not `0` for a float, or make it an array."
     )
-    failures.fail_if(
-        functools.reduce(jnp.logical_and, narrower), refusal("sides-differ", what, here())
-    )
+    return refusal("sides-differ", what, here())
 
 
 def require_arrays(unions: Sequence[Union]) -> None:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
+from autojit import _private
 from autojit._ir import casts, wide
 from autojit._ir.padding import layouts
 from autojit._trace import index_tables
@@ -161,7 +162,9 @@ def widest_kind(dtype: DTypeLike) -> type:
 
 
 def holds(leaf_type: Type, value: Any) -> bool:
-    """Whether a Python number keeps its value in an array of this type."""
+    """Whether a Python number or a weak array keeps its value in an array of this type."""
+    if is_array(value) and _has_less_range(leaf_type.aval.dtype, value.dtype):
+        return (value := _private.literal(value)) is not None and holds(leaf_type, value)
     if not numbers.is_number(value):
         return True
     bounds, dtype = numbers.limits_of(value), leaf_type.aval.dtype
@@ -174,6 +177,12 @@ def holds(leaf_type: Type, value: Any) -> bool:
     if jnp.issubdtype(dtype, jnp.integer) and bounds:
         return bool(np.iinfo(dtype).min <= bounds[0] and bounds[1] <= np.iinfo(dtype).max)
     return not jnp.issubdtype(dtype, jnp.integer) or dtype.itemsize == 8
+
+
+def _has_less_range(dtype: np.dtype[Any], other: np.dtype[Any]) -> bool:
+    if dtype == other or (dtype == jnp.bfloat16 and other.kind == "f"):
+        return False
+    return dtype.kind == "u" or dtype.itemsize < min(other.itemsize, 8 if dtype.kind == "i" else 4)
 
 
 def is_traced(value: object) -> bool:

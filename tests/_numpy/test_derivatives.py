@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.special
-from oracle import assert_same, refused
+from oracle import assert_same, refused, scenario
 
 from autojit import autojit, on_host
 
@@ -54,3 +54,10 @@ def test_eigenvalues_depend_on_one_triangle(triangle):
 
     slopes = [(gap(X + step) - gap(X - step)) / 2e-6 for step in 1e-6 * np.eye(3)]
     np.testing.assert_allclose(gradient(gap, False), slopes, rtol=1e-5)
+
+
+def test_the_distinct_values_of_a_jax_array_are_constants():
+    def squares(x):
+        return (jnp.unique(x) ** 2).sum() + x.sum()
+
+    scenario(lambda jit: jax.grad(jit(squares))(jnp.array([1.0, 2.0, 2.0])))

@@ -118,3 +118,16 @@ def test_every_way_to_log_names_the_users_function(caplog):
 
     autojit(report)(X)
     assert [(x.funcName, x.msg) for x in caplog.records] == [("report", "one"), ("report", "two")]
+
+
+@pytest.mark.parametrize("value", [300, -2.0, 1 + 2j, 7])
+def test_an_element_takes_a_jax_scalar_as_it_takes_pythons(value):
+    def store(x):
+        out = np.zeros(2, np.uint8)
+        try:
+            out[0] = x[0]
+        except (OverflowError, TypeError) as error:
+            return type(error).__name__
+        return out
+
+    check(store, (jnp.array([value]),))

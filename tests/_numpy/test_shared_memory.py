@@ -122,3 +122,8 @@ def test_reading_a_masked_array_settles_none_of_its_defaults():
         return jit(lambda m, gap: (m.sum(), gap is np.ma.masked))(m, m[1]), (m / 2).filled()
 
     scenario(body)
+
+
+def test_a_masked_array_and_a_matrix_are_read_under_a_test():
+    m, matrix = np.ma.array([1.0, 2], mask=[0, 1]), np.matrix([[2.0, 1]])
+    scenario(lambda jit: jit(lambda x: x * m.sum() * matrix.T[1, 0] if x > 0 else x)(ONE))

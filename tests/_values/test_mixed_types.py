@@ -118,11 +118,44 @@ def test_a_number_has_no_methods_of_arrays(jit):
 
 def test_a_dtype_that_depends_on_the_data_is_refused_when_it_does():
     def relu(xs):
-        return jnp.array([x if x > 0 else 0 for x in xs])
+        return jnp.array([[x if x > 0 else 0] for x in xs])
 
     compiled = check(relu, (XS,))
     with refused("sides-differ"):
         compiled(-jnp.abs(XS))
+
+
+def _after_a_number(xs):
+    kept = [100]
+    for x in xs.astype(jnp.int8):
+        if x > 0:
+            kept.append(x)
+    return jnp.array(kept) * 2
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda xs: jnp.array([x if x > 0 else 0 for x in xs]),
+        lambda xs: jnp.stack([x if x > 0 else i for i, x in enumerate(jnp.tile(xs, 20))]),
+        _after_a_number,
+    ],
+)
+def test_a_list_that_turns_out_to_hold_only_ints_makes_an_array_of_ints(fn):
+    check(fn, (XS,), (-jnp.abs(XS),), (XS,))
+
+
+def test_numpy_is_refused_a_list_whose_arrays_all_turn_out_absent():
+    with refused("sides-differ"):
+        autojit(lambda xs: np.array([2] + [x for x in xs if x > 0]))(-jnp.abs(XS))
+
+
+def test_strict_promotion_is_for_the_users_arithmetic_alone():
+    def summary(x):
+        return round(float(x[1]) / 3, 2), jax.nn.logsumexp(x[x > 0])
+
+    with jax.numpy_dtype_promotion("strict"):
+        check(summary, (jnp.arange(4, dtype=jnp.float16),))
 
 
 def _by_index(population, xs):

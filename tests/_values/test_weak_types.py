@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 import pytest
-from oracle import check, operations
+from oracle import check, operations, refused
 
 from autojit import autojit
 
@@ -104,3 +104,21 @@ def test_a_weak_start_costs_nothing_where_no_type_is_narrower():
         return operations(autojit(add_up), *CALLS[0])
 
     assert total_from(lambda: jnp.array(0.0)) <= total_from(lambda: jnp.zeros(())) + 1
+
+
+def test_text_shows_that_an_array_is_weak():
+    check(lambda x: print([x * 2]), (jnp.array(1.0),))
+
+
+def test_an_outer_vmap_is_refused_a_weak_value_that_the_other_dtype_cannot_hold():
+    def last_above(start, x):
+        found = jnp.array(start)
+        for v in x:
+            if v > 2:
+                found = v
+        return found
+
+    rows = jnp.ones((2, 3), jnp.uint8)
+    assert jax.vmap(autojit(lambda x: last_above(7, x)))(rows).tolist() == [7, 7]
+    with refused("sides-differ"):
+        jax.vmap(autojit(lambda x: last_above(-1, x)))(rows)

@@ -18,7 +18,7 @@ from autojit._context.tapes import Outcome
 from autojit._host.calls import copies, edits, finalizers, lending, loans, reachability, settings
 from autojit._host.calls.request import Request
 from autojit._host.policy import Kind
-from autojit._ir import wide
+from autojit._ir import casts, wide
 from autojit._objects import constants, export, graphdefs, memory, snapshots
 from autojit._objects.graphdefs import Graphdef, Leaf, Node
 from autojit._report.errors import Place, refusal
@@ -286,6 +286,8 @@ class Delivery:
             if is_tracer(value):
                 if wide.is_wide(value.dtype):
                     convert = functools.partial(_from_words, value.dtype, convert)
+                elif convert is None and jax.typeof(value).weak_type:  # A callback makes it firm.
+                    convert = functools.partial(casts.cast, dtype=value.dtype, weak=True)
                 plan.append(("device", count, convert))
                 count += 1
             elif type(value) is Expr and known is not None:

@@ -112,6 +112,13 @@ def _filters() -> object:
     return warnings.filters
 
 
+@overloads.overload(np.get_printoptions, jnp.get_printoptions, np.geterr)
+def _get(fn: Function) -> object:
+    guard_printing()
+    current().rely_on(np.geterr, current().numpy.errors, _ERRORS)
+    return fn()
+
+
 def guard_printing() -> None:
     """Make the program good only for the print options that NumPy had as the call began."""
     current().rely_on(np.get_printoptions, current().numpy.printing, _PRINTING)

@@ -258,7 +258,7 @@ def on_whole(fn: Callable[..., object], value: Any) -> Any:
 def _to_device(value: Any) -> Any:
     if _kept(uses.needed(value)):
         return protocol.to_device(value.array)
-    if not hasattr(value.python_type(), "__array__"):
+    if value.python_type() is np.ndarray or not hasattr(value.python_type(), "__array__"):
         value.needs_value()
     return protocol.to_device(uses.needed(uses.function(np.asarray, value)))
 

@@ -11,17 +11,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autojit._context import ownership
+from autojit._control import branches
 from autojit._host import library
 from autojit._host.calls import schedule, uses
 from autojit._host.calls.request import Request
 from autojit._host.policy import Kind
 from autojit._ir import casts
 from autojit._numpy import operands
-from autojit._objects import graphdefs, lists
+from autojit._objects import graphdefs, lists, shadows
 from autojit._objects.lists import ListView
-from autojit._values import covers, host, leaf_types, numbers, protocol, stacked, varying
+from autojit._values import covers, host, leaf_types, numbers, protocol, rooms, stacked, varying
 from autojit._values.foreign import is_foreign
 from autojit._values.ndarrays import NDArray
+from autojit._values.numbers import Number
 from autojit._values.overloads import overload
 from autojit._values.stacked import Column, Run
 from autojit._values.unions import Union, is_mixed
@@ -33,12 +36,11 @@ def _stacked(items: Sequence[object], dtype: Any) -> Any:
     if run is None or run.mask is not None and leaf_types.is_on_host(run.mask):
         return None
     parts = graphdefs.outline(run.item, lambda x: type(x) is Union or leaf_types.is_leaf(x))[1]
+    mask = None if run.mask is None else leaf_types.on_device(run.mask)
     if dtype is None and (unions := [*filter(is_mixed, parts)]):
         firm = [leaf_types.type_of(x) for x in parts if type(x) is not Union]
-        covers.require_widest(
-            unions, [each.python if each.is_number else each.aval for each in firm]
-        )
-    mask = None if run.mask is None else leaf_types.on_device(run.mask)
+        others = [each.python if each.is_number else each.aval for each in firm]
+        covers.require_widest(unions, others, mask)
     array = _item_array(run.item, (run.length,), dtype, mask)
     return (
         array
@@ -103,8 +105,38 @@ def _on_host(fn: Callable[..., jax.Array], /, *args: object, **kwargs: object) -
     return np.array(array) if array.dtype.kind in "biufc" else array
 
 
+def _as_numbers(items: Any) -> tuple[list[Any], jax.Array] | None:
+    """For a list in which tests choose between arrays and narrower numbers: the list of numbers.
+
+    With it comes the test that the list has nothing else. None for any other list.
+    """
+    run = ListView(items).as_run() if ListView(items).has_runs else None
+    parts = [run.item] if run else [*map(shadows.read, items)]
+    unions = [x for x in parts if is_mixed(x) and len(x.options) == 2]
+    others = [x.__class__ for x in parts if numbers.is_number(x)]
+    if len(unions) + len(others) < len(parts) or all(covers.is_absorbed(x, others) for x in unions):
+        return None
+    own = [x.options[min(x.options)] if type(x) is Union else x for x in parts]
+    mask = None if not run or run.mask is None else leaf_types.on_device(run.mask)
+    as_list = lists.tracked([Run(own[0], run.length, run.mask, span=run.span)]) if run else own
+    return as_list, covers.has_no_cover(unions, mask)
+
+
 @overload(jnp.array, jnp.asarray, jnp.stack, jnp.concatenate, jnp.vstack)
 def _array(fn: Callable[..., object], *args: object, **kwargs: object) -> object:
+    """A list of numbers alone has another dtype, which is left out until a call has one."""
+    usual = functools.partial(_of_items, fn, *args, **kwargs)
+    is_listed = len(args) == 1 and type(args[0]) in (list, tuple) and not kwargs
+    if not (is_listed and (found := _as_numbers(args[0])) and rooms.can_grow()):
+        return usual()
+    if rooms.has_overflowed(site := (ownership.site(), "numbers")):
+        narrower = functools.partial(_of_items, fn, found[0])
+        return branches.branch(Number(found[1], bool), narrower, usual, shown=False)
+    rooms.rule_out(found[1], site, covers.depends_on_test())
+    return usual()
+
+
+def _of_items(fn: Callable[..., object], *args: object, **kwargs: object) -> object:
     items: Any = args[0] if args else None
     if is_foreign(items) and issubclass(protocol.python_type(items), Sequence):
         request = Request(_on_host, (fn, *args), kwargs, Kind.UNTRACEABLE, fn.__name__)
