@@ -11,6 +11,7 @@ from autojit._trace.arrays import is_tracer
 from autojit._trace.context import Trace
 from autojit._trace.exprs import Expr
 from autojit._trace.notes import (
+    BY_DTYPE,
     EXACT_SIZES,
     FIXED_DATA,
     FIXED_TEXT,
@@ -90,6 +91,7 @@ class Fallbacks:
             (ON_HOST, trace.flow.forgone & {ON_HOST}),
             (IN_PYTHON, trace.flow.forgone & {IN_PYTHON}),
             (KNOWN_RESULTS, trace.host.tape),
+            (BY_DTYPE, trace.flow.forgone & {BY_DTYPE}),
             (IF_NONE, trace.flow.forgone & {IF_NONE}),
         ):
             if may_help and need not in needs and need not in self._tried:

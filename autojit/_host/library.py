@@ -50,6 +50,7 @@ from autojit._values.unions import Union
 _ARITHMETIC = {"jax.numpy", "math"}
 # These test a size before they need it to be more than zero.
 _ASK_IF_EMPTY = "autojit", "_operator", "builtins", "jax.numpy", "jax._src.numpy", "jax._src.lax"
+_SPLIT = 4  # independent choices, each of which doubles the cases of a call
 _MAKES_MANAGER = contextlib.contextmanager(iter).__code__
 _SHOWS_A_TRACER = re.compile(r"Tracer\(~?\w+\[|Traced<")
 
@@ -73,6 +74,14 @@ def call(fn: Any, args: Sequence[object], kwargs: dict[str, Any], package: str =
             return protocol.each_option(again, *widest)
         result = again(*widest)  # If it is several arrays, each may have its own argument's dtype.
         return protocol.each_option(again, *values) if type(result) in (list, tuple) else result
+    if package == "jax" and args and (union := _union_to_split(args[0])) is not None:
+
+        def with_item(option: object) -> object:
+            items: Any = args[0]
+            first = type(items)(option if x is union else x for x in items)
+            return call(fn, (first, *args[1:]), kwargs, module)
+
+        return protocol.each_option(with_item, union)
     if replacement := overloads.PACKAGES.get(package):
         if (made := replacement(fn, args, kwargs)) is not UNBOUND:
             return made
@@ -98,6 +107,13 @@ def call(fn: Any, args: Sequence[object], kwargs: dict[str, Any], package: str =
     if package in ("numpy", "scipy"):
         return protocol.adopted(result, [callables.owner_of(fn), *args, *kwargs.values()])
     return result
+
+
+def _union_to_split(items: Any) -> Union | None:
+    """An array of one of several dtypes in a list, if there are few enough to take each case."""
+    unions = [x for x in items if type(x) is Union] if type(items) in (list, tuple) else []
+    are_arrays = all(map(is_array, (x for union in unions for x in union.options.values())))
+    return unions[0] if are_arrays and 0 < len({id(x.tag) for x in unions}) <= _SPLIT else None
 
 
 def _only_hands_on(fn: object) -> bool:

@@ -29,7 +29,7 @@ from autojit._private import flax
 from autojit._trace import index_tables, operator_names
 from autojit._trace.arrays import is_array
 from autojit._trace.context import current
-from autojit._trace.notes import BY_IDENTITY, BY_ORDER, SERIALS
+from autojit._trace.notes import BY_DTYPE, BY_IDENTITY, BY_ORDER, SERIALS
 from autojit._trace.sentinels import UNBOUND, VOID
 from autojit._values import (
     device,
@@ -201,9 +201,10 @@ class Merge:
 
     def _leaf_key(self, values: list[Any]) -> Callable[[Any], int] | None:
         """The tags that part arrays of unlike types into the options of a union, if they may be."""
-        are_arrays = self.by_dtype and all(map(varying.is_jax, values))
-        if are_arrays and len({x.dtype for x in values}) > 1:
-            return _tag_of_array
+        if all(map(varying.is_jax, values)) and len({x.dtype for x in values}) > 1:
+            current().flow.forgone.add(BY_DTYPE)
+            if self.by_dtype or BY_DTYPE in current().notes.needs:
+                return _tag_of_array
         classes = {*map(leaf_types.python_type, values)}
         if (
             len(classes) > 1

@@ -15,6 +15,8 @@ VIEWS = "a view such as `z.real` leaves the call with its source, so the host ma
 
 BY_ORDER = "a traced test chooses between dicts whose keys are in different orders"
 
+BY_DTYPE = "paths leave arrays of unlike dtypes, so each later line is compiled for each of them"
+
 WEAK_APART = "an array that may be weak meets a narrower dtype, to which only a weak one yields"
 
 IF_NONE = "what cannot be compiled for a value that may be None is refused only if it is None"

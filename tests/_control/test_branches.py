@@ -276,14 +276,9 @@ def test_a_condition_with_many_elements_raises_as_in_python():
 # Refusals
 
 
-@pytest.mark.parametrize(
-    "other",
-    [jnp.zeros((1, 2)), jnp.zeros(2, jnp.float16)],
-    ids=["would-broadcast", "would-promote"],
-)
-def test_sides_of_different_types_are_refused_by_name(other):
+def test_sides_of_different_ranks_are_refused_by_name():
     def choose(x):
-        window = other
+        window = jnp.zeros((1, 2))
         if x.sum() > 0:
             window = x
         return window * 2
@@ -388,3 +383,12 @@ def test_a_pair_is_unpacked_although_the_order_of_its_keys_was_chosen():
         return params, count
 
     check(pick, (jnp.ones(()),), (-jnp.ones(()),))
+
+
+def test_an_image_is_scaled_to_floats_only_if_it_needs_that():
+    def scaled(image):
+        if image.max() > 1:
+            image = image / 255
+        return image * 2, jnp.stack([image, image]), image.dtype.name
+
+    check(scaled, *[(jnp.array(pixels, jnp.uint8),) for pixels in ([1, 0], [200, 3])])

@@ -606,3 +606,12 @@ def test_the_best_weights_are_restored_though_they_start_as_none():
         return w
 
     scenario(lambda jit: jit(fit)(np.random.default_rng(0), np.ones((6, 3))))
+
+
+def test_an_integer_becomes_a_float_only_if_the_loop_runs():
+    def halved(value):
+        while value > 1:
+            value = value / 2
+        return value
+
+    check(halved, *[(jnp.int32(start),) for start in (9, 1, 100)])

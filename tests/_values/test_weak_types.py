@@ -120,5 +120,5 @@ def test_an_outer_vmap_is_refused_a_weak_value_that_the_other_dtype_cannot_hold(
 
     rows = jnp.ones((2, 3), jnp.uint8)
     assert jax.vmap(autojit(lambda x: last_above(7, x)))(rows).tolist() == [7, 7]
-    with refused("sides-differ"):
+    with refused("host-result"):
         jax.vmap(autojit(lambda x: last_above(-1, x)))(rows)
