@@ -26,7 +26,7 @@ from autojit._objects import constants, lists, piles
 from autojit._python import formatting, prelude, preludes
 from autojit._python.host import foreign
 from autojit._python.numeric import conversions, sums
-from autojit._python.structures import histories
+from autojit._python.structures import histories, ragged
 from autojit._trace.arrays import is_array
 from autojit._trace.context import current
 from autojit._trace.operator_names import TEMPLATES
@@ -92,6 +92,11 @@ def _running(fn: Callable[..., object], *args: object, **kwargs: object) -> Any:
 
 @overload(iter)
 def _iter(fn: Callable[..., object], *args: object) -> object:
+    if len(args) == 1 and (varying.is_varying(args[0]) or ragged.is_ragged_list(args[0])):
+        whole = functools.partial(protocol.by_index, args[0])
+        start = functools.partial(iterables.for_loop_iterator, args[0])
+        like = iter([] if type(args[0]) is list else np.empty(0))
+        return iterables.Lazy(type(like), whole, start)
     # Rows that are cut one at a time can be folded, and a set keeps the caller's order.
     is_ours = len(args) == 1 and (is_array(args[0]) or type(args[0]) in (NDArray, set))
     make = protocol.iterate if is_ours else lambda *args: library.call(fn, args, {})

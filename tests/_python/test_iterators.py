@@ -239,3 +239,16 @@ def test_a_generator_that_a_trace_has_abandoned_is_collected_in_silence():
 
     scenario(lambda jit: jit(run)(jnp.float32(3)))
     gc.collect()
+
+
+@pytest.mark.parametrize("use", [sum, list, lambda buffer: [v * 2 for v in buffer]])
+@pytest.mark.parametrize("keep", [lambda x: x[x > 1], lambda x: [v for v in x if v > 1]])
+def test_a_container_hands_its_iteration_to_items_of_traced_length(keep, use):
+    class Buffer:
+        def __init__(self, items):
+            self.items = items
+
+        def __iter__(self):
+            return iter(self.items)
+
+    check(lambda x: use(Buffer(keep(x))), (jnp.arange(6.0),), (jnp.arange(6.0) % 3,))

@@ -182,6 +182,11 @@ def begun(items: object) -> object:
     return protocol.iterate(items) if is_scalar or current().is_users(type(items)) else items
 
 
+def delegated(items: Any) -> Any:
+    """A container of the user's as the iterator that it gives, which a loop may take as a whole."""
+    return begun(items) if current().is_users(type(items)) and not has_next(items) else items
+
+
 class Sources:
     """The dicts and deques behind one of Python's iterators, which raises if they are resized."""
 

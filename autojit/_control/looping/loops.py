@@ -51,6 +51,7 @@ def for_loop(
     loop = Loop(body, flag, dead, unread, goes_on=False)
     while type(items := progress.unwrapped(items)) is Marked:
         loop.wishes, items = items.wishes | loop.wishes, items.iterable
+    items = items if loop.wishes else iterables.delegated(items)
     if isinstance(items, iterables.Lazy) and loop.site in current().notes.shared:
         items.start()
     if type(items) is iterables.Stream and items.iterator is None and not loop.wishes:

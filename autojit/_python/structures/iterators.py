@@ -13,7 +13,7 @@ import numpy as np
 
 from autojit import _private
 from autojit._context.markers import Marked
-from autojit._control.looping.iterables import Indexed, Lazy
+from autojit._control.looping.iterables import Indexed, Lazy, delegated
 from autojit._host import callables, changes, class_hooks, library
 from autojit._host.calls import uses
 from autojit._ir import slicing
@@ -193,6 +193,7 @@ def _as_list(items: object) -> list[Any]:
         return ListView(items).copy()
     if is_foreign(items):
         return _as_list(uses.needed(uses.function(list, items)))
+    items = delegated(items)
     is_traced = _is_traced_array(items) or dicts.by_index(items) or feeds.may_end_anywhere(items)
     if issubclass(type(items), Lazy) or type(items) in (Range, Later) or is_traced:
         return preludes.load("collect")(items)  # type: ignore[no-any-return]
