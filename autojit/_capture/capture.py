@@ -16,7 +16,16 @@ from autojit._context.decorated import Options
 from autojit._context.signals import Refuse, Restart, Unreachable
 from autojit._control import exceptions, flags
 from autojit._host import padded_inputs
-from autojit._host.calls import audits, callbacks, copies, during, edits, loans, reachability
+from autojit._host.calls import (
+    audits,
+    callbacks,
+    copies,
+    during,
+    edits,
+    loans,
+    reachability,
+    settings,
+)
 from autojit._ir import costs, jaxprs, program
 from autojit._ir.autodiff import effects
 from autojit._ir.emit import exits
@@ -27,7 +36,7 @@ from autojit._trace.arrays import is_tracer
 from autojit._trace.context import Trace, running
 from autojit._trace.notes import ALL_SIDES, IN_ORDER, RESULTS, RUNS_ONCE, SPREAD, Notes
 from autojit._trace.sentinels import VOID
-from autojit._values import failures, protocol
+from autojit._values import failures, protocol, weak_types
 
 RESTARTS = 200
 
@@ -35,7 +44,7 @@ RESTARTS = 200
 def _run(captured: Capture) -> list[Any]:
     trace, notes = captured.trace, captured.trace.notes
     trace.begin()
-    with running(trace), subclassed.unchanged():
+    with running(trace), subclassed.unchanged(), settings.filters_put_back():
         try:
             fn, args, kwargs = captured.arguments.shadows()
             trace.faults.call = endings.WholeCall()
@@ -122,6 +131,7 @@ def _attempt(captured: Capture) -> None:
             for constant in filter(is_tracer, closed.consts):
                 jax.lax.stop_gradient(constant)  # This raises if its trace has ended.
             closed = exits.guarded(padded.jaxpr(closed))
+            weak_types.review(closed.eqns)
             callbacks.require_one_device(closed, captured.arguments.options)
             if trace.sizes.may_grow and not _can_run_again(trace, closed):
                 trace.learn(trace.notes.needs, RUNS_ONCE)

@@ -227,9 +227,8 @@ def collect() -> list[Write]:
                     f"`{write.label}` is changed, and code that is not rewritten reads it.",
                 )
     aliases.guard(records, {record for record, writes in found.items() if writes})
-    options = ((setter, now) for setter, now in settings.changed().items() if now)
     set_options = [
-        Write("{0}(**{1})", (setter,), now, "NumPy's options") for setter, now in options
+        Write("{0}(**{1})", (setter,), now, "a setting") for setter, now in settings.lasting()
     ]
     return [*(write for writes in found.values() for write in writes), *set_options]
 

@@ -81,6 +81,11 @@ def name_of(fn: object) -> str:
     return str(getattr(fn, "__name__", ""))
 
 
+def is_code(value: object) -> bool:
+    """Whether `value` is a callable that a library may call back: no class, and no stand-in."""
+    return callable(value) and not protocol.is_stand_in(value) and not isinstance(value, type)
+
+
 def is_rewritten(fn: object) -> bool:
     """Whether `fn` is a function whose code has been rewritten."""
     return type(fn) is types.FunctionType and _rewrite.is_rewritten(fn.__code__)

@@ -343,8 +343,7 @@ def _unreadable(value: Conflict, *_: object) -> Conflict:
 
 def ready(fn: Callable[..., object], names: set[str], seen: Any = ()) -> None:
     """Ready the cells and the globals of a function that will run as it was written."""
-    computes = names or ownership.is_followed_for_numbers(ownership.module_of(fn))
-    converter = ArgumentConverter(PIN if computes else PIN._replace(arrays="device"))
+    converter = ArgumentConverter(PIN if names else PIN._replace(arrays="device"))
     converter._seen = {key: seen[key] for key in seen if callable(seen[key][0])}
     for part in (*(fn.__closure__ or ()), fn.__defaults__, fn.__kwdefaults__, vars(fn)):
         converter(part, sealed=True)

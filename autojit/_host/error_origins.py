@@ -20,7 +20,7 @@ from autojit import _rewrite
 from autojit._context import ownership, tapes
 from autojit._trace.arrays import is_tracer
 from autojit._trace.context import current
-from autojit._values import protocol, weak_types
+from autojit._values import protocol
 from autojit._values.deferred import Later, Unread
 from autojit._values.unions import Union
 
@@ -34,7 +34,6 @@ _COMPLAINTS = TypeError, IndexError, ValueError, AttributeError, NotImplementedE
 
 def call(fn: Callable[..., Any], args: Sequence[object], kwargs: dict[str, Any]) -> Any:
     """Call code that is not rewritten. If that has no frame of its own, this one stands for it."""
-    weak_types.screen(fn, (args, kwargs))
     return fn(*args, **kwargs)
 
 

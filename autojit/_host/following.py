@@ -10,10 +10,12 @@ import types
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from autojit import _rewrite
 from autojit._context import markers, ownership
 from autojit._host import modes
-from autojit._objects import namespaces
+from autojit._objects import adapters, namespaces
 from autojit._values import host
 from autojit._values.ndarrays import Staged
 from autojit._values.numbers import Number
@@ -34,6 +36,14 @@ def rewritten_for(fn: Any, values: Sequence[object]) -> types.FunctionType | Non
     twin = types.FunctionType(code, scope, fn.__name__, fn.__defaults__, fn.__closure__)
     twin.__kwdefaults__ = fn.__kwdefaults__
     return twin
+
+
+def closes_over_numpy(fn: types.FunctionType) -> bool:
+    """Whether `fn` is such a function, and was made with a NumPy array in place of a number."""
+    if not ownership.is_followed_for_numbers(ownership.module_of(fn)):
+        return False
+    held = (value for cell in fn.__closure__ or () for value in adapters.CELL.items(cell).values())
+    return np.ndarray in map(type, held)
 
 
 def _is_changing_number(value: object) -> bool:

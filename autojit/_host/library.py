@@ -27,10 +27,11 @@ from autojit._host import (
     modes,
     policy,
     replay,
+    splitting,
     trace_cache,
 )
 from autojit._host.calls import cached, schedule, uses
-from autojit._host.convert import DEVICE, ArgumentConverter, Mode
+from autojit._host.convert import ArgumentConverter, Mode
 from autojit._ir import wide
 from autojit._objects import (
     adapter_lookup,
@@ -50,8 +51,6 @@ from autojit._values.unions import Union
 _ARITHMETIC = {"jax.numpy", "math"}
 # These test a size before they need it to be more than zero.
 _ASK_IF_EMPTY = "autojit", "_operator", "builtins", "jax.numpy", "jax._src.numpy", "jax._src.lax"
-_SPLIT = 4  # independent choices, each of which doubles the cases of a call
-_MAKES_MANAGER = contextlib.contextmanager(iter).__code__
 _SHOWS_A_TRACER = re.compile(r"Tracer\(~?\w+\[|Traced<")
 
 
@@ -61,27 +60,13 @@ def call(fn: Any, args: Sequence[object], kwargs: dict[str, Any], package: str =
         return error_origins.pure_call(fn, args, kwargs)
     module = package or callables.module_of(fn)
     package = ownership.package(module)
-    if Union in map(type, values := [*args, *kwargs.values()]) and not _only_hands_on(fn):
 
-        def again(*values: object) -> object:
-            named = dict(zip(kwargs, values[len(args) :], strict=True))
-            return call(fn, values[: len(args)], named, module)
+    def again(*values: object) -> object:
+        named = dict(zip(kwargs, values[len(args) :], strict=True))
+        return call(fn, values[: len(args)], named, module)
 
-        # Only a function that promotes its arguments to one dtype may be given the widest option.
-        computes = modes.of_call(fn, module)[0] == DEVICE and not any(map(_is_code, values))
-        widest = covers.absorbed(values) if computes and not isinstance(fn, type) else values
-        if Union in map(type, widest):
-            return protocol.each_option(again, *widest)
-        result = again(*widest)  # If it is several arrays, each may have its own argument's dtype.
-        return protocol.each_option(again, *values) if type(result) in (list, tuple) else result
-    if package == "jax" and args and (union := _union_to_split(args[0])) is not None:
-
-        def with_item(option: object) -> object:
-            items: Any = args[0]
-            first = type(items)(option if x is union else x for x in items)
-            return call(fn, (first, *args[1:]), kwargs, module)
-
-        return protocol.each_option(with_item, union)
+    if (split := splitting.call(again, fn, module, [*args, *kwargs.values()])) is not UNBOUND:
+        return split
     if replacement := overloads.PACKAGES.get(package):
         if (made := replacement(fn, args, kwargs)) is not UNBOUND:
             return made
@@ -107,23 +92,6 @@ def call(fn: Any, args: Sequence[object], kwargs: dict[str, Any], package: str =
     if package in ("numpy", "scipy"):
         return protocol.adopted(result, [callables.owner_of(fn), *args, *kwargs.values()])
     return result
-
-
-def _union_to_split(items: Any) -> Union | None:
-    """An array of one of several dtypes in a list, if there are few enough to take each case."""
-    unions = [x for x in items if type(x) is Union] if type(items) in (list, tuple) else []
-    are_arrays = all(map(is_array, (x for union in unions for x in union.options.values())))
-    return unions[0] if are_arrays and 0 < len({id(x.tag) for x in unions}) <= _SPLIT else None
-
-
-def _only_hands_on(fn: object) -> bool:
-    """Whether `fn` hands its arguments to the user's code, as a `contextmanager` does."""
-    is_manager = type(fn) is types.FunctionType and fn.__code__ is _MAKES_MANAGER
-    return (
-        callables.is_rewritten(vars(fn)["__wrapped__"])
-        if is_manager
-        else callables.is_users_class(fn)
-    )
 
 
 def _converter(mode: Mode, module: str) -> ArgumentConverter:
@@ -291,10 +259,6 @@ def _invoked(
     return error_origins.call(fn, args, kwargs)
 
 
-def _is_code(value: object) -> bool:
-    return callable(value) and not protocol.is_stand_in(value) and not isinstance(value, type)
-
-
 def _argument(converter: ArgumentConverter, value: object) -> Any:
     """An argument for a trusted function, whose calls of a foreign one have to be host calls."""
     inner = value.func if type(value) is functools.partial else value
@@ -323,7 +287,9 @@ def enter(
     caches = type(fn) in constants.CACHING or flax.is_nnx_jit(type(fn))
     converter.kept, converter.stamp = caches, core.get_opaque_trace_state()
     has_code = (
-        owner is not None and not is_array(owner) or any(map(_is_code, (*args, *kwargs.values())))
+        owner is not None
+        and not is_array(owner)
+        or any(map(callables.is_code, (*args, *kwargs.values())))
     )
     gives_jax = type(fn) is types.FunctionType and fn.__module__ == jnp.__name__
     gives_jax |= fn is jax.lax.cond  # Under a trace, it hands on what neither side changes.

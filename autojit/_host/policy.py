@@ -188,7 +188,9 @@ def stays_on_host(value: object, is_fresh: bool = False) -> bool:
         return is_fresh and cls not in (int, float, complex)
     if ownership.is_foreign(module):
         return True
-    has_state = standard and issubclass(cls, Iterator | Sized) or module.startswith("numpy.random")
+    has_attributes = bool(cls.__dictoffset__) and ownership.package(module) in ownership.STATELESS
+    has_state = standard and (has_attributes or issubclass(cls, Iterator | Sized))
+    has_state |= module.startswith("numpy.random")
     return has_state and not constants.is_value(value)
 
 

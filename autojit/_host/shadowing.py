@@ -20,6 +20,7 @@ from autojit._host import (
     class_hooks,
     convert,
     custom_derivatives,
+    following,
     padded_inputs,
     policy,
     watching,
@@ -303,7 +304,7 @@ def _part(path: Expr) -> Any:
 def _function(record: Record) -> Any:
     trace, real = current(), record.real
     items, (code, scope, names) = FUNCTION.items(real), FUNCTION.meta(real)
-    users = trace.is_users(real)
+    users = trace.is_users(real) or following.closes_over_numpy(real)
     new = (
         _rewrite.rewritten(code, real.__globals__)
         if users and not markers.is_skipped(real)
@@ -382,7 +383,7 @@ def constant(path: Expr) -> Any:
     class_hooks.install(value if issubclass(cls, type) else cls)
     if issubclass(cls, np.ndarray):
         subclassed.hold(path)
-    elif constants.has_settings(value):
+    elif constants.is_polynomial(cls):
         watching.watch(Expr("{0}.__dict__", (path,), vars(value), path.label))
     elif cls in constants.GETTERS and not constants.is_constant(made := value.__reduce__()):
         watching.watch(Expr("{0}.__reduce__()[1]", (path,), made[1], path.label))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import enum
 import functools
 import operator
-import sys
 import types
 import weakref
 from typing import Any
@@ -61,14 +60,6 @@ def is_polynomial(cls: type) -> bool:
     """Whether `cls` is one of NumPy's that pass for values, though their arrays may be changed."""
     is_numpys = ownership.package(cls.__module__) == "numpy"
     return is_numpys and issubclass(cls, (np.poly1d, *np.polynomial.Polynomial.__bases__))
-
-
-def has_settings(value: object) -> bool:
-    """Whether a constant works by attributes that its owner may change, as a `TextWrapper` does."""
-    top = ownership.package(type(value).__module__)
-    is_standard = top in ownership.STATELESS and top in sys.stdlib_module_names
-    has_own = bool(type(value).__dictoffset__) and not is_value(value)
-    return is_polynomial(type(value)) or is_standard and has_own
 
 
 def compares_by_value(cls: Any) -> bool:

@@ -30,7 +30,6 @@ from autojit._objects import (
     adapters,
     constants,
     namespaces,
-    referents,
     shadows,
     snapshots,
 )
@@ -192,6 +191,8 @@ def _namespace_attribute(owner: types.ModuleType, name: str) -> Any:
     """An attribute of a module or of a class."""
     if name == "__dict__" and namespaces.is_users_namespace(owner):
         return namespaces.namespace(owner)
+    if name in _NAMES and isinstance(owner, type) and namespaces.is_users_namespace(owner):
+        return _read(Expr("{0}", (owner,), owner, owner.__name__), name)
     if name[:2] == "__" and name in _STANDARD_NAMES and not _is_method(owner, name):
         return getattr(owner, name)
     if not namespaces.is_users_namespace(owner):
@@ -260,9 +261,10 @@ def _opaque_attribute(obj: object, name: str) -> Any:
     elif trace.is_users(cls) and (name in getattr(obj, "__dict__", ()) or host.is_host(value)):
         member = Expr("{0}", (obj,), obj, str(obj)) if isinstance(obj, enum.Enum) else None
         path = member or trace.objects.constants.get(id(obj))
-    elif cls is dataclasses.Field or cls.__module__ == "typing":  # These hold the user's values.
-        is_plain = constants.is_constant(value) and name[:1] == "_" or referents.holds_shadows(obj)
-        path = None if is_plain else Expr("{0}", (obj,), obj, cls.__name__)
+    elif cls.__module__ == "typing" and (name[0] != "_" or not constants.is_constant(value)):
+        path = trace.objects.constants.get(id(obj))
+    elif cls is dataclasses.Field and _is_callers_field(obj):
+        path = Expr("{0}", (obj,), obj, "a field")
     borrowed = type(value) is types.MethodType and value.__self__ is not obj  # from a proxy
     is_view = id(obj) in trace.numpy.subclassed and type(value) is cls  # Its array is held fixed.
     if path is None or is_view or (callable(value) and not borrowed):
@@ -270,6 +272,12 @@ def _opaque_attribute(obj: object, name: str) -> Any:
     if ownership.is_foreign(cls.__module__):  # A host call may change it, as one does a logger.
         return schedule.call(Request(getattr, (obj, name), {}, Kind.SETTING, name, obj))
     return _read(path, name)
+
+
+def _is_callers_field(field: Any) -> bool:
+    """Whether a field is that of a dataclass which was made before the call."""
+    older = (cls for cls, is_hooked in current().objects.classes.items() if is_hooked)
+    return any(vars(cls).get("__dataclass_fields__", {}).get(field.name) is field for cls in older)
 
 
 def _super_attribute(parent: Any, name: str) -> Any:
@@ -287,7 +295,8 @@ def _super_attribute(parent: Any, name: str) -> Any:
 @protocol.attribute.of(Host)
 def _host_attribute(value: Host, name: str, _: object = UNBOUND) -> object:
     sample = value.expr.value
-    if name in _LAYOUT or name == "__class__":
+    is_open = isinstance(sample, np.flexible | np.datetime64 | np.timedelta64)  # in length or unit
+    if (name in _LAYOUT and not is_open) or name == "__class__":
         return getattr(sample, name)
     if name in ("flags", "ctypes", "data"):
         current().refuse("needs-a-value", f"This line reads `{name}` of a NumPy input.")

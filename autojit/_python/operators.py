@@ -80,7 +80,6 @@ def _computed(name: str, operands: tuple[Any, ...]) -> Any:
         return _power(jnp.power, operands[0], Number(operands[1], int))
     run = _function(name)
     if types <= _PLAIN or all(type(x) in NUMBERS or is_array(x) for x in operands):
-        weak_types.screen(run, operands)
         return run(*operands)
     if name == "Mod" and type(host.sample(operands[0])) is str:
         return formatting.render(run, *operands)
@@ -98,8 +97,7 @@ def _computed(name: str, operands: tuple[Any, ...]) -> Any:
     if numeric and (Number in types or any(map(is_array, operands))):
         if types <= {Number, Host} and any(host.is_numpy(host.sample(x)) for x in operands):
             current().refuse("needs-a-value", "The device lacks this NumPy value's dtype.")
-        weak_types.screen(run, arrays := [*map(protocol.to_device, operands)])
-        return _on_arrays(name, operands)(*arrays)
+        return _on_arrays(name, operands)(*map(protocol.to_device, operands))
     if Host in types and all(x is None or host.is_host(x) for x in operands):
         return host.compute(TEMPLATES[name], *operands)
     if numeric and not any(map(ndarrays.is_stand_in, operands)):
@@ -220,6 +218,14 @@ def _power(fn: Callable[..., object], *args: object) -> object:
     if len(args) != 2 or not (_is_moving_int(args[1]) or type(args[1]) is Union):
         return library.call(fn, args, {})
     return protocol.operate("Pow", library.call(jnp.asarray, args[:1], {}), args[1])
+
+
+@overloads.overload(jnp.result_type)
+def _result_type(fn: Callable[..., object], *args: object, **kwargs: object) -> object:
+    """This promotes with no operation that would show that it has."""
+    if args[1:]:
+        weak_types.keep_apart()
+    return library.call(fn, args, kwargs)
 
 
 def _fields(value: Any) -> Any:

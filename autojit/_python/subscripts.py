@@ -183,7 +183,7 @@ def _length(obj: Any) -> object:
         return history.length()
     if cls is list or cls in TRACED_KEYS or (cls is collections.deque and ListView(obj).has_runs):
         return containers.length(obj)
-    if cls is Host and type(obj.expr.value) in (str, range):
+    if cls is Host and isinstance(obj.expr.value, str | range | np.flexible):
         return host.compute("len({0})", obj)
     if cls is Number:
         return len(obj.kind())  # Python's own TypeError.

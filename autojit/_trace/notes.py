@@ -17,7 +17,7 @@ BY_ORDER = "a traced test chooses between dicts whose keys are in different orde
 
 BY_DTYPE = "paths leave arrays of unlike dtypes, so each later line is compiled for each of them"
 
-WEAK_APART = "an array that may be weak meets a narrower dtype, to which only a weak one yields"
+WEAK_APART = "the program widens a dtype, to which a weak array yields and a firm one does not"
 
 IF_NONE = "what cannot be compiled for a value that may be None is refused only if it is None"
 

@@ -189,7 +189,7 @@ class HostCalls:
     streams: Outputs = field(default_factory=outputs)
     filters: Sequence[object] = field(default_factory=lambda: warnings.filters)
     first_filters: Sequence[object] = field(default_factory=lambda: [*warnings.filters])  # a copy
-    last_filters: list[object] = field(default_factory=list)  # as the call leaves them, if changed
+    sets_filters: bool = False  # outside any `catch_warnings` of its own
 
 
 @dataclasses.dataclass
@@ -262,7 +262,7 @@ class Flow:
     # For each costly side of those, whether a call takes it, and the seconds that it adds if not.
     waste: list[tuple[Expr, float]] = field(default_factory=list)
     forgone: set[str] = field(default_factory=set)  # the needs that would have kept values known
-    made_firm: set[object] = field(default_factory=set)  # each weak dtype and rank that was merged
+    made_firm: set[object] = field(default_factory=set)  # dtypes of weak arrays merged with others
     python_loops: list[Any] = field(default_factory=list)  # each `Loop` that ran as Python
     iterations: int = 0  # of those loops
     regions: int = 0  # the sides and loop bodies that have been traced

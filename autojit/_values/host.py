@@ -265,9 +265,7 @@ def step(template: str, args: Sequence[Any], label: str = "") -> Expr:
 def guard_signature(expr: Expr) -> None:
     """Guard the type of what `expr` gives, and an array's shape and dtype."""
     current().guard("type({0}) is {1}", expr, type(expr.value))
-    if isinstance(expr.value, np.flexible | np.datetime64 | np.timedelta64):
-        current().guard("{0}.dtype == {1}", expr, expr.value.dtype)  # its length, or its unit
-    elif type(expr.value) is np.ndarray:
+    if type(expr.value) is np.ndarray:
         current().guard(
             "{0}.shape == {1} and {0}.dtype == {2}", expr, *index_tables.signature(expr.value)[1:]
         )

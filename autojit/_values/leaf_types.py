@@ -164,7 +164,9 @@ def widest_kind(dtype: DTypeLike) -> type:
 def holds(leaf_type: Type, value: Any) -> bool:
     """Whether a Python number or a weak array keeps its value in an array of this type."""
     if is_array(value) and _has_less_range(leaf_type.aval.dtype, value.dtype):
-        return (value := _private.literal(value)) is not None and holds(leaf_type, value)
+        if (constant := _private.literal(value)) is not None:
+            return holds(leaf_type, constant)
+        return bool(value.dtype.kind == "f" or leaf_type.aval.dtype.itemsize >= 4)
     if not numbers.is_number(value):
         return True
     bounds, dtype = numbers.limits_of(value), leaf_type.aval.dtype

@@ -1,19 +1,20 @@
 """Arrays that are weakly typed on one path, as `jnp.array(0.0)` is, and not on another.
 
 Keeping the two apart costs a branch at each use. So if they have one dtype they are merged into a
-firm array, unless an array like it goes on to meet a narrower type, to which a weak one yields.
+firm array, unless the program turns out to widen a narrower type, to which a weak one would yield.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+import itertools
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
+from jax.extend import core
 
-from autojit._trace.arrays import is_array
+from autojit._ir import casts, jaxprs
 from autojit._trace.context import current
 from autojit._trace.notes import WEAK_APART
 from autojit._values import rooms
@@ -36,33 +37,40 @@ def differ(avals: Sequence[jax.core.ShapedArray]) -> bool:
 
 
 def note_merged(avals: Sequence[jax.core.ShapedArray]) -> None:
-    """Note each weak type that is merged with a firm one. A reduction of it would be a scalar."""
+    """Note each weak dtype that is merged with a firm one. Dividing it would give a weak float."""
     firm = {aval.dtype for aval in avals if not aval.weak_type}
-    for aval in (aval for aval in avals if aval.weak_type and aval.dtype in firm):
-        current().flow.made_firm |= {(aval.dtype, aval.ndim), (aval.dtype, 0)}
+    if merged := {aval.dtype for aval in avals if aval.weak_type} & firm:
+        current().flow.made_firm |= merged | {casts.dtype_of(float)}
 
 
-def screen(fn: object, values: Iterable[object]) -> None:
-    """Start again with weak arrays kept apart, if this call may promote one that was made firm."""
+def keep_apart() -> None:
+    """Start again with weak arrays kept apart, if any has been made firm."""
     trace = current()
-    if not trace.flow.made_firm or WEAK_APART in trace.notes.needs:
-        return
-    arrays = [*_arrays_in(values)]
-    suspects = {x.dtype for x in arrays if (x.dtype, x.ndim) in trace.flow.made_firm}
-    if suspects and (fn is jnp.result_type or any_yields(suspects, {x.dtype for x in arrays})):
+    if trace.flow.made_firm:
         trace.learn(trace.notes.needs, WEAK_APART)
 
 
-def _arrays_in(values: Iterable[Any]) -> Iterable[Any]:
-    for value in values:
-        if type(value) in (list, tuple, dict):
-            yield from _arrays_in(value.values() if type(value) is dict else value)
-        elif is_array(value) or issubclass(type(value), np.ndarray | np.generic):
-            yield value
+def review(eqns: Iterable[core.JaxprEqn]) -> None:
+    """Keep weak arrays apart if these operations widen a dtype to one that was made firm."""
+    made_firm = current().flow.made_firm
+    for old, new in _casts(eqns) if made_firm else ():
+        if new in made_firm and any_yields([new], [old]):
+            keep_apart()
+
+
+def _casts(eqns: Iterable[core.JaxprEqn]) -> Iterator[tuple[Any, Any]]:
+    """The dtypes before and after each cast, but for those that a function makes for itself."""
+    for eqn in eqns:
+        dtypes = {getattr(atom.aval, "dtype", None) for atom in eqn.invars} - {None}
+        if eqn.primitive is core.primitives.convert_element_type_p:
+            yield dtypes.pop(), eqn.params["new_dtype"]
+        elif eqn.primitive is not core.primitives.jit_p or any_yields(dtypes, dtypes):
+            for inner in jaxprs.inner_jaxprs(eqn):
+                yield from _casts(inner.eqns)
 
 
 def any_yields(weak: Iterable[Any], others: Iterable[Any]) -> bool:
     """Whether a weak value of one of these dtypes would take another's, which holds less."""
-    pairs = ((a, b) for b in others for a in weak if a != b)
+    pairs = (pair for pair in itertools.product(weak, others) if pair[0] != pair[1])
     kin = (p for p in pairs if any(all(jnp.issubdtype(x, k) for x in p) for k in _FAMILIES))
-    return any(b.itemsize <= a.itemsize for a, b in kin)
+    return any(other.itemsize <= own.itemsize for own, other in kin)

@@ -2,6 +2,7 @@
 
 import builtins
 import dataclasses
+import graphlib
 import json
 import operator
 import string
@@ -16,6 +17,8 @@ import numpy as np
 import optax
 import pytest
 from oracle import check, scenario
+
+from autojit import autojit
 
 X = jnp.arange(3.0)
 
@@ -96,6 +99,13 @@ def an_annotation():
     return lambda: X * hint.__metadata__[0][0], lambda: limits.__setitem__(0, 3.0)
 
 
+def a_class_name():
+    class Old:
+        pass
+
+    return lambda: Old.__name__, lambda: setattr(Old, "__name__", "New")
+
+
 @pytest.mark.parametrize(
     "make",
     [
@@ -111,6 +121,7 @@ def an_annotation():
         an_encoder,
         a_fields_metadata,
         an_annotation,
+        a_class_name,
     ],
 )
 def test_a_change_is_seen_by_decorated_and_by_plain_calls(make):
@@ -121,6 +132,30 @@ def test_a_change_is_seen_by_decorated_and_by_plain_calls(make):
         return before, jit(use)(), use()
 
     scenario(body)
+
+
+def test_a_sorter_of_the_callers_is_used_up_once():
+    def take(sorter):
+        for node in (ready := sorter.get_ready()):
+            sorter.done(node)
+        return ready
+
+    def body(jit):
+        (sorter := graphlib.TopologicalSorter({1: [2], 2: [3]})).prepare()
+        return [jit(take)(sorter) for _ in range(3)]
+
+    scenario(body)
+
+
+def test_a_field_that_the_call_makes_holds_its_own_values():
+    check(lambda x: dataclasses.field(default=x.sum()).default * 2, (X,), (X + 1,))
+
+
+def test_an_optimizers_array_is_an_input():
+    scale = optax.scale(rates := np.ones(3, np.float32))
+    compiled = autojit(lambda: scale.update(X, ())[0])
+    assert [float(compiled()[1]) for rates[1] in range(4)] == [0, 1, 2, 3]
+    assert compiled.cache_info().currsize == 1
 
 
 def test_numpys_text_has_its_own_length_at_each_call():

@@ -335,13 +335,17 @@ def test_lines_are_split_in_a_loop_whose_length_changes():
 
 
 def test_a_filter_of_warnings_holds_for_the_lines_after_it():
-    def strictly(x):
-        warnings.simplefilter("error")
+    def warns():
         try:
             np.log(np.zeros(2))
         except RuntimeWarning:
-            return x * 0
-        return x
+            return True
+        return False
+
+    def strictly(x):
+        before = warns()
+        warnings.simplefilter("error")
+        return x, before, warns()
 
     def body(jit):
         with warnings.catch_warnings(action="ignore"):

@@ -73,6 +73,18 @@ def stacked_beside_half_precision(x):
     return jnp.stack(history), jnp.array([total, total]), scaled
 
 
+def reshaped_or_given_to_a_method(x):
+    level = x.argmax() if x[0] > 0 else jnp.array(200)
+    return level.reshape(1) + jnp.full(3, 100, jnp.uint8), x.astype(jnp.bfloat16).clip(level / 2)
+
+
+def carried_beside_a_raw_key(x):
+    start = x.argmax() if x[0] > 0 else jnp.array(0)
+    carry = start, jax.random.PRNGKey(0)
+    steps = jax.lax.scan(lambda c, v: ((c[0] + 1, jax.random.split(c[1])[0]), v), carry, x)[0]
+    return steps, start * x.astype(jnp.int8)
+
+
 @pytest.mark.parametrize(
     "fn",
     [
@@ -85,6 +97,8 @@ def stacked_beside_half_precision(x):
         picked_from_a_list,
         each_result_has_its_own_dtype,
         under_a_gradient,
+        reshaped_or_given_to_a_method,
+        carried_beside_a_raw_key,
         stacked_beside_half_precision,
     ],
 )

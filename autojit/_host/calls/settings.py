@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -84,12 +84,16 @@ def changed() -> dict[Function, dict[str, Any]]:
     }
 
 
+def _refuse_after_a_raise(setting: str) -> None:
+    if any(each.scope for _, each in current().faults.outstanding()):
+        what = f"This line sets {setting} after a traced `raise`. Use a `with` block."
+        current().refuse("conditional-host-state", what)
+
+
 @overloads.overload(np.set_printoptions, jnp.set_printoptions, np.seterr)
 def _set(fn: Function, *args: object, **kwargs: object) -> object:
     """Set options. Whether that changes any, and so has to be done at each call, is guarded."""
-    if any(each.scope for _, each in current().faults.outstanding()):
-        what = "This line sets NumPy's options after a traced `raise`. Use a `with` block."
-        current().refuse("conditional-host-state", what)
+    _refuse_after_a_raise("NumPy's options")
     guard_printing()
     current().rely_on(np.geterr, current().numpy.errors, _ERRORS)
     return fn(*map(convert.whole, args), **convert.whole(kwargs))
@@ -97,19 +101,40 @@ def _set(fn: Function, *args: object, **kwargs: object) -> object:
 
 @overloads.overload(warnings.simplefilter, warnings.filterwarnings, warnings.resetwarnings)
 def _filter(fn: Function, *args: object, **kwargs: object) -> object:
-    """Change the filters. If that lasts, the program is good only for calls that find them so.
-
-    In those, doing it again would change nothing.
-    """
-    trace, result = current(), fn(*map(convert.whole, args), **convert.whole(kwargs))
+    """Change the filters of warnings. If that lasts, each call that finds them alike does so."""
+    trace = current()
     if warnings.filters is trace.host.filters:
-        trace.host.last_filters[:] = warnings.filters
-        trace.rely_on(_filters, trace.host.last_filters, "the filters of warnings")
-    return result
+        _refuse_after_a_raise("the filters of warnings")
+        trace.host.sets_filters = True
+        trace.rely_on(_filters, trace.host.first_filters, "the filters of warnings")
+    return fn(*map(convert.whole, args), **convert.whole(kwargs))
 
 
-def _filters() -> object:
-    return warnings.filters
+def _filters() -> list[Any]:
+    return [*warnings.filters]
+
+
+def _install(filters: Sequence[Any]) -> None:
+    warnings.resetwarnings()
+    warnings.filters[:] = filters  # type: ignore[index]
+
+
+@contextlib.contextmanager
+def filters_put_back() -> Iterator[None]:
+    """Undo the trace's change to the filters of warnings, which is the program's to make."""
+    host = current().host
+    try:
+        yield
+    finally:
+        if host.sets_filters:
+            _install(host.first_filters)
+
+
+def lasting() -> list[tuple[Function, dict[str, Any]]]:
+    """What the call has set for good: each function that sets it, with its keywords."""
+    found = [(setter, now) for setter, now in changed().items() if now]
+    install = functools.partial(_install, _filters())
+    return [*found, (install, {})] if current().host.sets_filters else found
 
 
 @overloads.overload(np.get_printoptions, jnp.get_printoptions, np.geterr)

@@ -1,0 +1,65 @@
+"""Call a library once for each option of a `Union` among its arguments."""
+
+from __future__ import annotations
+
+import contextlib
+import types
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from autojit._host import callables, modes
+from autojit._host.convert import DEVICE
+from autojit._objects import adapter_lookup, shadows
+from autojit._trace.arrays import is_array
+from autojit._trace.sentinels import UNBOUND
+from autojit._values import covers, protocol
+from autojit._values.unions import Union
+
+_CHOICES = 4  # independent ones inside containers, each of which doubles the cases of a call
+_MAKES_MANAGER = contextlib.contextmanager(iter).__code__
+
+
+def call(again: Callable[..., object], fn: object, module: str, values: Sequence[Any]) -> Any:
+    """`again(*values)` with options in place of unions, or UNBOUND if there is none to split."""
+    if not any(type(value) in (Union, list, tuple, dict) for value in values) or _only_hands_on(fn):
+        return UNBOUND
+    computes = modes.of_call(fn, module)[0] == DEVICE
+    is_pure = computes and not any(map(callables.is_code, values))
+    if Union in map(type, values):
+        # Only a function that promotes its arguments to one dtype may be given the widest option.
+        widest = covers.absorbed(values) if is_pure and not isinstance(fn, type) else values
+        if Union in map(type, widest):
+            return protocol.each_option(again, *widest)
+        result = again(*widest)  # If it is several arrays, each may have its own argument's dtype.
+        return protocol.each_option(again, *values) if type(result) in (list, tuple) else result
+    kinds = (tuple, list, dict) if is_pure else (tuple,)  # A callee is given a copy of these.
+    unions = [*_of_arrays(tuple(values), kinds)] if computes else []
+    if not 0 < len({id(union.tag) for union in unions}) <= _CHOICES:
+        return UNBOUND
+    return protocol.each_option(
+        lambda option: again(*_replaced(tuple(values), unions[0], option, kinds)), unions[0]
+    )
+
+
+def _only_hands_on(fn: object) -> bool:
+    """Whether `fn` hands its arguments to the user's code, as a `contextmanager` does."""
+    if type(fn) is types.FunctionType and fn.__code__ is _MAKES_MANAGER:
+        return callables.is_rewritten(vars(fn)["__wrapped__"])
+    return callables.is_users_class(fn)
+
+
+def _of_arrays(node: Any, kinds: tuple[type, ...]) -> Iterator[Union]:
+    """The unions in these kinds of container whose options are all JAX's arrays."""
+    if type(node) is Union and all(map(is_array, node.options.values())):
+        yield node
+    for part in (node.values() if type(node) is dict else node) if type(node) in kinds else ():
+        yield from _of_arrays(part, kinds)
+
+
+def _replaced(node: Any, union: Union, option: object, kinds: tuple[type, ...]) -> Any:
+    if type(node) not in kinds or not any(x is union for x in _of_arrays(node, kinds)):
+        return option if node is union else node
+    shadows.open_slots(node)
+    adapter: Any = adapter_lookup.adapter_of(node)
+    items = {key: _replaced(x, union, option, kinds) for key, x in adapter.items(node).items()}
+    return adapter.create(adapter.meta(node), items)
