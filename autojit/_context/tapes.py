@@ -12,7 +12,7 @@ import io
 import itertools
 import sys
 import types
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -25,7 +25,8 @@ TAPE_BYTES = 2**30  # of arrays and numbers. Past it, the oldest are dropped.
 
 CLOSED_BYTES = 2**26  # that an outer program's runs may hold between them, as no call ends them
 _current: "contextvars.ContextVar[Tape]" = contextvars.ContextVar("tape")
-_DATA = np.ndarray | np.generic | jax.Array | int | float | complex | str | bytes
+_ARRAYS = np.ndarray | np.generic | jax.Array
+_DATA = _ARRAYS | int | float | complex | str | bytes
 
 
 class Outcome(NamedTuple):
@@ -91,6 +92,37 @@ def _data(value: object) -> list[Any]:
         parts = value.values() if isinstance(value, dict) else value
         return [leaf for part in parts if part is not value for leaf in _data(part)]
     return [value] if isinstance(value, _DATA) else []
+
+
+def _identity(root: object, may_change: Callable[[object], bool], new: Container[int]) -> object:
+    """A key by which two reads are the same read, whatever later effects have changed."""
+    seen = set[int]()
+
+    def of(value: Any) -> object:
+        if may_change(value):
+            return id(value)
+        if isinstance(value, tuple | list | dict):
+            return tuple(map(of, value.items() if isinstance(value, dict) else value))
+        if type(value) is types.MethodType:  # Each run makes it anew, as it does a partial.
+            return of((value.__func__, value.__self__))
+        if type(value) is functools.partial:
+            return of((value.func, *filter(callable, value.args)))
+        if type(value) is np.ndarray and value.dtype == object:
+            return value.shape, of([*value.flat])
+        if isinstance(value, _ARRAYS) and isinstance(value.dtype, np.dtype):
+            return value.dtype, value.shape, hash(np.asarray(value).tobytes())
+        if type(value) in (float, complex, slice):  # NaN is not equal to itself.
+            return type(value), repr(value)
+        if id(value) in new:
+            parts = value if isinstance(value, set) else getattr(value, "__dict__", {}).items()
+            parts = () if id(value) in seen else parts
+            seen.add(id(value))
+            return getattr(value, "__code__", type(value)), frozenset(map(of, parts))
+        with contextlib.suppress(TypeError):
+            return hash(value), value
+        return id(value)
+
+    return of(root)
 
 
 class Tape:
@@ -192,31 +224,20 @@ class Tape:
         pairs = zip(self._arrays, self._snapshots, strict=False)
         return next((name for (name, x), old in pairs if not buffers.is_unchanged(x, old)), None)
 
-    def read(self, call: object, make: Callable[[], Outcome]) -> Outcome:
-        """The outcome that a call with no effects had here. Later effects may change it."""
+    def read(self, call: object, make: Callable[[], Outcome], new: Container[int] = ()) -> Outcome:
+        """The outcome that a call with no effects had here. Later effects may change it.
+
+        `new` has the ids of the objects in `call` that each run makes anew.
+        """
         if self._entries is None:
             return make()
-        key = self._position, self._identity(call)
+        key = self._position, _identity(call, self.may_change, new)
         count = self._repeats[key] = self._repeats.get(key, 0) + 1
         if (key, count) not in self._entries:
             found = make()
             self._store(self._entries, (key, count), (call, found), (found.value, found.as_given))
             return found
         return _kept(self._entries[key, count])[1]  # type: ignore[no-any-return]
-
-    def _identity(self, value: Any) -> Hashable:
-        """A key by which two reads are the same read, whatever later effects have changed."""
-        if isinstance(value, tuple | list | dict) and not self.may_change(value):
-            return tuple(map(self._identity, value.items() if isinstance(value, dict) else value))
-        if type(value) is types.MethodType:  # Each run makes it anew, as it does a partial.
-            return self._identity((value.__func__, value.__self__))
-        if type(value) is functools.partial:
-            return self._identity((value.func, *filter(callable, value.args)))
-        if isinstance(value, jax.Array) and isinstance(value.dtype, np.dtype):
-            return value.dtype, value.shape, np.asarray(value).tobytes()
-        with contextlib.suppress(TypeError):
-            return hash(value), value
-        return id(value)
 
     def before_a_change(self) -> None:
         """Take a snapshot of each watched array that has none."""

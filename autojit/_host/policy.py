@@ -125,8 +125,8 @@ def of_function(fn: Any, module: str) -> Kind:
 _ON_COPIES = """builtins.bin builtins.oct builtins.hex builtins.chr builtins.ord builtins.int
     builtins.float builtins.tuple builtins.set builtins.frozenset builtins.dict builtins.bytes
     builtins.zip builtins.sorted builtins.min builtins.max collections.Counter math.* itertools.*
-    statistics.* fractions.* datetime.* _struct.pack copy.deepcopy
-    dataclasses.asdict dataclasses.astuple re.* textwrap.*""".split()
+    statistics.* fractions.* datetime.* _struct.pack copy.deepcopy json.loads
+    dataclasses.asdict dataclasses.astuple re.* textwrap.* builtins.dict.fromkeys""".split()
 
 
 def works_on_copies(fn: object) -> bool:

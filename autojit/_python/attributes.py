@@ -51,6 +51,7 @@ from autojit._values import (
     varying,
 )
 from autojit._values.deferred import Later
+from autojit._values.foreign import is_foreign
 from autojit._values.host import Host
 from autojit._values.ndarrays import NDArray
 from autojit._values.numbers import Number
@@ -307,11 +308,16 @@ def _host_attribute(value: Host, name: str, _: object = UNBOUND) -> object:
     return host.compute("getattr({0}, {1})", value, name)
 
 
+def _listed(items: object) -> object:
+    """`list(items)`. That of one of the host's objects may stay there, and so have any length."""
+    return protocol.on_whole(list, items) if is_foreign(items) else protocol.as_list(items)
+
+
 def call_method(value: object, name: str, /, *args: object, **kwargs: object) -> Any:
     """Call a method of a `Host`, of a `Later` or of a string."""
     if type(host.sample(value)) in (str, Later):
         if type(value) is Later or name in ("format", "join"):
-            args = tuple(protocol.as_list(arg) for arg in args) if name == "join" else args
+            args = tuple(map(_listed, args)) if name == "join" else args
             return formatting.render(
                 formatting.call_method, value, name, args, tuple(kwargs.items())
             )

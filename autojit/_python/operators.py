@@ -95,7 +95,9 @@ def _computed(name: str, operands: tuple[Any, ...]) -> Any:
     if VaryingNDArray in types and any(map(is_array, operands)):
         return on_varying(name, *operands)
     if numeric and (Number in types or any(map(is_array, operands))):
-        if types <= {Number, Host} and any(host.is_numpy(host.sample(x)) for x in operands):
+        if not any(map(is_array, operands)) and any(
+            host.is_numpy(host.sample(x)) for x in operands
+        ):
             current().refuse("needs-a-value", "The device lacks this NumPy value's dtype.")
         return _on_arrays(name, operands)(*map(protocol.to_device, operands))
     if Host in types and all(x is None or host.is_host(x) for x in operands):

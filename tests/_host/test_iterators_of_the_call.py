@@ -1,6 +1,7 @@
 """An iterator that the call makes moves to the host, if it advances under a traced test."""
 
 import itertools
+import operator
 import queue
 import random
 
@@ -221,3 +222,13 @@ def test_a_draw_takes_a_traced_size_from_a_seeded_generator():
         return x.at[missing].set(rng.normal(size=int(missing.sum())))
 
     check(fill, *((jnp.array(x, float),) for x in INPUTS))
+
+
+def test_the_host_says_how_many_items_one_has_left():
+    def left(x):
+        items = iter([1, 2, 3, 4])
+        if x > 0:
+            next(items)
+        return operator.length_hint(items)
+
+    scenario(lambda jit: [jit(left)(jnp.float32(x)) for x in (1, -1)])

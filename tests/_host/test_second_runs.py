@@ -240,3 +240,50 @@ def test_a_read_of_a_batch_misses_later_changes(use):
         return [jit(in_the_program)(use, ZERO, batches) for _ in range(2)]
 
     scenario(body)
+
+
+def test_a_pure_helper_that_a_later_trace_calls_twice_gives_each_its_own_result():
+    def under(name):
+        return pathlib.Path("out") / name
+
+    def paths(x, names, numbers):
+        first, second, count = names.readline().strip(), names.readline().strip(), 0
+        if x < 0:
+            count = int(numbers.readline()) + len(under(first).name)
+        return count, under(second)
+
+    def body(jit):
+        files = io.StringIO("ab\nabcde\n" * 2), io.StringIO("1\n")
+        return [jit(paths)(jnp.float32(x), *files) for x in (1, -1)]
+
+    scenario(body)
+
+
+@pytest.mark.parametrize(
+    "options", [lambda: {"usecols": np.arange(1)}, lambda: {"filling_values": float("nan")}]
+)
+def test_a_read_with_an_argument_that_is_made_anew_is_not_made_again(options, tmp_path):
+    def bump(path, x):
+        table = np.genfromtxt(path, **options())
+        np.savetxt(path, table + 1)
+        return table * x, int(io.StringIO("1").readline(int(x) + 9))
+
+    def body(jit):
+        np.savetxt(path := tmp_path / "table", [1.0, 2.0])
+        return [jit(bump)(path, jnp.float32(1)) for _ in range(3)]
+
+    scenario(body)
+
+
+@pytest.mark.parametrize(
+    "use", [" ".join, lambda words: len(set(words)), lambda words: dict.fromkeys(words, 0)]
+)
+def test_the_words_of_lines_of_several_lengths_are_used_whole(use):
+    def on_line(file, x):
+        return use(file.readline(int(x) + 99).split())
+
+    def body(jit):
+        file = io.StringIO("a b c\nd e\nf f f f\n")
+        return [jit(on_line)(file, jnp.float32(1)) for _ in range(3)]
+
+    scenario(body)

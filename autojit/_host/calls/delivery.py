@@ -71,7 +71,7 @@ class Recipe(NamedTuple):
         leaves = [fix(v) if fix else v for v, (*_, fix) in zip(leaves, self.plan, strict=True)]
         memo: dict[Any, Any] = {}
         subject, (args, kwargs), held = (builder(leaves, memo) for builder in self.builders)
-        fn = self.around(subject)
+        fn, new = self.around(subject), {*map(id, memo.values())}
         # A later trace that knows these types would make no effect, so none may be on the tape.
         is_plain = self.may_be_pure and _only_reads(subject, (*args, *kwargs.values()))
         lent = [
@@ -87,9 +87,9 @@ class Recipe(NamedTuple):
             return tape.make_private((self.place, args[0]), make)
         if self.kind is Kind.PURE and not _is_numpys(subject):
             call = functools.partial(self._unspoilt, fn, args, kwargs)
-            return self._pure(functools.partial(self._watched, call, lent, memo), args, kwargs)
+            return self._pure(functools.partial(self._watched, call, lent, memo), args, kwargs, new)
         if self.kind is Kind.PURE or is_plain:
-            return self._pure(functools.partial(tapes.outcome, fn, args, kwargs), args, kwargs)
+            return self._pure(functools.partial(tapes.outcome, fn, args, kwargs), args, kwargs, new)
         # `audits` has the caller's arrays in a callback, which may change those that nothing reads.
         pairs = zip(leaves, self.plan, strict=True)
         given = [x for x, (where, *_) in pairs if where != "host" or not self.is_callback]
@@ -107,7 +107,7 @@ class Recipe(NamedTuple):
         if self.kind.has_effects and not is_read:
             # A trace that knows the object's class calls `__getitem__` in place of `getitem`.
             return (record or tape.effect)(self.name.strip("_"), self.place, call)
-        return tape.read((subject, args, kwargs), call)
+        return tape.read((subject, args, kwargs), call, new)
 
     def _watched(
         self, call: Callable[[], Outcome], lent: loans.Lent, memo: dict[Any, object]
@@ -120,7 +120,11 @@ class Recipe(NamedTuple):
         return found._replace(given=tuple(memo.get(form) for form, _ in self.lent))
 
     def _pure(
-        self, make: Callable[[], Outcome], args: Sequence[object], kwargs: dict[str, object]
+        self,
+        make: Callable[[], Outcome],
+        args: Sequence[object],
+        kwargs: dict[str, object],
+        new: Container[int],
     ) -> Outcome:
         """Make a pure call, unless an earlier run made it and an operand or its result has state.
 
@@ -139,9 +143,9 @@ class Recipe(NamedTuple):
         is_untyped_array = self.may_be_pure and type(found.value) is np.ndarray
         if _is_data(found.value) and not is_untyped_array:
             return found
-        # A run that knows more types may ask for the same in other words, but of the same subject.
-        subject = [hash(x.tobytes()) if type(x) is np.ndarray else x for x in args[:1]]
-        return tape.read((self.place, type(found.value), subject), lambda: copied(found))
+        # A run that knows more types may ask for the same in other words: by a method's name.
+        given = [x for x in args if type(x) is not str or x.strip("_") != self.name.strip("_.")]
+        return tape.read((self.place, type(found.value), given, kwargs), lambda: copied(found), new)
 
     def _unspoilt(self, fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Outcome:
         """Make a pure call, and refuse if it fills an argument, as some of SciPy's do."""

@@ -246,11 +246,13 @@ def on_whole(fn: Callable[..., object], value: Any) -> Any:
         return value.python_type() if fn is type else "__call__" in dir(value.python_type())
     if fn in (int, float, bool, operator.index) and (scalar := _exact_scalar(value)) is not None:
         return protocol.callee(fn)(scalar)
+    if fn is len and not hasattr(cls := value.python_type(), "__len__"):  # Python probes for it.
+        raise TypeError(f"object of type {cls.__name__!r} has no len()")
     if fn is iter:
         return iterator_of(value)
     if fn is next:
         return schedule.call(Request(next, (value,), {}, Kind.EFFECT, "next"))
-    asks = fn in (str, repr, format, id, bool, float, int)
+    asks = fn in (str, repr, format, id, bool, float, int, len)
     return uses.question(fn, value) if asks else uses.function(fn, value)
 
 

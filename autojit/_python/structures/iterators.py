@@ -192,7 +192,8 @@ def _as_list(items: object) -> list[Any]:
     if type(items) is list or type(items) is collections.deque and ListView(items).has_runs:
         return ListView(items).copy()
     if is_foreign(items):
-        return _as_list(uses.needed(uses.function(list, items)))
+        listed = uses.needed(uses.function(list, items))
+        return preludes.load("collect")(listed) if is_foreign(listed) else _as_list(listed)
     items = delegated(items)
     is_traced = _is_traced_array(items) or dicts.by_index(items) or feeds.may_end_anywhere(items)
     if issubclass(type(items), Lazy) or type(items) in (Range, Later) or is_traced:

@@ -43,6 +43,7 @@ from autojit._values import (
     stacked,
     varying,
 )
+from autojit._values.foreign import is_foreign
 from autojit._values.host import Host
 from autojit._values.ndarrays import NDArray
 from autojit._values.numbers import Number
@@ -202,6 +203,8 @@ def _length_hint(items: object, *default: object) -> object:
         current().refuse("needs-a-value", "This line asks how many items an iterator has left.")
     if varying.is_varying(items) or type(items) is list:
         return protocol.length(items)
+    if is_foreign(items):
+        return uses.function(operator.length_hint, items, *default)
     return library.call(operator.length_hint, (items, *default), {})
 
 
