@@ -27,7 +27,7 @@ from autojit._values.unions import Union
 
 def is_user_error(error: BaseException) -> bool:
     """Whether the traced code raised `error`, as against a signal of ours or a real interrupt."""
-    return isinstance(error, Exception | SystemExit) or error is current().faults.raised
+    return isinstance(error, Exception | SystemExit) or id(error) in current().faults.raised
 
 
 def ends_path(error: BaseException) -> bool:
@@ -54,7 +54,7 @@ def screen(error: BaseException) -> None:
     """Turn an error of tracing into a refusal, so that the user's code never handles it."""
     trace = current()
     trace.check()
-    if isinstance(error, AutojitError) and error is not trace.faults.raised:
+    if isinstance(error, AutojitError) and id(error) not in trace.faults.raised:
         trace.abandon(Refuse(error))
     if error_origins.is_of_tracing(error):
         what = f"This line needs a value that is traced. {_need(error)}"
@@ -72,7 +72,7 @@ def raising(error: Any) -> Any:
     if type(error) is Union:
         protocol.each_option(throw, error)
     error = protocol.callee(error)() if isinstance(error, type) else error
-    current().faults.raised = error
+    current().faults.raised[id(error)] = error
     return error
 
 
@@ -129,7 +129,7 @@ def holds_shadows(error: BaseException) -> bool:
 
 def is_exit(error: BaseException) -> bool:
     """Whether the code raised `error` on purpose, so that its earlier writes have to be kept."""
-    return error is current().faults.raised or isinstance(error, SystemExit)
+    return id(error) in current().faults.raised or isinstance(error, SystemExit)
 
 
 def _cut_context(error: BaseException) -> None:

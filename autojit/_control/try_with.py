@@ -212,7 +212,7 @@ class Catching(Statement):
         self.is_done = self.close(error)
         loops = self.trace.scope.axes
         if isinstance(error, Exception) and not self.is_done and loops:
-            if error is not self.trace.faults.raised:
+            if id(error) not in self.trace.faults.raised:
                 self.trace.decline(loops[-1], "its body handles an exception")
         return self.is_done
 

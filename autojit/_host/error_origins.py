@@ -40,7 +40,7 @@ def call(fn: Callable[..., Any], args: Sequence[object], kwargs: dict[str, Any])
 def is_of_tracing(error: BaseException) -> bool:
     """Whether `error` may have been raised only because a value is traced."""
     faults = current().faults
-    if error is faults.raised or error is faults.genuine:
+    if id(error) in faults.raised or error is faults.genuine:
         return False
     if _is_about_tracers(error):
         return True

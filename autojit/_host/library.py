@@ -116,7 +116,7 @@ def _try_numpy(
     try:
         return enter(converter, fn, args, kwargs)
     except (Exception, Refuse) as error:
-        if error is trace.faults.raised:
+        if id(error) in trace.faults.raised:
             raise
     trace.signal = None
     if converter.has_code or converter.opaque:  # Only a new trace undoes all that it may have done.
@@ -149,18 +149,18 @@ def _try_each(
             if (
                 converter.dims
                 and not isinstance(error, Refuse)
-                and error is not trace.faults.raised
+                and id(error) not in trace.faults.raised
             ):
                 if is_undone and operation.may_retry():
                     continue
                 failure = error if converter.mode.ints == "size" else failure or error
             level += 2 if converter.mode.ints == "size" and not converter.dims else 1
-            if not converter.guessed or level >= len(tries) or error is trace.faults.raised:
+            if not converter.guessed or level >= len(tries) or id(error) in trace.faults.raised:
                 if converter.has_numbers and "unhashable type" in str(error):
                     trace.refuse(
                         "needs-a-value", "A number that depends on an array is a key here."
                     )
-                if converter.dims and failure and error is not trace.faults.raised:
+                if converter.dims and failure and id(error) not in trace.faults.raised:
                     operation.refuse(failure)
                 raise
         trace.signal = None

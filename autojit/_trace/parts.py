@@ -76,7 +76,8 @@ class Faults:
         self.baselines: list[Any] = []  # the `Snapshot` from which each scope saves what changed
         self.call: Any = None  # the scope of the whole call
         self.all_exit = False  # Every error keeps the changes before it, and not only a `raise`.
-        self.raised: BaseException | None = None  # by the user's latest `raise`
+        # By id, what a `raise` or the host has raised. One may be on its way as a `finally` runs.
+        self.raised: dict[int, BaseException] = {}
         self.ambient = sys.exception()  # what the caller is handling, which a later one may not be
         self.genuine: BaseException | None = None  # the latest error that real arrays gave too
 

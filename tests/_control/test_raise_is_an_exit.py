@@ -708,3 +708,19 @@ def test_a_raise_outlasts_what_is_skipped_on_its_account(fn, monkeypatch):
 
     rows = [-1.0, 2, 3, 1, 1], [2.0, 2, -3, 1, 1], [2.0, 2, 3, 1, 1], [2.0, 9, 3, 1, 1]
     scenario(lambda jit: [ending(jit(fn), x) for x in rows])
+
+
+def test_a_raise_stays_an_exit_while_a_finally_handles_another():
+    def fail(counts):
+        counts["calls"] += 1
+        try:
+            raise ValueError
+        finally:
+            with contextlib.suppress(KeyError):
+                raise KeyError
+
+    def body(jit):
+        counts = {"calls": jnp.zeros(())}
+        return outcome(jit(fail), counts), counts
+
+    scenario(body)

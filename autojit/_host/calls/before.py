@@ -98,7 +98,7 @@ def _shadow(request: Request, step: Expr) -> Any:
     if error is not None:
         raised = Expr("{0}[1]", (step,), error, label)
         trace.guard("type({0}) is {1} and str({0}) == {2}", raised, type(error), str(error))
-        trace.objects.opaque[id(error)], trace.faults.raised = raised, error
+        trace.objects.opaque[id(error)], trace.faults.raised[id(error)] = raised, error
         raise error
     trace.guard("{0}[1] is None", step)
     if request.kind is Kind.OUTPUT:
