@@ -123,12 +123,14 @@ def test_a_counter_counts_keys_that_tests_have_chosen(run):
     check(run, *CALLS)
 
 
-@pytest.mark.parametrize(
-    "use", [dict.fromkeys, {"high"}.issuperset, lambda keys: tuple(keys) in {("low",) * 4}]
-)
+@pytest.mark.parametrize("use", [{"high"}.issuperset, lambda keys: tuple(keys) in {("low",) * 4}])
 def test_any_other_hash_of_such_a_key_is_refused(use):
     with refused("needs-a-value"):
         autojit(lambda x: use([grade(value) for value in x]))(*CALLS[0])
+
+
+def test_the_host_makes_a_dict_from_such_keys():
+    check(lambda x: dict.fromkeys([grade(value) for value in x], 0), *CALLS)
 
 
 def test_such_a_key_may_name_an_attribute():
