@@ -110,7 +110,7 @@ def _identity(root: object, may_change: Callable[[object], bool], new: Container
         if type(value) is np.ndarray and value.dtype == object:
             return value.shape, of([*value.flat])
         if isinstance(value, _ARRAYS) and isinstance(value.dtype, np.dtype):
-            return value.dtype, value.shape, hash(np.asarray(value).tobytes())
+            return value.dtype, value.shape, np.asarray(value).tobytes()
         if type(value) in (float, complex, slice):  # NaN is not equal to itself.
             return type(value), repr(value)
         if id(value) in new:

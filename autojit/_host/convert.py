@@ -83,7 +83,7 @@ class ArgumentConverter:
         self.copies: list[tuple[Any, Any]] = []
         self.mixed: list[Union] = []  # the unions whose covers the callee was given
         self.dtypes: set[Any] = set()  # of the JAX arrays that it was given
-        self.made_firm: set[Any] = set()  # of those that it was given for one that may be weak
+        self.maybe_weak: set[Any] = set()  # of those that it was given for one that may be weak
         self.lent: dict[int, tuple[object, object]] = {}  # each array, and what it was made of
         self.dims: list[Any] = []  # the symbolic sizes that it was given, alone or in shapes
         self.stamp: object = None  # the state of JAX's tracing as the call began
@@ -314,7 +314,7 @@ def _union(value: Union, converter: ArgumentConverter, sealed: bool) -> Any:
     mode = converter.mode
     if all(map(is_array, arrays := value.options.values())) and mode.arrays == "device":
         if len(types := {(x.dtype, x.shape) for x in arrays}) == 1 and not mode.moves:
-            converter.made_firm.add(dtype := types.pop()[0])
+            converter.maybe_weak.add(dtype := types.pop()[0])
             return protocol.each_option(lambda x: casts.cast(x, dtype, False), value)
     if all(x.__class__ is np.ndarray or is_array(x) for x in value.options.values()):
         if mode.arrays == "device" and not mode.moves:

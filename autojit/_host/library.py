@@ -303,7 +303,7 @@ def enter(
         kwargs = {name: converter.token(value) for name, value in kwargs.items()}
     given = [*map(ready, args)]
     named = {name: ready(value) for name, value in kwargs.items()}
-    if weak_types.any_yields(converter.made_firm, converter.dtypes):
+    if weak_types.any_yields(converter.maybe_weak, converter.dtypes):
         what = "An array here is weakly typed on one path alone, and meets a narrower dtype."
         trace.refuse("sides-differ", f"{what} Give it a dtype where it starts.")
     filters = converter.filters

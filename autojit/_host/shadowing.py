@@ -334,9 +334,10 @@ def _function(record: Record) -> Any:
         shadows.open_slots(record.shadow.__kwdefaults__)
     if users:
         scope_record = trace.objects.records[id(record.shadow.__globals__)]
-        for name in sorted(_rewrite.names(code) & BUILTINS.keys()):
+        named = _rewrite.names(code)
+        for name in sorted(named & BUILTINS.keys()):
             scope_record.lacks(name)
-        changed_builtins.admit(record.shadow.__globals__, mentions.global_names(code))
+        changed_builtins.admit(record.shadow.__globals__, named & mentions.chains(code).keys())
     if users and not new and real.__name__ != "__init__":  # A dataclass's is checked when called.
         policy.refuse_frozen(real)
     try:

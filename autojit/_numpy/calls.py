@@ -244,12 +244,11 @@ def _placed(fn: Any, args: Any, kwargs: dict[str, Any], ufunc: Any, values: list
                 array.needs_value()  # Fixing the size is better than a callback.
     has_arrays = NDArray in map(type, values)
     if place is Place.CONSTANT:
-        (trial := Trial(fn, args, kwargs)).run()
+        (trial := Trial(fn, args, kwargs, by_data=row is None)).run()
         if type(trial.result) is str:
             settings.guard_printing()
         if not _CLOCKS.isdisjoint(x for x in values if type(x) is str):
             return uses.needed(schedule.call(Request(fn, args, kwargs, Kind.CLOCK, "datetime64")))
-        trial.by_data = row is None
         views = trial.views() if has_arrays else None
         return trial.linked(protocol.adopted(trial.result, values)) if views is None else views
     is_of_types = fn in _OF_TYPES and args and not any(map(varying.is_varying, values))
@@ -290,8 +289,8 @@ def _by_row(row: Row, fn: Any, args: Any, kwargs: dict[str, Any], ufunc: Any) ->
 
 def _on_host(fn: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Have NumPy itself make the call, at each call of the program."""
-    values, trial = operands.leaves((args, kwargs)), Trial(fn, args, kwargs)
-    places, trial.by_data = {*map(contents.place_of, values)}, True
+    values, trial = operands.leaves((args, kwargs)), Trial(fn, args, kwargs, by_data=True)
+    places = {*map(contents.place_of, values)}
     if not {NDArray, varying.VaryingNDArray}.isdisjoint(map(type, values)):
         try:
             trial.run_for_types()

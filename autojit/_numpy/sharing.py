@@ -31,11 +31,12 @@ class Trial:
         args: Sequence[Any],
         kwargs: dict[str, Any],
         sample: Callable[[Any], Any] = contents.sample,
+        by_data: bool = False,
     ) -> None:
         self._fn, self._given = fn, (tuple(args), kwargs)
         self._samples = {id(x): (x, sample(x)) for x in operands.leaves(self._given)}
         self.result: Any = None
-        self.by_data = False  # The data may decide which part of an argument a result is.
+        self.by_data = by_data  # The data may decide which part of an argument a result is.
         self.has_failed = False  # on the samples, which so tell nothing
         self.has_raised = False  # on the first samples, as it may for the data of this call
 

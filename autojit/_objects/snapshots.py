@@ -62,10 +62,11 @@ def same(left: Any, right: Any) -> bool:
         return True
     if type(left) is Host and type(right) is Host:
         return bool(left.expr is right.expr)
-    if is_array(left) or is_array(right) or {type(left), type(right)} == {NDArray, np.ndarray}:
+    if is_array(left) or is_array(right):
         return _is_converted(left, right) or _is_converted(right, left)
     if type(left) is not type(right):
-        return False
+        is_pinned = {type(left), type(right)} == {NDArray, np.ndarray}
+        return is_pinned and (_is_converted(left, right) or _is_converted(right, left))
     if issubclass(type(left), tuple | str | int | float) and type(left).__dictoffset__:
         if not same_items(adapters.attributes(left), adapters.attributes(right)):
             return False

@@ -39,14 +39,6 @@ def chains(code: CodeType) -> dict[str, frozenset[Chain]]:
     return {name: frozenset(uses) for name, uses in found.items()}
 
 
-@functools.lru_cache(maxsize=4096)
-def global_names(code: CodeType) -> frozenset[str]:
-    """The names that the code or its nested code may look up among the globals and the builtins."""
-    return frozenset(
-        chains(code).keys() & {n for part in source.nested(code) for n in part.co_names}
-    )
-
-
 def stores_outside(code: CodeType, is_constructor: bool) -> bool:
     """Whether the code assigns to a global, an attribute or a variable of an enclosing function.
 

@@ -60,13 +60,9 @@ def _is_harmless(value: Any) -> bool:
         return not mentions.stores_outside(value.__code__, value.__name__ in _CONSTRUCTORS)
     if type(value) in (constants.CACHED, functools.partial) or callables.is_users_class(value):
         return True
-    if (
-        callable(value)
-        and type(value) is not types.FunctionType
-        and adapter_lookup.adapter_of(value)
-    ):
-        return False  # A method or an instance has state.
     if callable(value):
+        if type(value) is not types.FunctionType and adapter_lookup.adapter_of(value):
+            return False  # A method or an instance has state.
         return not (policy.is_host_call(value) or policy.is_foreign_class(value) or value in _LOUD)
     if is_array(value) or type(value) in (np.ndarray, tuple) or protocol.is_stand_in(value):
         return True

@@ -94,9 +94,7 @@ def _refuse_after_a_raise(setting: str) -> None:
 def _set(fn: Function, *args: object, **kwargs: object) -> object:
     """Set options. Whether that changes any, and so has to be done at each call, is guarded."""
     _refuse_after_a_raise("NumPy's options")
-    guard_printing()
-    current().rely_on(np.geterr, current().numpy.errors, _ERRORS)
-    return fn(*map(convert.whole, args), **convert.whole(kwargs))
+    return _on_guarded_options(fn, *map(convert.whole, args), **convert.whole(kwargs))
 
 
 @overloads.overload(warnings.simplefilter, warnings.filterwarnings, warnings.resetwarnings)
@@ -138,10 +136,11 @@ def lasting() -> list[tuple[Function, dict[str, Any]]]:
 
 
 @overloads.overload(np.get_printoptions, jnp.get_printoptions, np.geterr)
-def _get(fn: Function) -> object:
+def _on_guarded_options(fn: Function, /, *args: object, **kwargs: object) -> object:
+    """Call `fn`, in a program that is good only for the options that NumPy had as it began."""
     guard_printing()
     current().rely_on(np.geterr, current().numpy.errors, _ERRORS)
-    return fn()
+    return fn(*args, **kwargs)
 
 
 def guard_printing() -> None:
