@@ -43,7 +43,8 @@ class Fallbacks:
         self.constants: set[str] = set()  # the arrays whose values the trace may have
         self._tried: list[str] = []  # the needs that have been conceded
         self._refused: Hashable = None  # the user's expression that they were conceded for
-        self._left: set[Hashable] = set()  # such expressions that have been left to the host
+        self._rekeyed: set[Hashable] = set()  # the sets and dicts whose keys varied by then
+        self._left: set[Hashable] = set()  # all such that have been left to the host
 
     def _more_constants(self, trace: Trace) -> set[str]:
         """The keys of the next arrays to treat as constants.
@@ -62,13 +63,15 @@ class Fallbacks:
         return set()
 
     def _leave_to_host(self, notes: Notes) -> bool:
-        """Start over, with the call that nothing else has helped left to the host."""
-        refused, self._refused = self._refused, None
-        if refused is None or refused in notes.for_host:
+        """Start over, with the host having the call or the containers that nothing has helped."""
+        spent = {None, *notes.for_host}
+        left = {self._refused} - spent or self._rekeyed - spent
+        self._refused, self._rekeyed = None, set()
+        if not left:
             notes.for_host -= self._left
             return False
-        self._left.add(refused)
-        notes.for_host.add(refused)
+        self._left |= left
+        notes.for_host |= left
         notes.forget_loops()
         self.constants = set()
         self._tried.clear()
@@ -82,6 +85,7 @@ class Fallbacks:
             return True
         if self._refused is None and signal.error.kind in _FOR_LACK_OF_DATA:
             self._refused = ownership.expression_of(signal.error.__cause__ or signal)
+            self._rekeyed = signal.rekeyed - {None} or trace.flow.rekeyed
         # A branch may pick text, the device may have a value that is needed, and so may the host.
         for need, may_help in (
             (UNPADDED, trace.flow.forgone & {UNPADDED}),

@@ -132,13 +132,13 @@ class Tape:
     """
 
     def __init__(self, live: bool = True) -> None:
-        self.live, self._position = live, 0
-        self._made: list[tuple[str, Place | None]] = []  # each call with effects so far
+        self.live, self._turns = live, collections.Counter[int | None]()  # the next, by lane
+        self._made: dict[int | None, list[tuple[str, Place | None]]] = {}  # the effects so far
         self.halted = False  # whether it has been asked for one all the same
         self._entries: dict[Hashable, Any] | None = {}  # by position or by read. None once closed.
         self._held: dict[Hashable, Any] = {}  # by handle
         self._changing: set[int] = set()  # the ids of the held results that may change
-        self._private: dict[int, object] = {}  # what `make_private` has made, by id
+        self._private: dict[int, object] = {}  # what is set apart, by id
         self._repeats: dict[Hashable, int] = {}  # of each read, since the last effect
         self._sizes = collections.deque[tuple[dict[Hashable, Any], Hashable, int]]()
         self._bytes, self._handles = 0, itertools.count()
@@ -158,7 +158,7 @@ class Tape:
         _current.reset(self._token)
         self.before_any_file()
         self.kept, self.copies, self.given, self._private, self._changing = {}, {}, {}, {}, set()
-        self._entries, self._held, self._files, self._made = None, {}, [], []
+        self._entries, self._held, self._files, self._made = None, {}, [], {}
         self._arrays, self._snapshots, self._sizes, self._bytes = [], [], collections.deque(), 0
 
     def _store(self, table: dict[Hashable, Any], key: Hashable, entry: object, of: object) -> None:
@@ -173,20 +173,28 @@ class Tape:
             if table is self._held:
                 del table[key]
 
-    def effect(self, name: str, place: Place | None, make: Callable[[], Outcome]) -> Outcome:
-        """The outcome of the next call with effects, which is made unless it has been."""
+    def effect(
+        self, name: str, place: Place | None, make: Callable[[], Outcome], subject: object = None
+    ) -> Outcome:
+        """The outcome of the next call with effects, which is made unless it has been.
+
+        The uses of a private `subject` take turns in a lane of their own.
+        """
         if self._entries is None:
             return make()
-        at, self._position, self._repeats = self._position, self._position + 1, {}
-        if at < len(self._made):
-            if (made := self._made[at]) != (name, place):
+        lane = id(subject) if self.is_private(subject) else None
+        at, calls = (lane, self._turns[lane]), self._made.setdefault(lane, [])
+        self._turns[lane] += 1
+        self._repeats = {} if lane is None else self._repeats
+        if at[1] < len(calls):
+            if (made := calls[at[1]]) != (name, place):
                 what = f"The call made `{made[0]}` where, traced again, it makes this `{name}`."
                 raise refusal("hidden-state", what, place)
             return _kept(self._entries.get(at, Outcome()))  # type: ignore[no-any-return]
         if not self.live:
             self.halted = True
             raise DryRun
-        self._made.append((name, place))
+        calls.append((name, place))
         found = make()
         if found.value is not None or found.error is not None or found.kept:
             self._store(self._entries, at, found, (found.value, found.as_given))
@@ -201,12 +209,16 @@ class Tape:
         among the effects: both are taped as reads.
         """
         found = self.read(("make", site), make)
-        if self._entries is not None:
-            self._private[id(found.value)] = found.value
+        self.set_apart(found.value)
         return found
 
+    def set_apart(self, value: object) -> None:
+        """Count `value` as private: an earlier trace may have used it without the host."""
+        if self._entries is not None and value is not None:
+            self._private[id(value)] = value
+
     def is_private(self, value: object) -> bool:
-        """Whether `make_private` has made this iterator."""
+        """Whether this iterator or container is set apart."""
         return id(value) in self._private
 
     def watch(self, name: str, result: object) -> None:
@@ -231,7 +243,7 @@ class Tape:
         """
         if self._entries is None:
             return make()
-        key = self._position, _identity(call, self.may_change, new)
+        key = self._turns[None], _identity(call, self.may_change, new)
         count = self._repeats[key] = self._repeats.get(key, 0) + 1
         if (key, count) not in self._entries:
             found = make()
@@ -263,7 +275,7 @@ class Tape:
 
     def may_change(self, value: object) -> bool:
         """Whether `value` is a held container or array, which a second run may find changed."""
-        return id(value) in self._changing
+        return id(value) in self._changing or self.is_private(value)
 
     def peek(self, handle: int) -> object:
         """The value that has this handle, or None, as for the zero of a path that was not taken."""
@@ -296,5 +308,6 @@ def current() -> Tape:
 def rewound() -> Tape:
     """The current tape, at its beginning."""
     tape = current()
-    tape._position, tape._repeats = 0, {}
+    tape._turns.clear()
+    tape._repeats = {}
     return tape

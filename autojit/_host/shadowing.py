@@ -25,6 +25,7 @@ from autojit._host import (
     policy,
     watching,
 )
+from autojit._host.calls import before
 from autojit._objects import (
     adapters,
     changed_builtins,
@@ -105,9 +106,14 @@ def _foreign(path: Expr) -> Known | BoundMethod | None:
             trace.guard("type({0}) is {1} and {0}.__name__ == {2}", path, type(value), name)
             return BoundMethod(_foreign(Expr("{0}.__self__", (path,), owner, path.label)), name)
     is_manager = path.fresh and type(value).__module__ == "contextlib"  # around foreign code
-    if not is_manager and (adapter_of(value) or not policy.stays_on_host(value, path.fresh)):
-        return None
     known: Known | None = trace.host.known.get(id(value))
+    is_left = known is not None or path.key in trace.notes.for_host
+    is_left &= type(value) in adapters.KEYED
+    if is_left and (twin := trace.objects.shadows.get(id(value))) is not None:
+        trace.learn(trace.notes.for_host, trace.objects.records[id(twin)].path.key)
+    if not (is_manager or is_left):
+        if adapter_of(value) or not policy.stays_on_host(value, path.fresh):
+            return None
     if known is not None and not path.fresh:
         trace.guard(templates.SAME, path, known.expr)
         return known
@@ -115,6 +121,9 @@ def _foreign(path: Expr) -> Known | BoundMethod | None:
     if type(value) is types.GeneratorType:
         trace.guard("{0}.gi_code is {1}", path, value.gi_code)
     trace.reads.roles[path.label] = "on the host", f"a {type(value).__name__}"
+    if is_left:
+        trace.reads.steps.append(Expr("{0}.set_apart({1})", (before.tape(), path), None))
+        before.tape().value.set_apart(value)
     known = Known(path)
     trace.host.known.setdefault(id(value), known)
     return known

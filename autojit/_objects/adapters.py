@@ -613,6 +613,7 @@ CELL, FUNCTION, LIST, DICT, TUPLE = Cell(), Function(), Sequence(list), Mapping(
 BUILTIN_METHOD, FROZEN = BuiltinMethod("__self__"), Frozen(frozenset)
 # The dicts of which a traced test may decide which keys are there.
 TRACED_KEYS: tuple[type, ...] = dict, collections.defaultdict, collections.Counter
+KEYED: tuple[type, ...] = *TRACED_KEYS, collections.OrderedDict, set  # what the host may keep
 BUILTIN_METHODS = types.BuiltinMethodType, types.MethodWrapperType
 
 # The first match in a class's MRO wins. Other files add the adapters of their own types.

@@ -45,6 +45,10 @@ def guard(records: list[Record], written: set[Record]) -> None:
     An object with a `__dict__` is told apart by that, since a dict may be `vars` of an object.
     """
     memory.guard_overlaps([record for record in records if record in written])
+    for known in current().host.known.values():  # Some sets and dicts stay on the host.
+        for record in records if known.python_type() in adapters.KEYED else ():
+            if type(record.real) is known.python_type() and not record.private:
+                _guard_distinct([known.expr, record.path])
     groups = collections.defaultdict(list)
     for record in (record for record in records if not record.private):
         groups[dict if _has_dict(record) else type(record.real)].append(record)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import sys
 import types
-from collections.abc import Callable, Iterable, Iterator, MappingView, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, MappingView, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -441,6 +441,15 @@ def have_host_make(value: object) -> None:
         trace.learn(trace.notes.for_host, made[1])
     elif type(value) is types.GeneratorType and value.gi_code.co_name.isidentifier():
         trace.learn(trace.notes.for_host, value.gi_code)
+
+
+def source_of(container: object) -> Hashable:
+    """The path or the site from which the host could have a set or a dict instead, or None."""
+    trace, record = current(), shadows.record_of(container)
+    if type(container) not in adapters.KEYED or (record and record.private):
+        return None
+    made = trace.objects.made_at.get(id(container))
+    return record.path.key if record else made and made[1]
 
 
 def will_change_opaque(thing: Any, is_store: bool = False) -> None:

@@ -30,6 +30,7 @@ from autojit._python.numeric import builtin_numbers, number_attributes
 from autojit._python.structures import (
     containers,
     heaps,
+    hosted,
     iterators,
     lazy,
     sorting,
@@ -71,7 +72,8 @@ shadows.BUILTINS.update(
         "@whole": loading.whole,
         "@opened": variables.opened,
         "@hashable": variables.hashable,
-        "@set": variables.make_set,
+        "@set": hosted.set_display,
+        "@dict": hosted.dict_display,
         "@mapping": variables.mapping,
         "@yielded": variables.yielded,
         "@variables": variables.bound,

@@ -24,8 +24,9 @@ from autojit._host import callables, class_hooks, following, library, policy, sh
 from autojit._host.calls import guesses, print_and_log, schedule, uses
 from autojit._host.calls.request import Request
 from autojit._host.policy import Kind
-from autojit._objects import annotated, constants, lists, shadows
+from autojit._objects import adapters, annotated, constants, lists, shadows
 from autojit._python import attributes, preludes, variables
+from autojit._python.structures import hosted
 from autojit._report.errors import refusal
 from autojit._trace.context import current
 from autojit._trace.exprs import Expr
@@ -222,9 +223,11 @@ def _construct_record(cls: type, /, *args: object, **kwargs: object) -> object:
     given = {*kwargs, *[f.name for f in fields if f.init and not f.kw_only][: len(args)]}
     for field in fields:
         shadowing.watch_inside(field.metadata, f"{cls.__name__}.{field.name}")
-        factory = field.default_factory
+        factory: Any = field.default_factory
         if field.name in given or not callable(factory):
             continue
+        if field.init and factory in adapters.KEYED:
+            kwargs[field.name] = hosted.noted(factory())
         is_own = _is_of_trace(cls, field)  # Nothing has readied such a factory for `__init__`.
         is_followed = isinstance(factory, type) or callables.is_rewritten(factory)
         if policy.is_host_call(factory) or (is_own and not is_followed):

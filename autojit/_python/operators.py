@@ -22,11 +22,11 @@ from autojit._host.convert import PIN, ArgumentConverter
 from autojit._ir.arithmetic import scalars
 from autojit._numpy import contents
 from autojit._numpy import operators as numpy_operators
-from autojit._objects import adapters, constants, lists
+from autojit._objects import adapters, constants, lists, snapshots
 from autojit._python import formatting, identity, preludes
 from autojit._python.host import foreign
 from autojit._python.numeric import arithmetic, floats
-from autojit._python.structures import containers, dicts, keys
+from autojit._python.structures import containers, dicts, hosted, keys
 from autojit._trace.arrays import is_array, is_tracer
 from autojit._trace.context import current
 from autojit._trace.operator_names import ARITHMETIC, COMPARISONS, DUNDERS, TEMPLATES
@@ -263,7 +263,7 @@ def _on_objects(name: str, operands: tuple[Any, ...]) -> Any:
             ordered = (left, right) if name in ("Lt", "LtE") else (right, left)
             return preludes.load("precedes")(*ordered, name.endswith("E"))
     if name == "BitOr" and type(left) is type(right) is dict:
-        return dicts.merged(left, right)
+        return hosted.noted(dicts.merged(left, right))
     if (result := _by_users_method(name, left, right, operands[1:])) is not NotImplemented:
         return result
     if name in ("Eq", "NotEq") and any(id(x) in trace.objects.copies for x in operands):
@@ -275,7 +275,8 @@ def _on_objects(name: str, operands: tuple[Any, ...]) -> Any:
     if any(map(ndarrays.is_stand_in, operands)) and not has_users_object:
         result = library.enter(ArgumentConverter(PIN), _function(name), operands, {})
         return protocol.adopted(result, operands)
-    return library.call(_function(name), operands, {})
+    result = library.call(_function(name), operands, {})
+    return hosted.noted(result) if {*map(type, operands)} <= {*adapters.KEYED} else result
 
 
 def _by_users_method(name: str, left: object, right: object, args: tuple[object, ...]) -> Any:
@@ -341,7 +342,8 @@ def in_place(name: str, target: object, value: object) -> object:
     changes.will_change(target)
     if type(target) is np.ndarray:
         return getattr(operator, method)(target, host.pin(value))
-    result = class_hooks.special(target, method, value)
+    source = functools.partial(snapshots.source_of, target)
+    result = keys.rekeying(source, class_hooks.special, target, method, value)
     return protocol.operate(name, target, value) if result is NotImplemented else result
 
 
@@ -372,7 +374,7 @@ def _contains(item: object, container: Any) -> Any:
     if type(container) is NDArray or varying.is_varying(container):
         equal = protocol.operate("Eq", container, item)
         return protocol.truth(protocol.attribute(equal, "any")())
-    if containers.is_plain_member(container, item):
+    if keys.is_plain_member(container, item):
         return item in container
     if is_array(item) and type(container) in (*adapters.TRACED_KEYS, set, frozenset):
         with jax.core.eval_context():

@@ -95,6 +95,12 @@ def update(mapping: dict[Any, Any], pairs: Any) -> None:
         mapping[key] = value
 
 
+def update_by_items(container: Any, items: Any) -> None:
+    """`update` of a set, a dict or a counter, one item at a time."""
+    for item in items:
+        container.update([item])
+
+
 def mapped(fn: Any, items: Any, *others: Any) -> Any:
     """`map`."""
     if others:

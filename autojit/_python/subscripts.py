@@ -26,7 +26,7 @@ from autojit._report.errors import refusal
 from autojit._trace.arrays import is_array, is_tracer
 from autojit._trace.context import current
 from autojit._trace.sentinels import UNBOUND
-from autojit._values import covers, host, key_orders, leaf_types, protocol, varying
+from autojit._values import covers, host, key_orders, leaf_types, protocol, rooms, varying
 from autojit._values.foreign import Known, is_foreign
 from autojit._values.host import Host
 from autojit._values.ndarrays import UNFOLLOWED, Buffer, NDArray
@@ -145,13 +145,22 @@ def _set_in_dict(mapping: dict[object, object], key: object, value: object) -> N
     if value is UNBOUND:
         containers.shallow("pop", mapping, key, *[None] * (type(mapping) is collections.Counter))
     elif keys.is_chosen(key):
-        what = "This line stores under a traced key that the dict does not have yet."
-        stored = preludes.load("store")(mapping, key, value)
-        exceptions.raise_if(truth.negation(stored), refusal("needs-a-value", what, here()))
+        _set_chosen(mapping, key, value)
     elif type(key) is slice or not keys.store_unseen(mapping, key, value):
-        key = variables.hashable(key)
+        key = keys.to_change(mapping, key)
         key_orders.will_store(mapping, key)
         mapping[key] = value
+
+
+def _set_chosen(mapping: dict[object, object], key: object, value: object) -> None:
+    """Store under a key that an array decides. For a new one, the host has to have the dict."""
+    what = "This line stores under a traced key that the dict does not have yet."
+    source = snapshots.source_of(mapping)
+    if not mapping or rooms.has_overflowed(source):
+        keys.rekeying(lambda: source, current().refuse, "needs-a-value", what)
+    is_new = truth.negation(preludes.load("store")(mapping, key, value))
+    error = refusal("needs-a-value", what, here())
+    exceptions.raise_if(is_new, error if source is None else rooms.for_rare_case(source, error))
 
 
 def _set_in_object(obj: Any, key: object, value: object) -> None:
@@ -172,7 +181,7 @@ def _set_in_object(obj: Any, key: object, value: object) -> None:
     elif class_hooks.class_attribute(type(obj), method) is UNBOUND:
         getattr(operator, method)(obj, *args)  # Python's own TypeError.
     else:
-        class_hooks.special(obj, method, *args)
+        keys.rekeying(lambda: snapshots.source_of(obj), class_hooks.special, obj, method, *args)
 
 
 @protocol.length.plain

@@ -7,7 +7,7 @@ from typing import Any
 
 from autojit._control import loading
 from autojit._host import convert
-from autojit._objects import constants, lists, snapshots
+from autojit._objects import adapters, constants, lists, snapshots
 from autojit._python import formatting
 from autojit._rewrite import runtime
 from autojit._trace.context import active, current
@@ -15,8 +15,9 @@ from autojit._trace.notes import SEES_UNSET
 from autojit._trace.sentinels import UNBOUND, VOID
 from autojit._values import protocol
 from autojit._values.deferred import Later
-from autojit._values.foreign import Held
+from autojit._values.foreign import Held, is_foreign
 from autojit._values.host import Host
+from autojit._values.ndarrays import Staged
 from autojit._values.numbers import Number
 from autojit._values.unions import Union
 
@@ -38,21 +39,16 @@ def hashable(key: object) -> Any:
     constants.pin_identities(key)
     if type(key) is Held:
         key.needs_value()
-    if type(key) is tuple and Number in map(type, key):
-        current().refuse("needs-a-value", "A key has a number in it that depends on an array.")
+    if not {Number, Staged}.isdisjoint(map(type, key if type(key) is tuple else [key])):
+        current().refuse("needs-a-value", "A number that depends on an array is a key here.")
     return convert.ArgumentConverter(convert.PIN)(key)
 
 
-def make_set(items: object = ()) -> set[object]:
-    """The set of a display or a comprehension, with its members pinned."""
-    return {hashable(item) for item in protocol.iterate(items)}
-
-
-def mapping(value: object) -> object:
+def mapping(value: Any) -> object:
     """The operand of `**`, with its slots read."""
     if type(value) is dict:
         return lists.opened(value)
-    if type(value) is Union:
+    if type(value) is Union or (is_foreign(value) and value.python_type() in adapters.KEYED):
         value.needs_value()
     return convert.ArgumentConverter(convert.KEEP)(value)
 

@@ -162,7 +162,11 @@ class Operators(ast.NodeTransformer):
         return at(op("list", node), node)
 
     def visit_Dict(self, node: ast.Dict) -> ast.expr:
+        """`{k: v}` is `@dict([(k, v)])`, since `k` may be a key that only the host can store."""
         pairs = zip(node.keys, node.values, strict=True)
+        if all(node.keys):
+            items = [ast.Tuple([self.visit(k), self.visit(v)], ast.Load()) for k, v in pairs if k]
+            return at(op("dict", ast.List([*items], ast.Load())), node)
         node.values = [self.visit(v) if key else self._wrap("mapping", v) for key, v in pairs]
         node.keys = [key and self._wrap("hashable", key) for key in node.keys]
         return node

@@ -100,6 +100,9 @@ def viewed_before(x):
         lambda x: len(info_of(x)),
         lambda x: list(info_of(x).keys()),
         lambda x: sorted(info_of(x)),
+        lambda x: [*info_of(x)],
+        lambda x: info_of(x) == {},
+        lambda x: info_of(x) | {},
     ],
 )
 def test_the_keys_of_such_a_dict_can_be_counted_and_listed(fn):
@@ -108,13 +111,7 @@ def test_the_keys_of_such_a_dict_can_be_counted_and_listed(fn):
 
 @pytest.mark.parametrize(
     "fn",
-    [
-        lambda x: [*info_of(x)],
-        lambda x: dict(**info_of(x)),
-        lambda x: jax.tree.leaves(info_of(x)),
-        lambda x: info_of(x) == {},
-        lambda x: info_of(x) | {},
-    ],
+    [lambda x: dict(**info_of(x)), lambda x: jax.tree.leaves(info_of(x))],
 )
 def test_a_use_of_all_the_keys_of_such_a_dict_is_refused(fn):
     with refused("(unset-key|ragged-list)"):
@@ -218,6 +215,5 @@ def test_a_defaultdict_gains_a_key_on_one_side():
 @pytest.mark.parametrize(
     "count", [lambda x: {int(v) for v in x}, lambda x: collections.Counter(int(v) for v in x)]
 )
-def test_a_traced_number_as_a_new_key_is_refused(count):
-    with refused("needs-a-value"):
-        autojit(count)(jnp.arange(3))
+def test_a_traced_number_may_be_a_new_key(count):
+    check(count, (jnp.arange(3),), (jnp.array([2, 0, 2]),))

@@ -224,13 +224,17 @@ def appends_while_it_iterates(x):
         (catches_what_json_raises, "caught-exception"),
         (catches_a_warning_of_numpys, "needs-a-value"),
         (patches_a_dict, "hidden-state"),
-        (deletes_while_it_iterates, "ragged-list"),
         (appends_while_it_iterates, "ragged-list"),
     ],
 )
 def test_what_the_program_cannot_follow_is_refused(fn, kind):
     with refused(kind):
         autojit(fn)(jnp.ones(()))
+
+
+def test_deleting_a_key_in_a_loop_over_the_dict_raises_as_in_python():
+    with pytest.raises(RuntimeError, match="changed size during iteration"):
+        autojit(deletes_while_it_iterates)(jnp.ones(()))
 
 
 def test_a_key_may_be_deleted_just_before_a_break():

@@ -85,10 +85,14 @@ def reordered(x):
     return table
 
 
-@pytest.mark.parametrize("use", [list, jax.tree.leaves, lambda table: table.pop("b")])
-def test_a_use_of_a_traced_order_is_refused(use):
+@pytest.mark.parametrize("use", [list, lambda table: table.pop("b")])
+def test_the_host_keeps_a_dict_whose_traced_order_is_used(use):
+    check(lambda x: use(reordered(x)), *CALLS)
+
+
+def test_a_tree_function_is_refused_a_traced_order():
     with refused("unset-key"):
-        autojit(lambda x: use(reordered(x)))(*CALLS[0])
+        autojit(lambda x: jax.tree.leaves(reordered(x)))(*CALLS[0])
 
 
 def test_the_host_sees_a_traced_order():

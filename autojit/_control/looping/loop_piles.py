@@ -104,7 +104,9 @@ class Conversions:
 
     def _room(self, entries: list[Any], likes: list[Any]) -> int:
         before, after = piles.capacity(entries), piles.capacity(likes)
-        cheap = max(affordable(likes, costs.LIST_ITERATIONS), 2 * max(before, after))
+        # An earlier loop has left a pile room to spare, which each in a row would double again.
+        spare = 1 if piles.among(entries[:1]) else 2
+        cheap = max(affordable(likes, costs.LIST_ITERATIONS), spare * max(before, after))
         if self._trips is None:
             return cheap
         is_traced = any(map(stacked.is_ragged, likes))

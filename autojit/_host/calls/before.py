@@ -38,13 +38,15 @@ def tape() -> Expr:
 def _made(
     tape: tapes.Tape, recipe: Recipe, known: Sequence[object], checks: Sequence[Callable[..., None]]
 ) -> Outcome:
-    def record(name: str, place: Place | None, make: Callable[[], Outcome]) -> Outcome:
+    def record(
+        name: str, place: Place | None, make: Callable[[], Outcome], used: object
+    ) -> Outcome:
         def audited() -> Outcome:
             found = make()
             failures = (tapes.outcome(check, (), {"again": True}) for check in checks)
             return next((failure for failure in failures if failure.error), found)
 
-        return tape.effect(name, place, audited)
+        return tape.effect(name, place, audited, used)
 
     return recipe.make(known, record=record)
 

@@ -19,7 +19,7 @@ from autojit._host.calls import copies, edits, finalizers, lending, loans, reach
 from autojit._host.calls.request import Request
 from autojit._host.policy import Kind
 from autojit._ir import casts, wide
-from autojit._objects import constants, export, graphdefs, memory, snapshots
+from autojit._objects import adapters, constants, export, graphdefs, memory, snapshots
 from autojit._objects.graphdefs import Graphdef, Leaf, Node
 from autojit._report.errors import Place, refusal
 from autojit._trace.arrays import is_array, is_ref, is_tracer
@@ -30,7 +30,7 @@ from autojit._values.foreign import Held, Kept, Known
 from autojit._values.ndarrays import Buffer, Staged
 
 _LISTINGS = list, tuple, str, dict, np.ndarray  # Iterating over one has no effect.
-Taper = Callable[[str, Place | None, Callable[[], Outcome]], Outcome]  # as `Tape.effect`
+Taper = Callable[[str, Place | None, Callable[[], Outcome], object], Outcome]  # as `Tape.effect`
 
 
 class Recipe(NamedTuple):
@@ -106,7 +106,8 @@ class Recipe(NamedTuple):
         is_read = subject is getattr and self.may_be_pure and is_foreign(type(args[0]).__module__)
         if self.kind.has_effects and not is_read:
             # A trace that knows the object's class calls `__getitem__` in place of `getitem`.
-            return (record or tape.effect)(self.name.strip("_"), self.place, call)
+            used = args[0] if args and type(args[0]) in adapters.KEYED else None
+            return (record or tape.effect)(self.name.strip("_"), self.place, call, used)
         return tape.read((subject, args, kwargs), call, new)
 
     def _watched(

@@ -101,7 +101,8 @@ def _plan(request: Request) -> tuple[str, list[results.Type]]:
     if _gives_new_arrays(request) and EXACT_SIZES not in notes.needs:
         exact, options = options, results.joined(options, pads=True)
         current().flow.forgone |= {EXACT_SIZES} if options != exact else set()
-    if request.kind in (Kind.SETTING, Kind.CACHED) or request.site in notes.unrolled:
+    is_shared = request.kind in (Kind.SETTING, Kind.CACHED) or request.uses_container
+    if is_shared or request.site in notes.unrolled:
         options = results.joined(map(results.left_whole, options))
     values = [option for option in options if not results.raises(option)]
     if (used or (values and (used is not None or eager))) and (
@@ -173,6 +174,7 @@ def _note_effect(request: Request, delivery: Delivery) -> None:
     if request.kind is Kind.OUTPUT and request.subject is logging.FileHandler:
         return trace.exposure.disturbed.add(reachability.LOGS)
     stays_inside = request.kind in (Kind.CLOCK, Kind.DRAW)
+    stays_inside |= request.uses_container and not delivery.runs_users_code
     trace.exposure.disturbed.update(delivery.reached, [] if stays_inside else [reachability.WORLD])
     if trace.scope.indices:
         stale = {
@@ -190,14 +192,19 @@ def _may_come_back(
     trace, stores = current(), delivery.stores
     if delivery.arrays:
         trace.exposure.sent[request.site] = stores
-    if gives == "value" and any(map(results.has_jax_floats, options)):
-        is_held = Held in map(type, request.args)
-        senders = {site for site, ids in trace.exposure.sent.items() if is_held or ids & stores}
-        if senders - {request.site} - trace.notes.returning:
+    is_held = Held in map(type, request.args)
+    senders = {
+        site for site, ids in trace.exposure.sent.items() if gives and (is_held or ids & stores)
+    }
+    if senders - {request.site} - trace.notes.returning:
+        if gives == "value" and any(map(results.may_hold_jax_floats, options)):
             trace.notes.returning |= senders
             trace.restart()
+        if gives == "handle" and not (request.is_marked or trace.is_eager() or trace.is_staged()):
+            Untyped(request.site).ask(on_device=True)  # The caller may be taking its derivative.
     has_floats = gives == "value" and not (options and all(map(results.is_discrete, options)))
-    return has_floats or request.kind is Kind.UNTRACEABLE or request.site in trace.notes.returning
+    is_kept = request.uses_container or request.site in trace.notes.returning
+    return has_floats or is_kept or request.kind is Kind.UNTRACEABLE
 
 
 def _without_derivative(name: str, place: Place | None, array: jax.Array) -> jax.Array:

@@ -8,9 +8,10 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from autojit._context import ownership
+from autojit._host.calls import containers
 from autojit._host.policy import Kind
 from autojit._trace.arrays import is_array
-from autojit._values.foreign import Known
+from autojit._values.foreign import Held, Kept, Known
 
 
 class Starred(NamedTuple):
@@ -40,8 +41,17 @@ class Request:
     types: tuple[Any, ...] = ()  # of outcomes that it is known to have
     is_marked: bool = False  # The user asked for it, with `on_host`.
     makes_private: bool = False  # whether it makes an iterator that only the decorated call knows
+    is_container: bool = False  # whether it makes a set or a dict for the host to keep
     # Whether it has effects only for all that is known of its arguments' types so far.
     may_be_pure: bool = False
+
+    @property
+    def uses_container(self) -> bool:
+        """Whether it makes or is given a set or a dict that stays on the host, or a view of one."""
+        typed = (
+            x for x in self.args if type(x) is Known or type(x) is Held and type(x.kind) is Kept
+        )
+        return self.is_container or any(x.python_type() in containers.CLASSES for x in typed)
 
     @functools.cached_property
     def site(self) -> tuple[Hashable, str, Hashable]:

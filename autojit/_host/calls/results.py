@@ -92,11 +92,12 @@ def raises(of: Type) -> bool:
     return type(of) is Raises
 
 
-def has_jax_floats(of: Type) -> bool:
-    """Whether an outcome of this type holds an array that a derivative could pass through."""
+def may_hold_jax_floats(of: Type) -> bool:
+    """Whether an outcome of this type may hold an array that a derivative could pass through."""
     if isinstance(of, Tree):
-        return any(has_jax_floats(part) for _, part in of.parts)
-    return isinstance(of, Array) and jax.dtypes.issubdtype(of.dtype, np.inexact)
+        return any(may_hold_jax_floats(part) for _, part in of.parts)
+    is_inexact = isinstance(of, Array) and jax.dtypes.issubdtype(of.dtype, np.inexact)
+    return is_inexact or keeps_containers(of)
 
 
 def is_discrete(of: Type) -> bool:

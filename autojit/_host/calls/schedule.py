@@ -88,6 +88,8 @@ def _why_in_the_program(request: Request, delivery: Delivery) -> str:
         return "takes a traced value"
     if trace.detached:
         return "is in a derivative rule"
+    if request.uses_container:
+        return "uses a set or a dict whose keys depend on arrays"
     if not kind.has_effects:
         return "reads what may change meanwhile" if _is_disturbed(request) else ""
     if trace.scope.snapshots:

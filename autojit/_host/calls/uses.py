@@ -13,7 +13,7 @@ import numpy as np
 from autojit import _private
 from autojit._context import ownership
 from autojit._host import callables, convert, policy
-from autojit._host.calls import finalizers, reachability, results, schedule
+from autojit._host.calls import containers, finalizers, reachability, results, schedule
 from autojit._host.calls.request import Request
 from autojit._host.policy import Kind
 from autojit._host.replay import NUMPY_MUTATORS
@@ -21,7 +21,16 @@ from autojit._objects import adapter_lookup, adapters, graphdefs, shadows, snaps
 from autojit._trace.arrays import is_tracer
 from autojit._trace.context import current
 from autojit._values import leaf_types, ndarrays, protocol, varying
-from autojit._values.foreign import BoundMethod, Foreign, Held, Known, Untyped, Unused, is_foreign
+from autojit._values.foreign import (
+    BoundMethod,
+    Foreign,
+    Held,
+    Kept,
+    Known,
+    Untyped,
+    Unused,
+    is_foreign,
+)
 from autojit._values.ndarrays import NDArray, Staged
 from autojit._values.numbers import Number
 
@@ -46,6 +55,7 @@ def method(owner: Any, name: str, /, *args: object, **kwargs: object) -> Any:
     finalizers.note_method(owner, name)
     subject = owner if kind is Kind.DRAW else None
     request = Request(_method_of, (owner, name, *args), kwargs, kind, name, subject)
+    request.types = containers.results_of(owner.python_type(), name) if is_typed(owner) else ()
     request.may_be_pure = not is_typed(owner) and name not in NUMPY_MUTATORS
     return schedule.call(request)
 
@@ -79,6 +89,14 @@ def lasting(fn: Callable[..., object], /, *args: object, **kwargs: object) -> An
     return schedule.call(request)
 
 
+def container(cls: type, make: Callable[..., object], /, *args: object, **kwargs: object) -> Any:
+    """Have the host make a set or a dict, and keep it."""
+    request = Request(make, args, kwargs, Kind.EFFECT, cls.__name__, types=(Kept(cls),))
+    request.is_container = True
+    request.makes_private = not any(map(is_foreign, args))
+    return schedule.call(request)
+
+
 def _is_plain_source(value: object) -> bool:
     """Whether iterating over `value`, or counting from it, runs no code and uses up nothing."""
     is_container = type(value) in (list, tuple, dict, range, str)
@@ -103,7 +121,10 @@ def question(fn: Callable[..., object], subject: Foreign, /, *args: object, name
     if type(subject) is Known and reachability.is_disturbed(id(subject.expr.value)):
         is_bound = policy.of_method(subject.python_type(), "__getattribute__") is Kind.BOUND
         kind = Kind.BOUND if is_bound else kind
-    return schedule.call(Request(fn, (subject, *args), {}, kind, name or fn.__name__, subject))
+    request = Request(fn, (subject, *args), {}, kind, name or fn.__name__, subject)
+    if fn in (len, bool) and is_typed(subject):
+        request.types = containers.results_of(subject.python_type(), f"__{fn.__name__}__")
+    return schedule.call(request)
 
 
 def _parts(values: Iterable[object]) -> list[Any]:

@@ -6,19 +6,25 @@ import functools
 import inspect
 import itertools
 import operator
+import sys
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import jax
 import numpy as np
 
+from autojit._context import ownership
 from autojit._control import truth
+from autojit._control.looping import iterables
 from autojit._host import callables, class_hooks, convert, policy, replay
 from autojit._host.calls import results, schedule, uses
 from autojit._host.calls.request import Request
 from autojit._host.policy import Kind
 from autojit._numpy import contents
 from autojit._numpy.operands import of_host
+from autojit._objects import adapters
+from autojit._python import preludes
 from autojit._python.host import randomness
 from autojit._trace.arrays import is_array
 from autojit._trace.context import current
@@ -103,7 +109,16 @@ def _callee(fn: Any) -> Callable[..., Any]:
         return protocol.callee(found)
     if _kept(owner) and name in replay.NUMPY_MUTATORS:
         _refuse_change(owner)
+    if name == "update" and owner.python_type() in adapters.KEYED:
+        return functools.partial(_update, owner)
     return randomness.by_indices(owner, name) or functools.partial(uses.method, owner, name)
+
+
+def _update(container: Foreign, /, *args: object, **kwargs: object) -> object:
+    """`update` of a set or a dict. A generator of the call's gives it one item at a time."""
+    if len(args) == 1 and not kwargs and iterables.is_made_stepwise(*args):
+        return preludes.load("update_by_items")(container, *args)
+    return uses.method(container, "update", *args, **kwargs)
 
 
 def _refuse_change(array: Held) -> None:
@@ -265,6 +280,12 @@ def _to_device(value: Any) -> Any:
     return protocol.to_device(uses.needed(uses.function(np.asarray, value)))
 
 
+def _walks_trees(module: str) -> bool:
+    """Whether a library may take a container apart, and not just hand it on as `jax.grad` does."""
+    package = ownership.package(module)
+    return "tree" in module if package == "jax" else package not in sys.stdlib_module_names
+
+
 @protocol.for_library.of(*KINDS)
 def _for_library(value: Any, converter: convert.ArgumentConverter, sealed: bool) -> Any:
     """The stand-in itself, whose methods make host calls, unless an array or a key is wanted."""
@@ -272,6 +293,8 @@ def _for_library(value: Any, converter: convert.ArgumentConverter, sealed: bool)
     if mode.ints == "keep" and mode.arrays == "keep":
         return value
     cls = value.python_type()
+    if jax.tree_util.is_tree_node(cls) and any(map(_walks_trees, converter.packages)):
+        value.needs_value()  # The stand-in would pass for a leaf.
     if mode.arrays == "device" and (_kept(value) or hasattr(cls, "__array__") and not sealed):
         return protocol.to_device(value)
     if mode.ints == "pin" and type(value) is Known and policy.is_immutable(cls):

@@ -17,6 +17,7 @@ from autojit._host import callables, policy
 from autojit._host.calls import print_and_log, schedule
 from autojit._host.calls.request import Request, Starred
 from autojit._host.policy import Kind
+from autojit._python.structures import hosted
 from autojit._trace.context import active
 from autojit._values import host, protocol
 from autojit._values.foreign import Kept
@@ -30,6 +31,10 @@ def is_noted() -> bool:
 
 def callee(fn: Any) -> Callable[..., Any]:
     """What the user's code calls in place of `fn`."""
+    return hosted.watched(fn, _callee(fn))
+
+
+def _callee(fn: Any) -> Callable[..., Any]:
     if not is_noted():
         return protocol.callee(fn)
     if fn is print or fn is print_and_log.printer:

@@ -10,12 +10,14 @@ from typing import Any
 
 from autojit._control.looping import iterables
 from autojit._host import library
+from autojit._host.calls import containers as host_containers
 from autojit._objects import adapters, lists, piles, shadows, snapshots
 from autojit._objects.lists import ListView
-from autojit._python import preludes, variables
-from autojit._python.structures import dicts, histories, ragged, sequences
+from autojit._python import preludes
+from autojit._python.structures import dicts, histories, keys, ragged, sequences
 from autojit._trace.context import current
 from autojit._values import key_orders, overloads, protocol, stacked, varying
+from autojit._values.foreign import is_foreign
 from autojit._values.unions import is_maybe_unset
 
 # The methods that need not know which keys a dict has.
@@ -47,6 +49,7 @@ def spliced(items: object) -> Iterable[object]:
     """What `[*items]` is made of. If an array decides how many there are, they stay stacked."""
     is_ragged = type(items) in (list, collections.deque) and piles.is_ragged(items)
     stays_stacked = is_ragged or varying.is_varying(items) or type(items) is iterables.Stream
+    stays_stacked |= is_foreign(items) and protocol.python_type(items) in host_containers.CLASSES
     return protocol.as_list(items) if stays_stacked else protocol.iterate(items)
 
 
@@ -117,7 +120,7 @@ def shallow(name: str, container: Any, /, *args: object) -> object:
         adapters.DICT.close_holes(container)
         return container.keys()
     if name in ("pop", "insert") and args:
-        args = (variables.hashable(args[0]), *args[1:])
+        args = (keys.to_change(container, args[0]), *args[1:])
     if type(container) in adapters.TRACED_KEYS and name in _WITH_UNSET_KEYS:
         shadows.open_slots(container)
         if name == "pop":
@@ -152,21 +155,6 @@ def _remove(items: list[Any], wanted: object, /) -> object:
     return preludes.load("remove")(items, wanted)
 
 
-def is_plain_member(members: object, item: object) -> bool:
-    """Whether the call made this set, and Python can look `item` up there as it is."""
-    if type(item) is tuple:
-        return all(is_plain_member(members, part) for part in item or [0])
-    return type(members) is set and type(item) in (int, str) and not shadows.record_of(members)
-
-
-def _add(members: set[object], item: object, /) -> None:
-    if is_plain_member(members, item):
-        snapshots.will_change(members)
-        members.add(item)
-    else:
-        library.call(members.add, (item,), {})
-
-
 def _rotate(queue: collections.deque[object], *steps: object) -> object:
     return library.call(queue.rotate, steps, {})
 
@@ -189,7 +177,7 @@ _OF_SEQUENCES: dict[tuple[type, str], overloads.Replacement] = {
     (collections.deque, "extend"): ragged.extend,
     (collections.deque, "rotate"): ragged.method("rotate", _rotate),
 }
-overloads.METHODS |= _OF_SEQUENCES | {(set, "add"): _add}
+overloads.METHODS |= _OF_SEQUENCES
 for _sequence, _search in itertools.product((list, tuple), ("index", "count")):
     overloads.METHODS[_sequence, _search] = functools.partial(search, _search)
 for _cls, _name in itertools.product(adapters.TRACED_KEYS, (*_WITH_UNSET_KEYS, "popitem")):

@@ -81,7 +81,7 @@ def value_of(mapping: Any, key: object) -> Any:
         return preludes.load("look_up")(mapping, key, shown=given)
     if (found := keys.by_changing_key(mapping, key)) is not UNBOUND:
         return found
-    key = variables.hashable(key)
+    key = keys.to_change(mapping, key)
     value = shadows.entry(mapping, key)
     value = union_split.narrowed(value) if is_maybe_unset(value) else value
     factory = getattr(mapping, "default_factory", None)
@@ -131,7 +131,7 @@ def setdefault(mapping: dict[object, object], key: object, default: object = Non
     """`dict.setdefault`."""
     if type(key) is Union:
         return protocol.each_option(setdefault, mapping, key, default)
-    if has_key(mapping, key := variables.hashable(key)) is not True:
+    if has_key(mapping, key := keys.to_change(mapping, key)) is not True:
         protocol.set_item(mapping, key, get(mapping, key, default))
     return value_of(mapping, key)
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
 
+from autojit._context.signals import Refuse, Signal
 from autojit._objects import graphdefs, lists, shadows, snapshots
 from autojit._objects.lists import ListView
+from autojit._python import variables
 from autojit._trace import templates
 from autojit._trace.arrays import is_tracer
 from autojit._trace.context import current
@@ -18,6 +21,7 @@ from autojit._values.host import Host
 from autojit._values.ndarrays import Staged
 from autojit._values.numbers import Number
 
+T = TypeVar("T")
 _IN_RANGE = "-len({0}) <= {1} < len({0})"
 
 
@@ -38,6 +42,27 @@ def as_key(key: Any) -> Any:
     if type(key) is not Staged:
         return key
     return protocol.attribute(key, "item")()
+
+
+def is_plain_member(members: object, item: object) -> bool:
+    """Whether the call made this set, and Python can look `item` up there as it is."""
+    if type(item) is tuple:
+        return all(is_plain_member(members, part) for part in item or [0])
+    return type(members) is set and type(item) in (int, str) and not shadows.record_of(members)
+
+
+def rekeying(source: Callable[[], Hashable], run: Callable[..., T], /, *args: object) -> T:
+    """`run(*args)`, which adds or removes keys. If it fails, the host may have their container."""
+    try:
+        return run(*args)
+    except (Signal, TypeError) as signal:  # Hashing a tracer raises that.
+        (signal if type(signal) is Refuse else current().flow).rekeyed.add(source())
+        raise
+
+
+def to_change(mapping: object, key: object) -> Any:
+    """A key that is to be added to a dict or removed from it, as Python can hash it."""
+    return rekeying(lambda: snapshots.source_of(mapping), variables.hashable, key)
 
 
 def untouched(items: object, key: object) -> shadows.Record | None:

@@ -1,0 +1,217 @@
+"""Sets and dicts whose keys depend on arrays stay on the host, and act as in Python."""
+
+import collections
+import dataclasses
+import heapq
+import math
+import random
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from behaviour import outcome, same_as_python
+from oracle import check, refused, scenario
+
+from autojit import autojit
+
+TOKENS = [(jnp.array(np.random.default_rng(k).integers(0, 3 + k, 12)),) for k in range(3)]
+GRAPHS = [(jnp.array(np.random.default_rng(k).random((6, 6))),) for k in range(3)]
+
+
+def entropy(tokens):
+    counts = {}
+    for token in tokens:
+        counts[int(token)] = counts.get(int(token), 0) + 1
+    print(counts, f"{len(counts)}")
+    return -sum(n / 12 * math.log(n / 12) for n in counts.values()), sorted(counts.items()), counts
+
+
+def bigrams(tokens):
+    counts = collections.Counter()
+    for pair in zip(tokens[:-1].tolist(), tokens[1:].tolist(), strict=True):
+        counts[pair] += 1
+    return max(counts, key=counts.get), counts
+
+
+def groups(tokens):
+    places, sizes = collections.defaultdict(list), []
+    for at, token in enumerate(tokens):
+        places[int(token)].append(at)
+        sizes.append(len(places[int(token)]))
+    return {key: sum(own) / len(own) for key, own in places.items()}, sizes
+
+
+def set_algebra(tokens):
+    members = {int(token) for token in tokens}
+    members |= {int(tokens[0]) + 10}
+    members.discard(int(tokens[1]))
+    return sorted(members & {1, 2}), len(members), isinstance(members, set), members == {0}
+
+
+@dataclasses.dataclass
+class Visits:
+    seen: set = dataclasses.field(default_factory=set)
+
+
+def made_in_other_ways(tokens):
+    left, zeros, visits = {0, 1} | {2}, dict.fromkeys([1, 2], 0).copy(), Visits()
+    for token in tokens.tolist():
+        left.discard(token)
+        zeros[token] = 1
+    visits.seen.update(int(token) for token in tokens if int(token) - 1 not in visits.seen)
+    sizes = collections.Counter("big" if token > 1 else "small" for token in tokens)
+    return left, zeros, visits, sizes.most_common()
+
+
+def distinct_in_each_row(tokens):
+    counts = []
+    for row in tokens.reshape(4, 3):
+        seen = set()
+        for token in row:
+            seen.add(int(token))
+        counts.append(len(seen))
+    return counts
+
+
+def last_few(tokens):
+    recent = collections.OrderedDict()
+    for token in tokens.tolist():
+        recent[token] = True
+        recent.move_to_end(token)
+        if len(recent) > 2:
+            recent.popitem(last=False)
+    return recent
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [entropy, bigrams, groups, set_algebra, made_in_other_ways, distinct_in_each_row, last_few],
+)
+def test_keys_from_tokens(fn):
+    check(fn, *TOKENS)
+
+
+def depths(weights):
+    source = int(weights[0].argmin())
+    depth, queue = {source: 0}, collections.deque([source])
+    while queue:
+        node = queue.popleft()
+        for other in range(len(weights)):
+            if weights[node, other] < 0.3 and other not in depth:
+                depth[other] = depth[node] + 1
+                queue.append(other)
+    return depth
+
+
+def frontiers(weights):
+    frontier, seen, rounds = {0}, {0}, 0
+    while frontier:
+        reached = set()
+        for node in frontier:
+            for other in range(len(weights)):
+                if weights[node, other] < 0.3 and other not in seen:
+                    seen.add(other)
+                    reached.add(other)
+        frontier, rounds = reached, rounds + 1
+    return rounds, sorted(seen)
+
+
+def shortest_paths(weights):
+    best, done, heap = {0: 0.0}, set(), [(0.0, 0)]
+    while heap:
+        length, node = heapq.heappop(heap)
+        if node in done:
+            continue
+        done.add(node)
+        for other in range(len(weights)):
+            longer = length + float(weights[node, other])
+            if longer < best.get(other, math.inf):
+                best[other] = longer
+                heapq.heappush(heap, (longer, other))
+    return best
+
+
+@pytest.mark.parametrize(
+    "fn", [depths, frontiers, pytest.param(shortest_paths, marks=pytest.mark.long)]
+)
+def test_graph_searches(fn):
+    check(fn, *GRAPHS)
+
+
+@same_as_python(compiles=3, traces=4)
+def test_the_callers_dict_grows_and_no_effect_is_repeated(jit):
+    ids, rng = {0: 0, 1: 1}, random.Random(0)
+
+    @jit
+    def encode(tokens):
+        print(rng.random(), len(ids))
+        for token in tokens.tolist():
+            ids[token] = ids.get(token, len(ids))
+            print(token, rng.random())
+
+    for tokens in [0, 1], [1, 5], [7, 5], [8, 9], [2, 3]:
+        encode(jnp.array(tokens))
+    return ids
+
+
+def test_a_raise_keeps_the_members_added_before_it():
+    def body(jit):
+        seen = set()
+
+        @jit
+        def admit(tokens):
+            for token in tokens.tolist():
+                if token in seen:
+                    raise ValueError(f"{token} again")
+                seen.add(token)
+
+        return [outcome(admit, jnp.array(x)) for x in ([1, 2, 3], [4, 1, 5])], sorted(seen)
+
+    scenario(body)
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (1, 0, 2)])
+def test_two_arguments_may_be_one_dict(order):
+    def body(jit):
+        a, b = {}, {}
+
+        @jit
+        def store(read, written, key):
+            before = len(read)
+            written[int(key)] = 1
+            return before, len(read), read is written
+
+        pairs = (a, b), (a, a), (b, b)
+        return [store(*pairs[at], jnp.int32(at)) for at in order], a, b
+
+    scenario(body)
+
+
+def test_a_derivative_passes_by_a_set_and_is_refused_through_a_dict():
+    def of_firsts(x, labels):
+        seen, total = set(), 0.0
+        for value, label in zip(x, labels.tolist(), strict=True):
+            total += 0.0 if label in seen else value**2
+            seen.add(label)
+        return total
+
+    def of_lasts(x, labels):
+        return sum(dict_of(x, labels).values())
+
+    x, labels = jnp.arange(4.0), jnp.array([0, 1, 0, 2])
+    scenario(lambda jit: jax.grad(jit(of_firsts))(x, labels))
+    with refused("needs-a-value"):
+        jax.grad(autojit(of_lasts))(x, labels)
+
+
+def dict_of(x, labels):
+    return {int(label): value for value, label in zip(x, labels, strict=True)}
+
+
+def test_a_tree_function_does_not_take_the_hosts_container_for_a_leaf():
+    lists = iter([[1.0] * 70] * 2)
+    with refused("needs-a-value"):
+        autojit(lambda x: len(jax.tree.leaves({"own": dict_of(x, x)})))(jnp.arange(3))
+    with refused("needs-a-value"):
+        autojit(lambda x: len(jax.tree.leaves(next(lists))) if x > 0 else 0)(jnp.ones(()))
