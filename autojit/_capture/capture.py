@@ -179,7 +179,8 @@ def capture(
             continue
         except Refuse as signal:
             first = refusals[0] if refusals else signal
-            refusals += [] if trace.flow.shared else [signal]  # Pinning them may lead to another.
+            # Pinning the flags, or leaving a container to the host, may lead to the true cause.
+            refusals += [] if trace.flow.shared or any(signal.rekeyed) else [signal]
             if fallbacks.relax(trace, signal):
                 continue
             raise first.error.with_traceback(first.__traceback__) from first.error.__cause__

@@ -20,6 +20,7 @@ from autojit._trace.notes import (
     KNOWN_RESULTS,
     ON_HOST,
     UNPADDED,
+    WHOLE_HISTORIES,
     Notes,
 )
 
@@ -85,13 +86,15 @@ class Fallbacks:
             return True
         if self._refused is None and signal.error.kind in _FOR_LACK_OF_DATA:
             self._refused = ownership.expression_of(signal.error.__cause__ or signal)
-            self._rekeyed = signal.rekeyed - {None} or trace.flow.rekeyed
+        if not self._rekeyed and signal.error.kind != "limit":  # An endless loop would never end.
+            self._rekeyed = signal.rekeyed - {None} or trace.flow.rekeyed - trace.notes.for_host
         # A branch may pick text, the device may have a value that is needed, and so may the host.
         for need, may_help in (
             (UNPADDED, trace.flow.forgone & {UNPADDED}),
             (EXACT_SIZES, trace.flow.forgone & {EXACT_SIZES}),
             (FIXED_TEXT, trace.reads.has_text),
             (FIXED_DATA, trace.flow.forgone & {FIXED_DATA}),
+            (WHOLE_HISTORIES, trace.flow.forgone & {WHOLE_HISTORIES}),
             (ON_HOST, trace.flow.forgone & {ON_HOST}),
             (IN_PYTHON, trace.flow.forgone & {IN_PYTHON}),
             (KNOWN_RESULTS, trace.host.tape),

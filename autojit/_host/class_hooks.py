@@ -22,6 +22,7 @@ from autojit._trace.context import active, current
 from autojit._trace.exprs import Expr
 from autojit._trace.sentinels import UNBOUND
 from autojit._values import failures, key_orders, protocol
+from autojit._values.foreign import is_foreign
 from autojit._values.numbers import Number
 from autojit._values.unions import Union, is_maybe_unset
 
@@ -95,7 +96,8 @@ def implementation(dispatcher: Any, first: object) -> Any:
 
     The real dispatcher chooses, because it keeps what it chose in a cache.
     """
-    choose, cls = dispatcher.dispatch, _private.ARRAY if is_array(first) else first.__class__
+    own = protocol.python_type(first) if is_foreign(first) else first.__class__
+    choose, cls = dispatcher.dispatch, _private.ARRAY if is_array(first) else own
     return protocol.shadow(Expr("{0}({1})", (choose, cls), choose(cls), dispatcher.__name__))
 
 

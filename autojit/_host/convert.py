@@ -316,7 +316,7 @@ def _union(value: Union, converter: ArgumentConverter, sealed: bool) -> Any:
         if len(types := {(x.dtype, x.shape) for x in arrays}) == 1 and not mode.moves:
             converter.maybe_weak.add(dtype := types.pop()[0])
             return protocol.each_option(lambda x: casts.cast(x, dtype, False), value)
-    if all(x.__class__ is np.ndarray or is_array(x) for x in value.options.values()):
+    if all(protocol.python_type(x) is np.ndarray or is_array(x) for x in value.options.values()):
         if mode.arrays == "device" and not mode.moves:
             return protocol.each_option(lambda x: jax.numpy.asarray(protocol.to_device(x)), value)
     if not is_mixed(value) or mode.arrays == "pin":

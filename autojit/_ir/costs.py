@@ -153,6 +153,7 @@ GROWN_ITEMS = 2**24  # in a list or along an axis that grows with no bound
 # The first room that a loop with no fixed limit gets for its lists, unless it counts to more.
 LIST_ITERATIONS, LIST_ELEMENTS = 4096, 2**20
 REBUILT_ITEMS = 256  # the first room of a list that each iteration makes anew
+SAMPLED_ITEMS = 256  # that a loop picks from a growing list, for which it runs as Python
 WARNING_OPERATIONS = 2000  # in one unrolled loop
 
 

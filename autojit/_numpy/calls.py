@@ -159,7 +159,7 @@ def _for_each(union: Union, fn: Any, args: Sequence[Any], kwargs: dict[str, Any]
     if any(type(arg) in (list, tuple) and operands.is_one_array(arg) for arg in args[:1]):
         return call(fn, (ndarrays.owning(Staged(operands.staged(args[0]))), *args[1:]), kwargs)
     is_item = args and type(args[0]) in (list, tuple) and any(x is union for x in args[0])
-    if is_item and all(type(x) is NDArray for x in union.options.values()):
+    if is_item and all(type(operands.of_host(x)) is NDArray for x in union.options.values()):
         # NumPy copies a list's items anyway, and the copies merge, so the cases do not multiply.
         copy = protocol.each_option(lambda x: apply(np.array, (x,), {}), union)
         if type(copy) is NDArray:

@@ -6,13 +6,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from autojit._context import ownership
 from autojit._control import branches, exceptions
 from autojit._host.calls import uses
-from autojit._ir import casts, slicing, strided, wide
+from autojit._ir import casts, scopes, slicing, strided, wide
 from autojit._numpy import casting, contents, mixed_items
 from autojit._objects import lists, piles, shadows, snapshots
 from autojit._objects.lists import ListView
@@ -159,10 +160,29 @@ def item_array(item: Any, lead: tuple[int, ...], there: jax.Array | None = None)
         return None if array is None else lax.broadcast(array, lead)
     if _is_sequence(item):
         return _stacked(ListView(item).entries() if type(item) is list else item, lead, there)
+    if type(item) is Union:
+        return _chosen_array(item, lead)
     if type(item) is NDArray and Column in map(type, (item.buffer.value, *item.indices)):
         return _rows(item, len(lead))
     is_fixed = contents.is_array_like(item) and not (lead and varying.is_varying(item))
     return lax.broadcast(_firm(contents.staged(item), item), lead) if is_fixed else None
+
+
+def _chosen_array(union: Union, lead: tuple[int, ...]) -> Any:
+    """`item_array` of the option that each row has, if all are NumPy arrays of one type."""
+    options = {tag: of_host(option) for tag, option in union.options.items()}
+    if not all(
+        type(x) in (NDArray, Union) or type(x) is Column and x.python for x in options.values()
+    ):
+        return None
+    first, *others = arrays = [item_array(option, lead) for option in options.values()]
+    if any(x is None for x in arrays) or len({(x.shape, x.dtype) for x in arrays}) > 1:
+        return None
+    tags = jnp.broadcast_to(covers.tags(union), lead)
+    tags = lax.broadcast_in_dim(tags, first.shape, range(len(lead)))
+    for tag, other in zip([*options][1:], others, strict=True):
+        first = scopes.select(tags == tag, other, first)
+    return first
 
 
 def _firm(array: jax.Array, item: object) -> Any:
@@ -260,8 +280,25 @@ def unless_empty(
 
 def of_ragged(items: object) -> Any:
     """`np.array(items)` for a list of traced length, as if it were not empty, or else None."""
-    run = ListView(items).as_run() if type(items) is list and piles.is_ragged(items) else None
-    if run is None or leaf_types.is_on_host(run.mask):
+    if not (type(items) is list and piles.is_ragged(items)):
+        return None
+    run = ListView(items).as_run()
+    if run is None or type(run.item) is Union and not is_mixed(run.item):
+        return _of_unlike(ListView(items).entries())
+    if leaf_types.is_on_host(run.mask):
         return None
     rows = _stacked([Run(run.item, run.length)], (), leaf_types.on_device(run.mask))
     return None if rows is None else contents.holding(rows_there(run, rows), is_known=False)
+
+
+@wide.allowed()
+def _of_unlike(items: Sequence[Any]) -> Any:
+    """`of_ragged`, for arrays of one type that are held in unlike ways, such as views."""
+    entries, mask = [*map(lists.Entry, map(shadows.read, items))], lists.mask_of(items)
+    parts = [_entry(Run(x.item, x.length) if x.stacked else x.item, (), None) for x in entries]
+    if any(part is None or part.ndim < 2 for part in parts) or leaf_types.is_on_host(mask):
+        return None
+    if len({(part.shape[1:], part.dtype) for part in parts}) > 1:
+        return None
+    rows = lax.concatenate(parts, 0)
+    return contents.holding(rows_there(Run(None, len(rows), mask), rows), is_known=False)

@@ -16,6 +16,7 @@ from autojit._trace.sentinels import VOID
 from autojit._values import leaf_types, sizes, varying, weak_types
 from autojit._values.ndarrays import NDArray
 from autojit._values.numbers import Number
+from autojit._values.stacked import Column
 from autojit._values.varying import Span, VaryingArray, VaryingNDArray
 
 
@@ -52,6 +53,9 @@ class Lengths:
         if not (self._room or any(map(varying.is_varying, present))):
             return None
         if any(side.stacked or not side.chooses for side in merge.sides):
+            return None
+        spans = (span for x in filter(varying.is_varying, present) for span in x.spans if span)
+        if any(type(end) is Column for span in spans for end in span):  # It is a run's item.
             return None
         given, originals = values, present
         values = _as_windows(values) if is_numpy else values

@@ -26,6 +26,7 @@ from autojit._trace import templates
 from autojit._trace.arrays import is_tracer
 from autojit._trace.context import active, current
 from autojit._trace.exprs import Expr, fields
+from autojit._trace.notes import WHOLE_HISTORIES
 from autojit._values import host, ndarrays, protocol, sizes, varying
 from autojit._values.host import Host
 from autojit._values.ndarrays import Buffer, NDArray, Staged
@@ -136,8 +137,11 @@ def shadow(path: Expr) -> NDArray:
     """The stand-in for a numeric array of the caller's, with the guards that keep it right."""
     trace, array = current(), path.value
     if (known := trace.objects.shadows.get(id(array))) is not None:
-        trace.guard(templates.SAME, path, trace.objects.records[id(known)].path)
-        return known.owner if type(known) is Buffer else known  # type: ignore[no-any-return]
+        first = trace.objects.records[id(known)].path
+        # A random sample shares its arrays in a new way at each call, which only a write can tell.
+        if not (path.fresh or first.fresh) or path.key in trace.notes.overlapping:
+            trace.guard(templates.SAME, path, first)
+            return known.owner if type(known) is Buffer else known  # type: ignore[no-any-return]
     _guard_layout(path)
     if path.key in trace.notes.overlapping and (found := _in_base(path)) is not None:
         return found
@@ -192,6 +196,8 @@ def guard_overlaps(written: Sequence[Record]) -> None:
     trace, changed = current(), [record.path for record in written if record.kind is BUFFER]
     if not changed:
         return
+    if WHOLE_HISTORIES in trace.flow.forgone:  # A callback may give the array as it was.
+        trace.learn(trace.notes.needs, WHOLE_HISTORIES)
     records = [*trace.objects.records.values()]
     taken = {*changed, *(record.path for record in records if record.kind is ARRAY)}
     paths = [*(r.path for r in records if r.kind is BUFFER), *trace.numpy.by_value]

@@ -201,7 +201,8 @@ class Merge:
 
     def _leaf_key(self, values: list[Any]) -> Callable[[Any], int] | None:
         """The tags that part arrays of unlike types into the options of a union, if they may be."""
-        if all(map(varying.is_jax, values)) and len({x.dtype for x in values}) > 1:
+        avals = [_aval(x) if varying.is_jax(x) else None for x in values]
+        if all(avals) and len({aval.dtype for aval in avals if aval}) > 1:
             current().flow.forgone.add(BY_DTYPE)
             if self.by_dtype or BY_DTYPE in current().notes.needs:
                 return _tag_of_array
@@ -671,8 +672,13 @@ def _may_be_ragged(node: object) -> bool:
 def outline_of(entries: Iterable[object]) -> tuple[object, ...]:
     """What is equal for two lists that merge entry by entry."""
 
-    def varying_parts(item: object) -> object:
-        return tuple(map(varying_parts, item)) if type(item) is tuple else type(item) is Column
+    def varying_parts(item: Any) -> object:
+        if varying.is_varying(item):  # Its start may be a constant on one side alone.
+            return tuple(map(varying_parts, item.spans))
+        if type(item) is Union:
+            return tuple(map(varying_parts, filter(varying.is_varying, item.options.values())))
+        is_tuple = issubclass(type(item), tuple)
+        return tuple(map(varying_parts, item)) if is_tuple else type(item) is Column
 
     def of(entry: object) -> object:
         if type(entry) is Run:

@@ -17,7 +17,7 @@ import jax.experimental
 import jax.numpy as jnp
 import numpy as np
 
-from autojit._context import markers, tapes
+from autojit._context import markers, ownership, tapes
 from autojit._control.looping import iterables
 from autojit._host import callables, library
 from autojit._host.calls import print_and_log, uses
@@ -118,7 +118,7 @@ def _tree_all(_: object, tree: object, **options: object) -> object:
 
 
 @overload(jax.tree.map, jax.tree_util.tree_map, jax.tree.reduce, jax.tree_util.tree_reduce)
-@overload(itertools.starmap, itertools.groupby)
+@overload(itertools.starmap)
 @overload(itertools.takewhile, itertools.dropwhile, itertools.filterfalse)
 def _calling(fn: Callable[..., object], *args: object, **kwargs: object) -> object:
     """Call `fn`, whose own calls of a library's function are as ours: `tree.map(float, x)`."""
@@ -129,6 +129,13 @@ def _calling(fn: Callable[..., object], *args: object, **kwargs: object) -> obje
         return callables.Method(_called, arg) if is_code else arg
 
     return library.call(fn, [*map(ours, args)], {k: ours(v) for k, v in kwargs.items()})
+
+
+@overload(itertools.groupby)
+def _groupby(fn: Callable[..., object], /, *args: object, **kwargs: object) -> object:
+    """If only the data decides where the groups end, the host has to make them."""
+    current().flow.rekeyed.add(ownership.site())
+    return uses.iterator(fn, functools.partial(_calling, fn), *args, **kwargs)
 
 
 def _called(fn: object, /, *args: object) -> object:

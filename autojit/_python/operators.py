@@ -327,7 +327,8 @@ def in_place(name: str, target: object, value: object) -> object:
     if type(target) in (NDArray, VaryingNDArray):
         return numpy_operators.in_place(name, target, value)
     if type(target) is list and name == "Add":
-        if hasattr(value.__class__, "__radd__"):  # It comes first, so an array is not appended.
+        cls = protocol.python_type(value) if is_foreign(value) else value.__class__
+        if hasattr(cls, "__radd__"):  # It comes first, so an array is not appended.
             if is_array(value) or protocol.is_stand_in(value) or host.is_numpy(value):
                 return protocol.operate(name, target, value)
             if (result := class_hooks.special(value, "__radd__", target)) is not NotImplemented:
@@ -342,6 +343,7 @@ def in_place(name: str, target: object, value: object) -> object:
     changes.will_change(target)
     if type(target) is np.ndarray:
         return getattr(operator, method)(target, host.pin(value))
+    keys.will_add_from(target, value)
     source = functools.partial(snapshots.source_of, target)
     result = keys.rekeying(source, class_hooks.special, target, method, value)
     return protocol.operate(name, target, value) if result is NotImplemented else result

@@ -165,6 +165,14 @@ def pulled(iterator: Any, take: Any) -> object:
     return take(item)
 
 
+def latest(older: object, recent: tuple[object, ...], at: int) -> object:
+    """`recent[at]`, or `older` if the index is negative."""
+    for place, item in enumerate(recent):
+        if at == place:
+            older = item
+    return older
+
+
 def picked(items: list[object], indices: Any) -> list[Any]:
     """The items at these indices."""
     return [items[index] for index in indices]
@@ -185,6 +193,11 @@ def look_up(
     if default is NOTHING:
         raise KeyError(shown)
     return default
+
+
+def value_or(mapping: dict[object, object], key: object, default: object) -> object:
+    """`mapping.get`."""
+    return mapping[key] if key in mapping else default
 
 
 def store(mapping: dict[object, object], wanted: object, value: object) -> bool:

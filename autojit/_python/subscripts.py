@@ -21,7 +21,16 @@ from autojit._objects.adapters import TRACED_KEYS
 from autojit._objects.lists import ListView
 from autojit._private import flax
 from autojit._python import indexing, preludes, variables
-from autojit._python.structures import containers, dicts, histories, keys, ragged, ranges, sequences
+from autojit._python.structures import (
+    containers,
+    dicts,
+    histories,
+    keys,
+    ragged,
+    ranges,
+    samples,
+    sequences,
+)
 from autojit._report.errors import refusal
 from autojit._trace.arrays import is_array, is_tracer
 from autojit._trace.context import current
@@ -66,6 +75,8 @@ def _item(obj: Any, key: object) -> object:
         if history := histories.of(obj):  # A plain list's own slots do as well.
             history.require(key)
             return protocol.item(history.window(key, None), key)
+    if (found := samples.item(obj, key)) is not UNBOUND:
+        return found
     if cls is collections.deque and ragged.is_needed(obj):
         return ragged.item(obj, key)
     if cls in (list, tuple) or (issubclass(cls, tuple) and cls.__getitem__ is tuple.__getitem__):

@@ -45,6 +45,7 @@ SPREAD = "the program runs on several devices, so `io_callback` is left to JAX"
 KNOWN_RESULTS = "tests and loops on what the host gives before the program are left to Python"
 FIXED_TEXT = "text is built into the program, even if it changes"
 FIXED_DATA = "NumPy's data is built into the program, even if a host call could spare that"
+WHOLE_HISTORIES = "a list that grows is read whole, even if a callback could give an item"
 ALL_SIDES = "this call takes a costly side, so its program is the one that has them all"
 
 _INDEX = re.compile(r"(?<=\[)-?\d+(?=\])")

@@ -183,6 +183,7 @@ class HostCalls:
     may_rerun: bool = False  # whether a result of a new type may make the program run again
     known: dict[int, Any] = field(default_factory=dict)  # the `Known` of each foreign object
     unused: dict[object, Any] = field(default_factory=dict)  # the `Unused` of each site
+    from_containers: set[object] = field(default_factory=set)  # the `Untyped` of each use of one
     rules_have_output: bool = False  # whether a custom derivative rule has any output
     audits: list[Expr] = field(default_factory=list)  # each gives a check to make after the run
     locks: dict[int, Expr] = field(default_factory=dict)  # each call must take these locks

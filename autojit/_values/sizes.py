@@ -67,8 +67,9 @@ def note_sum(name: str, left: object, right: object, result: object) -> None:
 
 
 def key(value: object) -> frozenset[Any]:
-    """A key that two integers share only if they are equal."""
-    return frozenset((linear(value) or {}).items())
+    """A key that two values share only if they are equal integers, or are one object."""
+    form = linear(value)
+    return frozenset([(id(value), 1)] if form is None else form.items())
 
 
 def once(name: tuple[object, ...], make: Callable[[], T], *alive: object) -> T:
@@ -141,9 +142,7 @@ def calculate(name: str, *operands: Any) -> Any:
         return left
     if name == "Add" and type(left) is int and not left:
         return right
-    return once(
-        (name, *(key(x) or id(x) for x in operands)), lambda: _calculated(name, operands), operands
-    )
+    return once((name, *map(key, operands)), lambda: _calculated(name, operands), operands)
 
 
 def _calculated(name: str, operands: tuple[Any, ...]) -> Any:

@@ -470,7 +470,7 @@ def test_an_error_that_python_raises_too_is_the_users_to_catch(fails):
 
 @pytest.mark.parametrize(
     "needs",
-    [jnp.zeros, lambda n: XS.reshape(n, n + 1)],
+    [jnp.eye, lambda n: XS.reshape(n, n + 1)],
 )
 def test_an_error_that_only_tracing_causes_reaches_no_handler(needs):
     def tries(n):

@@ -167,6 +167,6 @@ def test_users_text_stays_text():
 
 def test_a_call_that_cannot_compile_raises_its_refusal():
     with refused("needs-a-value"):
-        autojit.explain(lambda x: jnp.zeros(x.argmax()), jnp.ones(3))
+        autojit.explain(lambda x: jnp.eye(x.argmax()), jnp.ones(3))
     with pytest.raises(TypeError, match="missing 1 required"):
         autojit.explain(lambda x: x)

@@ -2,9 +2,12 @@
 
 import collections
 import dataclasses
+import functools
 import heapq
 import math
+import queue
 import random
+import types
 
 import jax
 import jax.numpy as jnp
@@ -186,6 +189,95 @@ def test_two_arguments_may_be_one_dict(order):
         return [store(*pairs[at], jnp.int32(at)) for at in order], a, b
 
     scenario(body)
+
+
+def adds_in_place(x, seen, log):
+    seen |= set(x.tolist())
+    log += sorted(seen)
+    log += dict_of(x, x).keys()
+
+
+def test_an_operator_in_place_changes_the_callers_container():
+    def body(jit):
+        seen, log = {7}, [0]
+        jit(adds_in_place)(jnp.array([3, 1]), seen, log)
+        return sorted(seen), log
+
+    scenario(body)
+
+
+def test_an_object_in_the_hosts_container_has_the_calls_changes():
+    def body(jit):
+        agent, waiting = types.SimpleNamespace(age=0), queue.Queue()
+
+        @jit
+        def step(x):
+            cells = {}
+            cells.setdefault(int(x), []).append(agent)
+            waiting.put(agent)
+            agent.age += 1
+            return cells[int(x)][0].age, waiting.get().age
+
+        return [step(jnp.int32(k)) for k in range(3)]
+
+    scenario(body)
+
+
+def test_rows_of_a_table_are_updated_in_place():
+    def body(jit):
+        table = collections.defaultdict(lambda: np.zeros(2))
+
+        @jit
+        def learn(x):
+            state = int(x.argmax())
+            action = int(np.argmin(table[state]))
+            table[state][action] += 0.5 * (float(x[0]) - table[state][action])
+
+        for (weights,) in GRAPHS * 2:
+            learn(weights[0])
+        return dict(table)
+
+    scenario(body)
+
+
+@pytest.mark.parametrize("make", [list, lambda: np.zeros(2), types.SimpleNamespace])
+def test_the_host_is_refused_a_copy_of_what_a_variable_holds(make):
+    def stores(x):
+        table, own = {}, make()
+        table[int(x)] = table[int(x) + 1] = own
+        return table
+
+    with refused("kept-argument"):
+        autojit(stores)(jnp.int32(1))
+
+
+def test_the_host_is_refused_a_copy_of_a_history():
+    def stores(x, steps, table):
+        steps.append(int(x))
+        table[int(x)] = list(steps)
+        return len(table[int(x)])
+
+    with refused("kept-argument"):
+        autojit(stores)(jnp.int32(1), [], {})
+
+
+@functools.singledispatch
+def kind_of(value):
+    return "other"
+
+
+kind_of.register(dict, lambda _: "dict")
+
+
+def looks_at_types(x):
+    table, missing = {int(x): (1, 2)}, object()
+    match table[int(x)]:
+        case (_, second):
+            return second, kind_of(table), table.get(9, missing) is missing
+
+
+def test_patterns_dispatch_and_defaults():
+    check(looks_at_types, (jnp.int32(1),), (jnp.int32(9),), (jnp.int32(2),))
 
 
 def test_a_derivative_passes_by_a_set_and_is_refused_through_a_dict():

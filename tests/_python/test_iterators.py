@@ -171,7 +171,7 @@ def test_a_traced_exit_leaves_one_group_of_several():
     check(firsts, (jnp.array([0, 1, 0, 1, 0, 0]),), (jnp.zeros(6, int),))
 
 
-def test_the_source_of_a_group_that_a_traced_exit_has_left_is_refused():
+def test_the_source_of_a_group_that_a_traced_exit_has_left():
     def rest(x):
         positions, total = iter(range(6)), 0
         _, group = next(itertools.groupby(positions, lambda at: at // 3))
@@ -181,8 +181,7 @@ def test_the_source_of_a_group_that_a_traced_exit_has_left_is_refused():
                 break
         return total, list(positions)
 
-    with refused("conditional-host-state"):
-        autojit(rest)(jnp.ones(6))
+    check(rest, (jnp.ones(6),), (jnp.arange(6.0),), (-jnp.ones(6),))
 
 
 def test_an_array_decides_when_an_iterator_of_the_users_ends():
@@ -252,3 +251,39 @@ def test_a_container_hands_its_iteration_to_items_of_traced_length(keep, use):
             return iter(self.items)
 
     check(lambda x: use(Buffer(keep(x))), (jnp.arange(6.0),), (jnp.arange(6.0) % 3,))
+
+
+class Loader:
+    def __init__(self):
+        self.taken = 0
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        self.taken += 1
+        return self.taken % 4
+
+
+def test_a_loop_with_a_traced_exit_takes_no_more_from_an_iterator_with_state():
+    def body(jit):
+        loader = Loader()
+
+        @jit
+        def fit(total):
+            for _, batch in zip(range(20), loader, strict=False):
+                total = total + batch
+                if total > 9:
+                    break
+            return total
+
+        return [fit(jnp.float32(start)) for start in (0, 8, -99)], loader.taken
+
+    scenario(body)
+
+
+def test_the_host_groups_traced_keys():
+    def runs(x):
+        return [(key, len(list(group))) for key, group in itertools.groupby(x.tolist())]
+
+    check(runs, (jnp.array([1, 1, 0, 2, 2]),), (jnp.array([0, 1, 1, 1, 1]),))

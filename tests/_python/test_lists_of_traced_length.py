@@ -177,3 +177,60 @@ def test_a_window_is_measured_searched_and_stacked():
         return len(window) == window.maxlen, 136.0 in window, jnp.array(window), history == []
 
     check(run, *CALLS, (jnp.float32(200),))
+
+
+def halves(values):
+    stack, sums = [values], []
+    while stack and len(sums) < 8:
+        part = stack.pop()
+        if part.sum() < 6 or len(part) < 2:
+            sums.append(float(part.sum()))
+            continue
+        half = len(part) // 2
+        stack.append(part[half:])
+        stack.append(part[:half])
+    return sums
+
+
+def tails(values):
+    stack, lengths = [values], []
+    while stack and len(lengths) < 8:
+        lengths.append(len(part := stack.pop()))
+        if len(part) > 1:
+            stack.append(part[part.argmin() + 1 :])
+    return lengths
+
+
+@pytest.mark.parametrize("fn, library", [(halves, np), (tails, np), (tails, jnp)])
+def test_a_stack_of_slices_of_slices(fn, library):
+    check(fn, (library.array([1.0, 2, 3, 4, 5, 6, 7]),))
+
+
+@pytest.mark.parametrize("order", [iter, reversed])
+def test_a_loop_zips_the_lists_that_it_fills(order):
+    def two_loops(x):
+        steps, changes = [], []
+        while x.sum() > 1:
+            pairs = (steps, changes) if order is iter else (reversed(steps), reversed(changes))
+            for step, change in zip(*pairs, strict=False):
+                x = x / 1.01 - 0.01 * step * change
+            steps.append(x * 0.1)
+            changes.append(x * 0.2)
+            x = x / 2
+        return x
+
+    check(two_loops, (np.ones(4),))
+
+
+def test_rows_that_were_filled_in_place_are_stacked():
+    def packs(lengths):
+        rows, row, used = [], np.zeros(4), 0
+        for length in lengths:
+            if used + length > 4:
+                rows.append(row)
+                row, used = np.zeros(4), 0
+            row[used] = length
+            used += length
+        return np.stack(rows)
+
+    check(packs, (np.array([1, 2, 3, 1, 2]),), (np.array([3, 3, 3, 3, 3]),))

@@ -71,12 +71,12 @@ def test_a_raise_that_depends_on_data_points_at_its_line():
 def test_a_refusal_and_its_cause_show_no_frame_of_the_compiler():
     @autojit
     def resize(x):
-        return jnp.zeros(x.argmax())
+        return jnp.eye(x.argmax())
 
     with pytest.raises(AutojitError) as caught:
         resize(X)
     text = "".join(traceback.format_exception(caught.value))
-    assert "return jnp.zeros(x.argmax())" in str(caught.value) and __file__ in str(caught.value)
+    assert "return jnp.eye(x.argmax())" in str(caught.value) and __file__ in str(caught.value)
     assert "_python" not in text and "_dispatch" not in text and "_capture" not in text
 
 

@@ -101,9 +101,9 @@ def test_explain_displays_as_html_with_the_cells_source(cell):
 
 
 def test_a_refusal_quotes_the_cells_line(cell):
-    cell("@autojit\ndef resize(x):\n    return jnp.zeros(x.argmax())")
+    cell("@autojit\ndef resize(x):\n    return jnp.eye(x.argmax())")
     error = cell("resize(jnp.ones(3))")["error"]
-    assert "AutojitError" in error and "    return jnp.zeros(x.argmax())" in error
+    assert "AutojitError" in error and "    return jnp.eye(x.argmax())" in error
 
 
 def test_the_repl_compiles_what_it_has_source_for_and_refuses_the_rest():

@@ -19,6 +19,7 @@ from autojit._host import changes, convert
 from autojit._ir import costs
 from autojit._objects import snapshots
 from autojit._trace.context import current
+from autojit._trace.notes import TRACED_ENDS
 from autojit._trace.parts import Drained
 from autojit._trace.sentinels import UNBOUND
 from autojit._values import protocol, rooms
@@ -117,6 +118,8 @@ class Ahead:
         for generator in drawn:  # by a library's iterator, whose calls autojit does not see
             snapshots.have_host_make(generator)
         if drawn or snapshot.has_changes():
+            if any(trace.is_users(type(each)) for each in self._sources().values()):
+                trace.learn(trace.notes.needs, TRACED_ENDS)  # The loop then asks it as it runs.
             what = "This loop has a traced exit, and its iterator changes state."
             trace.refuse("conditional-host-state", what, self._loop.place)
         return item

@@ -7,6 +7,7 @@ from typing import Any
 
 from autojit._host.calls import results
 from autojit._objects import adapters
+from autojit._values.foreign import Held, Kept, Known
 
 
 def _results(each: Iterable[object]) -> Iterator[tuple[tuple[type, str], Any]]:
@@ -22,6 +23,12 @@ def _results(each: Iterable[object]) -> Iterator[tuple[tuple[type, str], Any]]:
 
 _EXAMPLES = dict(pair for cls in adapters.KEYED for pair in _results(cls()))
 CLASSES = {*adapters.KEYED, *map(type, _EXAMPLES.values())} - {bool, int}
+
+
+def is_on_host(value: Any) -> bool:
+    """Whether `value` stands for a set or a dict that the host has, or for a view of one."""
+    is_typed = type(value) is Known or type(value) is Held and type(value.kind) is Kept
+    return is_typed and value.python_type() in CLASSES
 
 
 def results_of(cls: type, name: str) -> tuple[results.Type, ...]:

@@ -6,6 +6,7 @@ import contextvars
 import functools
 import operator
 import threading
+import types
 from collections.abc import Callable, Container, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -240,7 +241,7 @@ class Delivery:
         if request.kind is Kind.OUTPUT:
             reach = reachability.Reach(roots, shown=values)
         else:
-            lent = lending.choose(values)
+            lent = lending.choose(values, request.may_store_in_container)
             reach = reachability.Reach([*roots, *lent], given=values)
         if request.kind is Kind.READ or request.kind.may_do_anything:
             edits.refuse_stale_files()
@@ -249,7 +250,8 @@ class Delivery:
         self.reached = reach.found
         if request.kind.may_do_anything:
             lending.guard_foreign([x for x in (*roots, *values) if type(x) is Known])
-        self.roots = [*roots, *lent, *(value for value in values if type(value) is Known)]
+        kept = (x for x in values if type(x) is Known or type(x) is types.FunctionType)
+        self.roots = [*roots, *lent, *kept]
         if any(map(is_ref, self.reached.values())):  # The program has its memory.
             current().refuse("hidden-state", f"`{request.name}` can reach a `jax.Ref`.")
         self.runs_users_code = reach.has_code
@@ -273,6 +275,8 @@ class Delivery:
         forms = graphdef, leaving((tuple(request.args), request.kwargs)), leaving(_held(request))
         self._builders, self._request = [*map(leaving.builder, forms)], request
         own = [loans.of(request, x, leaving) for x in _still_in_use(leaving)]
+        for loan in own if request.may_store_in_container else ():
+            loan.miss()  # The container has to hold the object itself, and not a copy.
         inherited = loans.inherited(leaving)
         self._lent = [(leaving(loan.saved.node), loan.terms) for loan in own]
         self._holders = graphdefs.holders(forms[1], [form for form, _ in self._lent])

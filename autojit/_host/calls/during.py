@@ -137,8 +137,10 @@ def call(request: Request, delivery: Delivery, is_nested: bool) -> Any:
     after = callbacks.finished(callbacks.work_so_far()) if kind is Kind.CLOCK else ()
     outputs = callbacks.emit(job, arrays, avals, after=after)
     trace.host.may_rerun |= may_rerun
-    if gives and kind is not Kind.PURE:
+    if kind.may_do_anything or (gives and kind is not Kind.PURE):
         trace.exposure.sources.update({id(root): root for root in delivery.roots})
+    if request.may_store_in_container:
+        trace.host.from_containers.add(Untyped(request.site))
     callbacks.note_cost(request.name)
     if kind.has_effects:
         _note_effect(request, delivery)

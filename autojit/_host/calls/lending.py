@@ -24,10 +24,11 @@ _PLAIN = {type(None), bool, int, float, complex, str}
 _SIZED = {list, tuple, dict, set, collections.deque}
 
 
-def choose(values: list[object]) -> list[Any]:
+def choose(values: list[object], are_stored: bool) -> list[Any]:
     """The outermost shadows among `values` and their parts for which the real objects will do.
 
-    Under an outer transformation, one that holds its tracers will not.
+    Under an outer transformation, one that holds its tracers will not. Nor will a part of a
+    history, which each run makes anew, if they `are_stored`.
     """
     trace = current()
     if trace.detached or not any(isinstance(adapter_of(value), _DATA) for value in values):
@@ -38,6 +39,7 @@ def choose(values: list[object]) -> list[Any]:
         record = shadows.record_of(value)
         if (
             record
+            and not (are_stored and record.private)
             and isinstance(record.kind, _DATA)
             and _are_concrete(record.real, trace.outer.eager)
         ):

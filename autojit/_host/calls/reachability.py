@@ -72,6 +72,9 @@ class Reach:
         for value, chain in pending:
             if ANYTHING in self.found and guarded:
                 break
+            if type(value) is Known and (id(value), ()) not in seen and _may_have_kept(value):
+                seen.add((id(value), ()))
+                pending += [(source, ()) for source in current().exposure.sources.values()]
             self.inputs += [held] if type(held := snapshots.settled(value)) is Host else []
             if type(value := _as_traced(value)) in _PLAIN or (id(value), chain) in seen:
                 continue
@@ -290,6 +293,12 @@ class Reach:
 def is_disturbed(subject: int | None) -> bool:
     """Whether a call in the program may have changed the world, or the object with this id."""
     return not current().exposure.disturbed.isdisjoint({WORLD, subject})
+
+
+def _may_have_kept(known: Known) -> bool:
+    """Whether a foreign object may hold what a call in the program was given along with it."""
+    is_generator = ownership.package(known.python_type().__module__) in ("random", "numpy")
+    return id(known) in current().exposure.sources and not is_generator
 
 
 def _data_in(value: object) -> list[object]:

@@ -11,7 +11,8 @@ from autojit._context import ownership
 from autojit._host.calls import containers
 from autojit._host.policy import Kind
 from autojit._trace.arrays import is_array
-from autojit._values.foreign import Held, Kept, Known
+from autojit._trace.context import current
+from autojit._values.foreign import Held, Kept, Known, Unused
 
 
 class Starred(NamedTuple):
@@ -48,10 +49,14 @@ class Request:
     @property
     def uses_container(self) -> bool:
         """Whether it makes or is given a set or a dict that stays on the host, or a view of one."""
-        typed = (
-            x for x in self.args if type(x) is Known or type(x) is Held and type(x.kind) is Kept
-        )
-        return self.is_container or any(x.python_type() in containers.CLASSES for x in typed)
+        return self.is_container or any(map(containers.is_on_host, self.args))
+
+    @property
+    def may_store_in_container(self) -> bool:
+        """Whether it is a use of such a container, or of what may be a list inside one."""
+        inner = current().host.from_containers
+        kinds = {x.kind for x in self.args[:1] if inner and type(x) in (Held, Unused)}
+        return self.uses_container or not kinds.isdisjoint({Kept(list), *inner})
 
     @functools.cached_property
     def site(self) -> tuple[Hashable, str, Hashable]:

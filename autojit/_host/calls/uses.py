@@ -205,6 +205,7 @@ def request(
     if is_trusted := kind is Kind.TRUSTED:
         package = ownership.package(module)
         of_host = package in sys.stdlib_module_names and not carries or package == "numpy"
+        of_host |= policy.works_on_copies(fn) and any(map(containers.is_on_host, values))
         if not (is_foreign(owner) or of_host and any(map(_holds_foreign, values))):
             return None
         kind = _kind_on([owner, *values])

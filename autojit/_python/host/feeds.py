@@ -8,14 +8,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from autojit._control import branches, exceptions
-from autojit._control.looping.iterables import Feed, Indexed, Lazy, Stream, Take, has_next
+from autojit._control.looping.iterables import Feed, Indexed, Lazy, Stream, Take, may_end_anywhere
 from autojit._host import class_hooks, library
 from autojit._host.calls import uses
 from autojit._numpy import casting
 from autojit._python import preludes
 from autojit._python.host import foreign
-from autojit._trace.context import current
-from autojit._trace.notes import TRACED_ENDS
 from autojit._values import numbers, protocol
 from autojit._values.foreign import Held, is_foreign
 from autojit._values.overloads import overload
@@ -41,12 +39,6 @@ def _feed(items: Any) -> Feed | None:
         return protocol.each_option(on, item) if type(item) is Union else on(item)
 
     return Feed(pull)
-
-
-def may_end_anywhere(items: object) -> bool:
-    """Whether `items` is an iterator of the user's, in a function where arrays end one."""
-    is_iterator = TRACED_ENDS in current().notes.needs and has_next(items)
-    return is_iterator and current().is_users(type(items))
 
 
 def is_fed(items: object) -> bool:

@@ -30,7 +30,7 @@ from autojit._trace.arrays import is_array
 from autojit._trace.context import current
 from autojit._trace.operator_names import DUNDERS
 from autojit._trace.sentinels import UNBOUND, Marker
-from autojit._values import host, ndarrays, protocol
+from autojit._values import host, ndarrays, numbers, protocol
 from autojit._values.foreign import (
     BoundMethod,
     Foreign,
@@ -109,8 +109,8 @@ def _callee(fn: Any) -> Callable[..., Any]:
         return protocol.callee(found)
     if _kept(owner) and name in replay.NUMPY_MUTATORS:
         _refuse_change(owner)
-    if name == "update" and owner.python_type() in adapters.KEYED:
-        return functools.partial(_update, owner)
+    if name in ("update", "get") and owner.python_type() in adapters.KEYED:
+        return functools.partial(_update if name == "update" else _get, owner)
     return randomness.by_indices(owner, name) or functools.partial(uses.method, owner, name)
 
 
@@ -119,6 +119,13 @@ def _update(container: Foreign, /, *args: object, **kwargs: object) -> object:
     if len(args) == 1 and not kwargs and iterables.is_made_stepwise(*args):
         return preludes.load("update_by_items")(container, *args)
     return uses.method(container, "update", *args, **kwargs)
+
+
+def _get(mapping: Foreign, key: object, default: object = None, /) -> object:
+    """`dict.get`. A default that has an identity does not pass through the host."""
+    if default is None or numbers.is_number(default):
+        return uses.method(mapping, "get", key, default)
+    return preludes.load("value_or")(mapping, key, default)
 
 
 def _refuse_change(array: Held) -> None:

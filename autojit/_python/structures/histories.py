@@ -16,7 +16,8 @@ import jax
 import numpy as np
 
 from autojit._control import truth
-from autojit._objects import memory, shadows, snapshots
+from autojit._host import shadowing
+from autojit._objects import adapters, memory, shadows, snapshots
 from autojit._objects.lists import ListView
 from autojit._trace.arrays import is_array, is_tracer
 from autojit._trace.context import current
@@ -61,7 +62,7 @@ class History(NamedTuple):
         path = self.past(start and -start - own, max(0, -(stop or 0) - own))
         path.key = f"{self.record.path.key}/[{start}:{stop}]"
         current().notes.will_grow(path.key)
-        items: list[Any] = protocol.shadow(path)
+        items: list[Any] = shadowing.copy(shadows.Record(path, adapters.LIST, private=True))
         items += self.recent[start:stop]
         return items
 
@@ -95,7 +96,7 @@ def of(items: object) -> History | None:
         a is b for a, b in zip(record.initial.values(), now, strict=False)
     )
     key = f"{record.path.key}/len"
-    if recent or trace.notes.numbers.setdefault(key, size) != size:
+    if trace.notes.numbers.setdefault(key, size) != size or recent:
         trace.notes.will_grow(record.path.key)
     if not (is_whole and trace.notes.changes(key)) or limit == 0:
         return None

@@ -75,6 +75,7 @@ def _change(name: str, members: set[object], /, *args: object) -> object:
         snapshots.will_change(members)
         members.add(*args)
         return None
+    keys.will_add_from(members, *args)
     source = functools.partial(snapshots.source_of, members)
     return keys.rekeying(source, library.call, getattr(members, name), args, {})
 

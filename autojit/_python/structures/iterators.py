@@ -13,7 +13,7 @@ import numpy as np
 
 from autojit import _private
 from autojit._context.markers import Marked
-from autojit._control.looping.iterables import Indexed, Lazy, delegated
+from autojit._control.looping.iterables import Indexed, Lazy, delegated, may_end_anywhere
 from autojit._host import callables, changes, class_hooks, library
 from autojit._host.calls import uses
 from autojit._ir import slicing
@@ -22,7 +22,6 @@ from autojit._numpy.flat import Flat
 from autojit._objects import adapter_lookup, adapters, constants, lists, piles, shadows, snapshots
 from autojit._objects.lists import ListView
 from autojit._python import formatting, preludes
-from autojit._python.host import feeds
 from autojit._python.structures import dicts
 from autojit._python.structures.ranges import Range, progression
 from autojit._trace.arrays import is_array
@@ -93,12 +92,15 @@ def _sequence_by_index(items: Any, stack: bool) -> Indexed | None:
     if read is not None:
 
         def item(k: Any) -> Any:
+            if type(k) is Number:
+                return protocol.item(items, k)
             return shadows.read(items[k]) if type(k) is int else read(k)
 
         return Indexed(len(items), item, None, (items,))
     run = ListView(items).as_run() if stack or ListView(items).has_runs else None
-    if run is None:
-        return None
+    if run is None:  # An empty list may be one that a loop around is going to fill.
+        is_empty = stack and not ListView(items).entries()
+        return Indexed(0, items.__getitem__, None, (items,)) if is_empty else None
 
     def at(k: object) -> Any:
         if type(k) is int and run.mask is None:
@@ -195,7 +197,7 @@ def _as_list(items: object) -> list[Any]:
         listed = uses.needed(uses.function(list, items))
         return preludes.load("collect")(listed) if is_foreign(listed) else _as_list(listed)
     items = delegated(items)
-    is_traced = _is_traced_array(items) or dicts.by_index(items) or feeds.may_end_anywhere(items)
+    is_traced = _is_traced_array(items) or dicts.by_index(items) or may_end_anywhere(items)
     if issubclass(type(items), Lazy) or type(items) in (Range, Later) or is_traced:
         return preludes.load("collect")(items)  # type: ignore[no-any-return]
     return list(protocol.iterate(items))

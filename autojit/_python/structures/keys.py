@@ -6,7 +6,8 @@ from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 from autojit._context.signals import Refuse, Signal
-from autojit._objects import graphdefs, lists, shadows, snapshots
+from autojit._host.calls import containers
+from autojit._objects import adapters, graphdefs, lists, shadows, snapshots
 from autojit._objects.lists import ListView
 from autojit._python import variables
 from autojit._trace import templates
@@ -17,6 +18,7 @@ from autojit._trace.notes import HANDLES
 from autojit._trace.sentinels import UNBOUND
 from autojit._values import host, leaf_types, protocol
 from autojit._values.deferred import Unread
+from autojit._values.foreign import is_foreign
 from autojit._values.host import Host
 from autojit._values.ndarrays import Staged
 from autojit._values.numbers import Number
@@ -63,6 +65,13 @@ def rekeying(source: Callable[[], Hashable], run: Callable[..., T], /, *args: ob
 def to_change(mapping: object, key: object) -> Any:
     """A key that is to be added to a dict or removed from it, as Python can hash it."""
     return rekeying(lambda: snapshots.source_of(mapping), variables.hashable, key)
+
+
+def will_add_from(container: object, *sources: Any) -> None:
+    """Refuse a set or a dict the keys of one that the host has. The host can then have both."""
+    for source in filter(is_foreign, sources if type(container) in adapters.KEYED else ()):
+        if source.python_type() in (*containers.CLASSES, list, frozenset):
+            rekeying(lambda: snapshots.source_of(container), source.needs_value)
 
 
 def untouched(items: object, key: object) -> shadows.Record | None:

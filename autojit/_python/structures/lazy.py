@@ -76,7 +76,7 @@ def _zip(*iterables: object, strict: bool = False) -> Lazy | Marked[object]:
     iterables = tuple(map(begun, iterables))
 
     def whole(stack: bool) -> Indexed | None:
-        stack = stack or any(map(ragged.is_ragged_list, iterables))  # It has no other way.
+        stack = stack or any(map(_is_ragged, iterables))  # It has no other way.
         lazy = [id(each) for each in iterables if isinstance(each, Lazy)]
         found = itertools.takewhile(bool, (_dense(each, stack) for each in iterables))
         parts = [part for part in found if part]
@@ -100,6 +100,12 @@ def _zip(*iterables: object, strict: bool = False) -> Lazy | Marked[object]:
     is_fed = not strict and any(map(feeds.is_fed, iterables))
     feed = functools.partial(feeds.zipped, iterables) if is_fed else None
     return Lazy(zip, whole, lambda: zip(*map(for_loop_iterator, iterables), strict=strict), feed)
+
+
+def _is_ragged(items: object) -> bool:
+    """Whether this is a list of traced length, or `reversed` of one."""
+    found = iterators.by_index(items) if items.__class__ is reversed else None
+    return ragged.is_ragged_list(found.lists[0] if found and found.lists else items)
 
 
 def _reversed(items: Any) -> Any:
@@ -213,10 +219,11 @@ def _dense(items: object, stack: bool) -> Indexed | None:
     found = iterators.by_index(items, stack)
     if found is None or found.there is None:
         return found
+    items, step = (found.lists[0], -1) if items.__class__ is reversed else (items, 1)
     run = ListView(items).as_run() if type(items) is list else None
     if run is None or leaf_types.is_on_host(run.mask):
         return None
-    mask = leaf_types.on_device(run.mask)
+    mask = leaf_types.on_device(run.mask)[::step]
     order, count = jnp.argsort(~mask, stable=True), Number(mask.sum(), int, (0, run.length))
     return found._replace(
         at=lambda k: found.at(Number(protocol.item(order, k), int)),
