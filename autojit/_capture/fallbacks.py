@@ -44,7 +44,7 @@ class Fallbacks:
         self.constants: set[str] = set()  # the arrays whose values the trace may have
         self._tried: list[str] = []  # the needs that have been conceded
         self._refused: Hashable = None  # the user's expression that they were conceded for
-        self._rekeyed: set[Hashable] = set()  # the sets and dicts whose keys varied by then
+        self._hostable: set[Hashable] = set()  # the containers that the host could have instead
         self._left: set[Hashable] = set()  # all such that have been left to the host
 
     def _more_constants(self, trace: Trace) -> set[str]:
@@ -66,8 +66,8 @@ class Fallbacks:
     def _leave_to_host(self, notes: Notes) -> bool:
         """Start over, with the host having the call or the containers that nothing has helped."""
         spent = {None, *notes.for_host}
-        left = {self._refused} - spent or self._rekeyed - spent
-        self._refused, self._rekeyed = None, set()
+        left = {self._refused} - spent or self._hostable - spent
+        self._refused, self._hostable = None, set()
         if not left:
             notes.for_host -= self._left
             return False
@@ -86,8 +86,8 @@ class Fallbacks:
             return True
         if self._refused is None and signal.error.kind in _FOR_LACK_OF_DATA:
             self._refused = ownership.expression_of(signal.error.__cause__ or signal)
-        if not self._rekeyed and signal.error.kind != "limit":  # An endless loop would never end.
-            self._rekeyed = signal.rekeyed - {None} or trace.flow.rekeyed - trace.notes.for_host
+        if not self._hostable and signal.error.kind != "limit":  # An endless loop would never end.
+            self._hostable = signal.hostable - {None} or trace.flow.hostable - trace.notes.for_host
         # A branch may pick text, the device may have a value that is needed, and so may the host.
         for need, may_help in (
             (UNPADDED, trace.flow.forgone & {UNPADDED}),

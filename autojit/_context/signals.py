@@ -23,7 +23,7 @@ class Refuse(Signal):
 
     def __init__(self, error: AutojitError) -> None:
         self.error = error
-        self.rekeyed: set[object] = set()  # the sets and dicts that could not take a key
+        self.hostable: set[object] = set()  # the containers to blame, by site or path, or None
 
 
 class Unreachable(Signal):

@@ -183,11 +183,12 @@ class Tape:
         if self._entries is None:
             return make()
         lane = id(subject) if self.is_private(subject) else None
-        at, calls = (lane, self._turns[lane]), self._made.setdefault(lane, [])
-        self._turns[lane] += 1
-        self._repeats = {} if lane is None else self._repeats
-        if at[1] < len(calls):
-            if (made := calls[at[1]]) != (name, place):
+        turn, calls = self._turns[lane], self._made.setdefault(lane, [])
+        self._turns[lane], at = turn + 1, (lane, turn)
+        if lane is None:
+            self._repeats = {}
+        if turn < len(calls):
+            if (made := calls[turn]) != (name, place):
                 what = f"The call made `{made[0]}` where, traced again, it makes this `{name}`."
                 raise refusal("hidden-state", what, place)
             return _kept(self._entries.get(at, Outcome()))  # type: ignore[no-any-return]

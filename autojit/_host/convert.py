@@ -21,12 +21,13 @@ from autojit._ir import casts
 from autojit._ir.padding import dims
 from autojit._objects import adapter_lookup, adapters, constants, namespaces, shadows
 from autojit._objects.lists import ListView
+from autojit._report.errors import refusal
 from autojit._rewrite import mentions
 from autojit._trace.arrays import is_array, is_tracer
 from autojit._trace.context import current
 from autojit._trace.exprs import Expr
 from autojit._trace.sentinels import UNBOUND
-from autojit._values import covers, host, leaf_types, ndarrays, protocol, sizes, varying
+from autojit._values import covers, failures, host, leaf_types, ndarrays, protocol, sizes, varying
 from autojit._values.deferred import Conflict, Later
 from autojit._values.host import Host
 from autojit._values.ndarrays import UNFOLLOWED, NDArray, Staged
@@ -59,6 +60,11 @@ INERT = {type(None), bool, int, float, complex, str, type, types.ModuleType}
 def _twin(array: np.ndarray) -> np.ndarray:
     """Another array with the same memory, which lives as long as any view that is made of it."""
     return np.lib.stride_tricks.as_strided(array) if ndarrays.is_numeric(array) else array.view()
+
+
+def is_tree_module(module: str) -> bool:
+    """Whether this is a module of JAX's tree functions."""
+    return ownership.package(module) in ("jax", "jaxlib") and "tree" in module
 
 
 def is_librarys(cls: type) -> bool:
@@ -97,6 +103,11 @@ class ArgumentConverter:
     def filters(self) -> bool:
         """Whether the callee may ask of each leaf if it is an array."""
         return FILTERS in map(ownership.package, self.packages)
+
+    @property
+    def maps_trees(self) -> bool:
+        """Whether the callee is one of JAX's tree functions."""
+        return any(map(is_tree_module, self.packages))
 
     def __call__(self, value: object, sealed: bool = False) -> Any:
         """Convert `value`. A `sealed` one stays in its object, where numbers stay numbers."""
@@ -319,6 +330,8 @@ def _union(value: Union, converter: ArgumentConverter, sealed: bool) -> Any:
     if all(protocol.python_type(x) is np.ndarray or is_array(x) for x in value.options.values()):
         if mode.arrays == "device" and not mode.moves:
             return protocol.each_option(lambda x: jax.numpy.asarray(protocol.to_device(x)), value)
+    if converter.maps_trees and any(map(is_structure, value.options.values())):
+        return _without_structures(value, converter, sealed)
     if not is_mixed(value) or mode.arrays == "pin":
         passes = (mode.moves or not converter.filters) and not is_maybe_unset(value)
         return _carried(value, converter, sealed) if passes else value.needs_value()
@@ -327,6 +340,24 @@ def _union(value: Union, converter: ArgumentConverter, sealed: bool) -> Any:
         return value
     converter.mixed.append(value)
     return converter(covers.cover(value))
+
+
+def is_structure(value: object) -> bool:
+    """Whether JAX's tree functions take this for something other than one leaf."""
+    return value is None or jax.tree_util.is_tree_node(protocol.python_type(value))
+
+
+def _without_structures(value: Union, converter: ArgumentConverter, sealed: bool) -> Any:
+    """A union for a tree function, which would take it for a leaf. A path with None is refused."""
+    rest = [tag for tag, option in value.options.items() if option is not None]
+    if len(rest) == len(value.options):
+        value.needs_value()
+    what = "A tree function is given a value that is None on this path, and not on another."
+    is_none = protocol.to_device(
+        protocol.operate("Eq", value.tag, min(value.options.keys() - rest))
+    )
+    failures.fail_if(is_none, refusal("sides-differ", what, ownership.here()))
+    return converter(value.only(rest), sealed)
 
 
 @protocol.for_library.of(Later)

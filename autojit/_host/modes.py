@@ -91,7 +91,7 @@ def _of_call(fn: object, module: str) -> Sequence[Mode]:
         return [PIN._replace(exact=package in sys.stdlib_module_names)]
     if callables.is_users_class(fn):
         return _TRANSPARENT._replace(moves=True), _ARRAYS, PIN
-    if package in ("jax", "jaxlib") and "tree" in module:
+    if convert.is_tree_module(module):
         return _TRANSPARENT._replace(moves=True), _ARRAYS._replace(moves=True), _ARRAYS, PIN
     if made or (package in _MODELS and not is_class):
         return _TRANSPARENT, _FLOATS, Mode("device", "device", "device"), _ARRAYS, PIN

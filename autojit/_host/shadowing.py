@@ -108,7 +108,7 @@ def _foreign(path: Expr) -> Known | BoundMethod | None:
     is_manager = path.fresh and type(value).__module__ == "contextlib"  # around foreign code
     known: Known | None = trace.host.known.get(id(value))
     is_left = known is not None or path.key in trace.notes.for_host
-    is_left &= type(value) in adapters.KEYED
+    is_left &= type(value) in adapters.HOSTED
     if is_left and (twin := trace.objects.shadows.get(id(value))) is not None:
         trace.learn(trace.notes.for_host, trace.objects.records[id(twin)].path.key)
     if not (is_manager or is_left):

@@ -7,13 +7,13 @@ import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from autojit._host import callables, modes
+from autojit._host import callables, convert, modes
 from autojit._host.convert import DEVICE
 from autojit._objects import adapter_lookup, shadows
 from autojit._trace.arrays import is_array
 from autojit._trace.sentinels import UNBOUND
 from autojit._values import covers, protocol
-from autojit._values.unions import Union
+from autojit._values.unions import Union, is_maybe_unset
 
 _CHOICES = 4  # independent ones inside containers, each of which doubles the cases of a call
 _MAKES_MANAGER = contextlib.contextmanager(iter).__code__
@@ -32,8 +32,10 @@ def call(again: Callable[..., object], fn: object, module: str, values: Sequence
             return protocol.each_option(again, *widest)
         result = again(*widest)  # If it is several arrays, each may have its own argument's dtype.
         return protocol.each_option(again, *values) if type(result) in (list, tuple) else result
-    kinds = (tuple, list, dict) if is_pure else (tuple,)  # A callee is given a copy of these.
-    unions = [*_of_arrays(tuple(values), kinds)] if computes else []
+    maps = convert.is_tree_module(module)
+    kinds = (tuple, list, dict) if is_pure or maps else (tuple,)  # A callee gets a copy of these.
+    matters = _has_structure if maps else _is_of_arrays
+    unions = [*filter(matters, _unions(tuple(values), kinds))] if computes or maps else []
     if not 0 < len({id(union.tag) for union in unions}) <= _CHOICES:
         return UNBOUND
     return protocol.each_option(
@@ -48,16 +50,24 @@ def _only_hands_on(fn: object) -> bool:
     return callables.is_users_class(fn)
 
 
-def _of_arrays(node: Any, kinds: tuple[type, ...]) -> Iterator[Union]:
-    """The unions in these kinds of container whose options are all JAX's arrays."""
-    if type(node) is Union and all(map(is_array, node.options.values())):
+def _is_of_arrays(union: Union) -> bool:
+    return all(map(is_array, union.options.values()))
+
+
+def _has_structure(union: Union) -> bool:
+    return any(map(convert.is_structure, union.options.values())) and not is_maybe_unset(union)
+
+
+def _unions(node: Any, kinds: tuple[type, ...]) -> Iterator[Union]:
+    """The unions in these kinds of container."""
+    if type(node) is Union:
         yield node
     for part in (node.values() if type(node) is dict else node) if type(node) in kinds else ():
-        yield from _of_arrays(part, kinds)
+        yield from _unions(part, kinds)
 
 
 def _replaced(node: Any, union: Union, option: object, kinds: tuple[type, ...]) -> Any:
-    if type(node) not in kinds or not any(x is union for x in _of_arrays(node, kinds)):
+    if type(node) not in kinds or not any(x is union for x in _unions(node, kinds)):
         return option if node is union else node
     shadows.open_slots(node)
     adapter: Any = adapter_lookup.adapter_of(node)

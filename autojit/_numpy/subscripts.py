@@ -38,6 +38,7 @@ from autojit._values import (
     spans,
     varying,
 )
+from autojit._values.foreign import is_foreign
 from autojit._values.host import Host
 from autojit._values.ndarrays import NDArray, Staged
 from autojit._values.numbers import Number
@@ -202,7 +203,20 @@ def _parsed(array: NDArray, parts: tuple[Any, ...]) -> _Parsed:
 def _parts(key: object) -> tuple[Any, ...]:
     key = operands.readied(covers.as_index(key))
     parts = key if type(key) is tuple else (key,)
-    return tuple(operands.mapped(lambda x: operands.of_host(uses.needed(x)), parts))
+    return tuple(operands.mapped(lambda x: operands.of_host(_as_array(uses.needed(x))), parts))
+
+
+def _as_array(part: Any) -> Any:
+    """A part of a key, with an array for a list of the host's. A tuple would be several parts."""
+    if not is_foreign(part) or operands.of_host(part) is not part:
+        return part
+    if part.python_type() is not list:
+        part.needs_value()
+    return uses.needed(schedule.call(Request(_index_array, (part,), {}, Kind.UNTRACEABLE, "index")))
+
+
+def _index_array(items: list[object]) -> np.ndarray:
+    return np.array(items) if items else np.zeros(0, np.intp)
 
 
 def _as_given(key: object, parts: tuple[Any, ...]) -> object:

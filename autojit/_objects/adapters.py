@@ -161,6 +161,8 @@ class View(Reference):
     """The adapter for the keys, values or items of a dict."""
 
     def create(self, meta: type, items: Items) -> Any:
+        if issubclass(type(items[0]), StandIn):  # Only the host has the dict.
+            items[0].needs_value()
         return getattr(dict, meta.__name__.removeprefix("dict_"))(items[0])
 
 
@@ -613,7 +615,8 @@ CELL, FUNCTION, LIST, DICT, TUPLE = Cell(), Function(), Sequence(list), Mapping(
 BUILTIN_METHOD, FROZEN = BuiltinMethod("__self__"), Frozen(frozenset)
 # The dicts of which a traced test may decide which keys are there.
 TRACED_KEYS: tuple[type, ...] = dict, collections.defaultdict, collections.Counter
-KEYED: tuple[type, ...] = *TRACED_KEYS, collections.OrderedDict, set  # what the host may keep
+KEYED: tuple[type, ...] = *TRACED_KEYS, collections.OrderedDict, set
+HOSTED: tuple[type, ...] = *KEYED, list  # what the host may keep, if the device cannot
 BUILTIN_METHODS = types.BuiltinMethodType, types.MethodWrapperType
 
 # The first match in a class's MRO wins. Other files add the adapters of their own types.

@@ -39,16 +39,26 @@ def _guard_distinct(paths: list[Expr]) -> None:
         current().guard(templates.distinct(len(paths)), *paths)
 
 
+def _guard_unshadowed(hosted: Expr, records: list[Record]) -> None:
+    """Guard that a container which stays on the host has no shadow, not even as attributes."""
+    for record in (x for x in records if not x.private or _is_globals(x)):
+        contents = adapters.attributes(record.real) if _has_dict(record) else record.real
+        if contents is hosted.value:
+            what = f"`{hosted.label}` has keys that depend on arrays, and holds attributes too."
+            current().refuse("hidden-state", what)
+        if type(contents) is type(hosted.value):
+            _guard_distinct([hosted, record.holder() if _has_dict(record) else record.path])
+
+
 def guard(records: list[Record], written: set[Record]) -> None:
     """Guard that distinct objects stay distinct, if a write or a library could tell.
 
     An object with a `__dict__` is told apart by that, since a dict may be `vars` of an object.
     """
     memory.guard_overlaps([record for record in records if record in written])
-    for known in current().host.known.values():  # Some sets and dicts stay on the host.
-        for record in records if known.python_type() in adapters.KEYED else ():
-            if type(record.real) is known.python_type() and not record.private:
-                _guard_distinct([known.expr, record.path])
+    for known in current().host.known.values():
+        if known.python_type() in adapters.HOSTED:
+            _guard_unshadowed(known.expr, records)
     groups = collections.defaultdict(list)
     for record in (record for record in records if not record.private):
         groups[dict if _has_dict(record) else type(record.real)].append(record)

@@ -375,7 +375,7 @@ class ListView:
             gc.collect()  # It may be garbage. Only a refusal is worth the time to find out.
         if self.has_iterator:
             what = "The length of a list becomes traced here, while a loop is running over it."
-            current().refuse("ragged-list", what)
+            snapshots.refuse_on_device(self.items, "ragged-list", what)
 
     def note_read(self, back: float = math.inf) -> None:
         """Record a read of the last `back` items."""
@@ -400,7 +400,8 @@ class ListView:
         runs = [entry for entry in self.items if type(entry) is Run]
         if any(map(stacked.is_ragged, stacked.flat(self.items))):
             self.unroll_if_known()
-            current().refuse("ragged-list", "This line needs the items of a list of traced length.")
+            what = "This line needs the items of a list of traced length."
+            snapshots.refuse_on_device(self.items, "ragged-list", what)
         for run in runs:
             if run.items is None:
                 _take_apart(run)

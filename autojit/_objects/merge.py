@@ -376,7 +376,7 @@ class Merge:
             }
         odd = [key for items in present for key in items if any(key not in i for i in present)]
         if odd or has_turns or isinstance(adapter, adapters.Set):
-            current().flow.rekeyed |= {*map(snapshots.source_of, nodes)}
+            current().flow.hostable |= {*map(snapshots.source_of, nodes)}
         missing = VOID
         if isinstance(adapter, adapters.Object):
             cls = next(type(node) for node in nodes if node is not VOID)

@@ -6,13 +6,14 @@ import gc
 import sys
 import types
 from collections.abc import Callable, Hashable, Iterable, Iterator, MappingView, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from jax.extend import core
 
 from autojit import _rewrite
 from autojit._context import ownership
+from autojit._context.signals import Refuse
 from autojit._ir import costs, jaxprs
 from autojit._ir.emit import exits
 from autojit._objects import (
@@ -29,6 +30,7 @@ from autojit._objects import (
 from autojit._objects.adapter_lookup import adapter_of
 from autojit._objects.adapters import CELL, Adapter, Items
 from autojit._objects.graphdefs import Flattener
+from autojit._report.errors import Place
 from autojit._trace import parts
 from autojit._trace.arrays import is_array, is_ref, is_tracer
 from autojit._trace.context import current
@@ -431,7 +433,7 @@ def will_change(node: object, does: str = "changes") -> None:
     trace.unroll(copy.site, reason)
     trace.learn(trace.notes.needs, BY_IDENTITY)
     name = "NumPy array" if type(node) is Buffer else type(node).__name__
-    trace.refuse("ambiguous-object", f"This line {does} a {name} that an array chose.")
+    refuse_on_device(node, "ambiguous-object", f"This line {does} a {name} that an array chose.")
 
 
 def have_host_make(value: object) -> None:
@@ -444,12 +446,27 @@ def have_host_make(value: object) -> None:
 
 
 def source_of(container: object) -> Hashable:
-    """The path or the site from which the host could have a set or a dict instead, or None."""
+    """The path or the site from which the host could have a container instead, or None."""
     trace, record = current(), shadows.record_of(container)
-    if type(container) not in adapters.KEYED or (record and record.private):
+    if type(container) not in adapters.HOSTED or (record and record.private):
         return None
     made = trace.objects.made_at.get(id(container))
     return record.path.key if record else made and made[1]
+
+
+def refuse_on_device(
+    container: object, kind: str, what: str, place: Place | None = None
+) -> NoReturn:
+    """Refuse a use of a container, which the host could have instead, with all its originals."""
+    trace = current()
+    made = (each for each, _ in trace.objects.made_at.values())
+    every = *made, *(record.shadow for record in trace.objects.records.values())
+    families, own = trace.objects.families, trace.objects.families.heads([container])
+    try:
+        trace.refuse(kind, what, place)
+    except Refuse as signal:
+        signal.hostable |= {source_of(x) for x in every if families.heads([x]) == own}
+        raise
 
 
 def will_change_opaque(thing: Any, is_store: bool = False) -> None:

@@ -101,7 +101,7 @@ shadows.BUILTINS.update(
         "@while": loops.while_loop,
         "@iterate": protocol.iterate,
         "@entries": containers.spliced,
-        "@list": containers.displayed,
+        "@list": hosted.list_display,
         "@unpack": unpacking.unpack,
         "@stream": iterables.Stream,
         "@enter": call_frames.Frame,

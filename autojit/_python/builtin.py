@@ -134,7 +134,7 @@ def _calling(fn: Callable[..., object], *args: object, **kwargs: object) -> obje
 @overload(itertools.groupby)
 def _groupby(fn: Callable[..., object], /, *args: object, **kwargs: object) -> object:
     """If only the data decides where the groups end, the host has to make them."""
-    current().flow.rekeyed.add(ownership.site())
+    current().flow.hostable.add(ownership.site())
     return uses.iterator(fn, functools.partial(_calling, fn), *args, **kwargs)
 
 

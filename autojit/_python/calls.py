@@ -226,7 +226,7 @@ def _construct_record(cls: type, /, *args: object, **kwargs: object) -> object:
         factory: Any = field.default_factory
         if field.name in given or not callable(factory):
             continue
-        if field.init and factory in adapters.KEYED:
+        if field.init and factory in adapters.HOSTED:
             kwargs[field.name] = hosted.noted(factory())
         is_own = _is_of_trace(cls, field)  # Nothing has readied such a factory for `__init__`.
         is_followed = isinstance(factory, type) or callables.is_rewritten(factory)

@@ -129,7 +129,7 @@ def _are_alike(left: Any, right: Any) -> Any:
         pairs = map(_are_alike, tuple.__iter__(left), tuple.__iter__(right))
         return tuple.__len__(left) == tuple.__len__(right) and functools.reduce(_both, pairs, True)
     if not (leaf_types.is_leaf(left) and leaf_types.is_leaf(right)):
-        return is_same(left, right)
+        return not (_is_rebuilt(left) and _is_rebuilt(right)) and is_same(left, right)
     if leaf_types.python_type(left) is not leaf_types.python_type(right):
         return False
     if is_array(left) and (left.shape, left.dtype) != (right.shape, right.dtype):

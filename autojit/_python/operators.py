@@ -343,9 +343,9 @@ def in_place(name: str, target: object, value: object) -> object:
     changes.will_change(target)
     if type(target) is np.ndarray:
         return getattr(operator, method)(target, host.pin(value))
-    keys.will_add_from(target, value)
+    keys.refuse_hosts_keys(target, value)
     source = functools.partial(snapshots.source_of, target)
-    result = keys.rekeying(source, class_hooks.special, target, method, value)
+    result = keys.or_on_host(source, class_hooks.special, target, method, value)
     return protocol.operate(name, target, value) if result is NotImplemented else result
 
 

@@ -167,11 +167,12 @@ def _set_chosen(mapping: dict[object, object], key: object, value: object) -> No
     """Store under a key that an array decides. For a new one, the host has to have the dict."""
     what = "This line stores under a traced key that the dict does not have yet."
     source = snapshots.source_of(mapping)
-    if not mapping or rooms.has_overflowed(source):
-        keys.rekeying(lambda: source, current().refuse, "needs-a-value", what)
+    may_move = source is not None and current().is_eager()
+    if not mapping or (may_move and rooms.has_overflowed(source)):
+        keys.or_on_host(lambda: source, current().refuse, "needs-a-value", what)
     is_new = truth.negation(preludes.load("store")(mapping, key, value))
     error = refusal("needs-a-value", what, here())
-    exceptions.raise_if(is_new, error if source is None else rooms.for_rare_case(source, error))
+    exceptions.raise_if(is_new, rooms.for_rare_case(source, error) if may_move else error)
 
 
 def _set_in_object(obj: Any, key: object, value: object) -> None:
@@ -192,7 +193,7 @@ def _set_in_object(obj: Any, key: object, value: object) -> None:
     elif class_hooks.class_attribute(type(obj), method) is UNBOUND:
         getattr(operator, method)(obj, *args)  # Python's own TypeError.
     else:
-        keys.rekeying(lambda: snapshots.source_of(obj), class_hooks.special, obj, method, *args)
+        keys.or_on_host(lambda: snapshots.source_of(obj), class_hooks.special, obj, method, *args)
 
 
 @protocol.length.plain

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import types
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 from autojit._control import loading
@@ -26,25 +26,14 @@ from autojit._values.unions import Union
 def opened(value: object) -> object:
     """The subject of a `match` pattern, ready to be taken apart. Its parts may stay stand-ins."""
     if is_foreign(value := loading.load(value, "")):
-        return _Subject(value)
+        if issubclass(value.python_type(), Sequence | Mapping | Set | int | float):
+            value.needs_value()  # Python tells these by their real types, or binds the subject.
+        return At(value)  # A class pattern sees its class and its attributes.
     return (
         loading.whole(value)
         if type(value) in (Host, Union, Later)
         else convert.ArgumentConverter(convert.KEEP)(value)
     )
-
-
-class _Subject:
-    """A foreign object as a class pattern sees it: by its class and its attributes."""
-
-    def __init__(self, target: Any) -> None:
-        cls = target.python_type()
-        if issubclass(cls, Sequence | Mapping) or cls.__module__ == "builtins":
-            target.needs_value()  # Python tells these by their real types.
-        self.target = target
-
-    def __getattribute__(self, name: str) -> object:
-        return protocol.attribute(_target(self, "target"), name)
 
 
 def hashable(key: object) -> Any:

@@ -152,7 +152,7 @@ class Operators(ast.NodeTransformer):
 
     def visit_List(self, node: ast.List) -> ast.AST:
         """`[a, *b]` is `@list([a, *@entries(b)])`, since the length of `b` may be traced."""
-        if not (isinstance(node.ctx, ast.Load) and ast.Starred in map(type, node.elts)):
+        if not isinstance(node.ctx, ast.Load):
             return self.generic_visit(node)
         for index, item in enumerate(node.elts):
             if isinstance(item, ast.Starred):

@@ -147,7 +147,7 @@ class Objects:
     iterators: dict[int, tuple[object, object]] = field(
         default_factory=dict
     )  # `iter`'s, with sites
-    made_at: dict[int, tuple[object, object]] = field(default_factory=dict)  # of sets and dicts
+    made_at: dict[int, tuple[object, object]] = field(default_factory=dict)  # containers' sites
     drained: dict[int, Drained] = field(default_factory=dict)  # by the id of each iterator
 
 
@@ -265,7 +265,7 @@ class Flow:
     # For each costly side of those, whether a call takes it, and the seconds that it adds if not.
     waste: list[tuple[Expr, float]] = field(default_factory=list)
     forgone: set[str] = field(default_factory=set)  # the needs that would have kept values known
-    rekeyed: set[object] = field(default_factory=set)  # sites and paths of sets and dicts
+    hostable: set[object] = field(default_factory=set)  # what the host could have, by site or path
     made_firm: set[object] = field(default_factory=set)  # dtypes of weak arrays merged with others
     python_loops: list[Any] = field(default_factory=list)  # each `Loop` that ran as Python
     iterations: int = 0  # of those loops

@@ -4,6 +4,7 @@ import functools
 import importlib
 import operator
 import random
+import re
 import sys
 import time
 import types
@@ -19,7 +20,7 @@ import scipy.sparse
 import scipy.stats
 from absl import flags
 from behaviour import noise, same_as_python
-from oracle import assert_same, refused, scenario
+from oracle import assert_same, check, refused, scenario
 from scipy.spatial.transform import Rotation
 
 import autojit as aj
@@ -246,3 +247,30 @@ def test_a_function_with_no_source_may_use_a_generator_but_not_name_a_clock():
     assert_same([autojit(jitter)(X, ours) for _ in X], [jitter(X, theirs) for _ in X])
     with pytest.raises(aj.AutojitError, match="`late` uses `time`"):
         autojit(scope["late"])(X)
+
+
+def _distinct(x):
+    return sorted(set(x.tolist()))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x: np.arange(10.0)[_distinct(x)],
+        lambda x: list(reversed(_distinct(x))),
+        lambda x: len(jax.tree.leaves({"match": re.search("1", str(int(x[0])))})),
+        lambda x: len(jax.tree.leaves([x if x[0] > 1 else None, x])),
+    ],
+)
+def test_what_the_program_has_chosen_or_been_given_is_not_taken_for_a_leaf(use):
+    check(use, *((jnp.array(x),) for x in ([1, 2, 2], [3, 1, 4], [2, 2, 2])))
+
+
+def test_two_results_of_one_line_are_not_taken_for_equal():
+    with refused("needs-a-value"):
+        autojit(lambda x: {0: _distinct(x)} == {0: _distinct(x + 1)})(jnp.arange(3))
+
+
+def test_a_set_of_the_hosts_cannot_be_hashed():
+    with pytest.raises(TypeError, match="unhashable type: 'set'"):
+        autojit(lambda x: hash(set(x.tolist())))(jnp.arange(3))

@@ -1,4 +1,4 @@
-"""Sets and dicts whose keys depend on arrays stay on the host, and act as in Python."""
+"""Containers that the device cannot hold stay on the host, and act as in Python."""
 
 import collections
 import dataclasses
@@ -92,6 +92,43 @@ def last_few(tokens):
     [entropy, bigrams, groups, set_algebra, made_in_other_ways, distinct_in_each_row, last_few],
 )
 def test_keys_from_tokens(fn):
+    check(fn, *TOKENS)
+
+
+def segments(tokens):
+    done, current = [], []
+    for token in tokens.tolist():
+        if token == 0:
+            done.append(current)
+            current = []
+        else:
+            current.append(token)
+    return done, current
+
+
+def buckets(tokens):
+    table = {}
+    for at, token in enumerate(tokens.tolist()):
+        if (bucket := table.get(token)) is None:
+            bucket = table[token] = []
+        bucket.append(at)
+    return table
+
+
+def tracks(tokens):
+    found = []
+    for token in tokens:
+        for track in found:
+            if track["token"] == token:
+                track["count"] += 1
+                break
+        else:
+            found.append({"token": token, "count": 1})
+    return found
+
+
+@pytest.mark.parametrize("fn", [segments, buckets, tracks])
+def test_containers_that_an_array_chose_are_changed(fn):
     check(fn, *TOKENS)
 
 
@@ -240,7 +277,7 @@ def test_rows_of_a_table_are_updated_in_place():
     scenario(body)
 
 
-@pytest.mark.parametrize("make", [list, lambda: np.zeros(2), types.SimpleNamespace])
+@pytest.mark.parametrize("make", [lambda: np.zeros(2), types.SimpleNamespace])
 def test_the_host_is_refused_a_copy_of_what_a_variable_holds(make):
     def stores(x):
         table, own = {}, make()
@@ -299,6 +336,29 @@ def test_a_derivative_passes_by_a_set_and_is_refused_through_a_dict():
 
 def dict_of(x, labels):
     return {int(label): value for value, label in zip(x, labels, strict=True)}
+
+
+def test_a_derivative_still_crosses_a_dict_that_one_call_has_outgrown():
+    def total(x, label):
+        sums = {0: 0.0, 1: 0.0}
+        sums[int(label)] = x * x
+        return sums[0] + 2 * sums[1]
+
+    def body(jit):
+        return jit(total)(2.0, jnp.int32(5)), jax.grad(jit(total))(2.0, jnp.int32(1))
+
+    scenario(body)
+
+
+def test_the_attributes_of_an_object_that_is_read_are_not_left_to_the_host():
+    def bumps(x, attributes, owner):
+        attributes["count"] += 1
+        attributes[int(x)] = 1
+        return owner.count
+
+    owner = types.SimpleNamespace(count=1)
+    with refused("hidden-state"):
+        autojit(bumps)(jnp.int32(1), vars(owner), owner)
 
 
 def test_a_tree_function_does_not_take_the_hosts_container_for_a_leaf():

@@ -9,9 +9,7 @@ import typing
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracle import check, refused, scenario
-
-from autojit import autojit
+from oracle import check, scenario
 
 CALLS = [(jnp.float32(start),) for start in (1, 30, 90)]
 
@@ -104,14 +102,13 @@ def test_a_second_list_has_the_same_objects(item, use):
     check(lambda x: use(grown(x, item)), *CALLS)
 
 
-def test_a_change_to_an_item_of_the_second_list_is_refused():
+def test_a_change_to_an_item_of_the_second_list():
     def run(x):
         history = grown(x, lambda x: {"x": x})
         history[-2:][0]["x"] = 0.0
         return history
 
-    with refused("ambiguous-object"):
-        autojit(run)(*CALLS[0])
+    check(run, *CALLS[:2])
 
 
 def test_a_selection_is_unpacked():

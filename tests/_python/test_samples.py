@@ -17,10 +17,10 @@ PICKS = {
 
 
 @pytest.mark.parametrize("pick", PICKS)
-@pytest.mark.parametrize("make", [list, lambda: collections.deque(maxlen=12)])
+@pytest.mark.parametrize("make", [list, lambda: collections.deque(maxlen=40)])
 @pytest.mark.parametrize("prints", [False, True])
 def test_a_replay_buffer(pick, make, prints):
-    @same_as_python(compiles=5, traces=6)
+    @same_as_python(compiles=6, traces=7)
     def program(jit):
         random.seed(0)
         np.random.seed(0)

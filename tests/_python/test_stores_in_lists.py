@@ -5,7 +5,7 @@ import itertools
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracle import check, operations, refused, scenario
+from oracle import check, operations, scenario
 
 from autojit import autojit
 
@@ -168,7 +168,7 @@ def test_a_loop_sees_what_a_compiled_loop_appends_to_its_list(order):
 
 
 @pytest.mark.parametrize("order", [lambda items: items, iter, enumerate, itertools.chain])
-def test_an_append_under_a_traced_test_in_a_loop_over_the_list_is_refused(order):
+def test_an_append_under_a_traced_test_in_a_loop_over_the_list(order):
     def count(x):
         items, found = [1, 2, 3], 0
         for _ in order(items):
@@ -177,8 +177,7 @@ def test_an_append_under_a_traced_test_in_a_loop_over_the_list_is_refused(order)
                 items.append(10)
         return found
 
-    with refused("ragged-list"):
-        autojit(count)(KEYS[1])
+    check(count, (KEYS[1],), (jnp.int32(99),))
 
 
 def test_reversed_starts_at_the_end_that_the_list_had():
@@ -192,7 +191,7 @@ def test_reversed_starts_at_the_end_that_the_list_had():
     check(backwards, (KEYS[1],))
 
 
-def test_a_pop_at_a_traced_index_in_a_loop_over_the_list_is_refused():
+def test_a_pop_at_a_traced_index_in_a_loop_over_the_list():
     def total(key):
         items, found = [1, 2, 3, 4, 5], 0
         for item in items:
@@ -201,8 +200,7 @@ def test_a_pop_at_a_traced_index_in_a_loop_over_the_list_is_refused():
                 items.pop(key)
         return found
 
-    with refused("ragged-list"):
-        autojit(total)(jnp.int32(2))
+    check(total, (jnp.int32(2),), (jnp.int32(0),))
 
 
 def test_arrays_keep_their_identity():

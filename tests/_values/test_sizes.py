@@ -208,8 +208,8 @@ def test_a_length_that_a_library_treats_specially_is_right_or_refused(name):
             assert name in ("cov", "histogram", "type", "concatenate", "search", "digitize")
 
 
-@pytest.mark.parametrize("change", [list.pop, lambda s: s.append(10.0)])
-def test_a_list_of_traced_length_is_not_changed_unseen_by_its_loop(change):
+@pytest.mark.parametrize("change", [lambda s: s.pop(), lambda s: s.append(10.0)])
+def test_a_loop_sees_its_changes_to_a_list_of_traced_length(change):
     def total(x):
         items, found = [1.0, 2.0, 3.0], 0.0
         if x > 2:
@@ -220,8 +220,7 @@ def test_a_list_of_traced_length_is_not_changed_unseen_by_its_loop(change):
                 change(items)
         return found
 
-    with pytest.raises(AutojitError):
-        autojit(total)(jnp.int32(3))
+    check(total, (jnp.int32(3),), (jnp.int32(1),))
 
 
 def test_a_stack_inside_a_try():

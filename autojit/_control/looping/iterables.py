@@ -18,7 +18,6 @@ from autojit._objects import graph, lists, snapshots
 from autojit._objects.lists import ListView
 from autojit._report.errors import Place, refusal
 from autojit._trace.context import current
-from autojit._trace.notes import TRACED_ENDS
 from autojit._trace.parts import Drained
 from autojit._values import numbers, protocol, stacked
 from autojit._values.unions import is_maybe_unset
@@ -130,9 +129,11 @@ def by_position(items: list[Any], positions: Iterable[int]) -> Iterator[Any]:
 
 def screened(item: object) -> object:
     """An iterator's item, unless Python's own iterator has taken a run of a list for one item."""
-    if stacked.any_in(item if type(item) is tuple else [item]):
+    if stacked.any_in(parts := item if type(item) is tuple else [item]):
+        every, ids = current().lists.with_runs.values(), {*map(id, parts)}
+        source = next((items for items in every if not ids.isdisjoint(map(id, items))), None)
         what = "A compiled branch or loop has added to the list that this iterator runs over."
-        current().refuse("ragged-list", what)
+        snapshots.refuse_on_device(source, "ragged-list", what)
     return item
 
 
@@ -179,16 +180,8 @@ def grouper_of(iterator: object) -> object:
 
 def begun(items: object) -> object:
     """`items` as a lazy iterator keeps them: after `iter`, if that may run code or raise."""
-    if may_end_anywhere(items):  # The loop asks it for each item as it runs.
-        return items
     is_scalar = items is None or numbers.is_number(items)
     return protocol.iterate(items) if is_scalar or current().is_users(type(items)) else items
-
-
-def may_end_anywhere(items: object) -> bool:
-    """Whether `items` is an iterator of the user's, in a function where arrays end one."""
-    is_iterator = TRACED_ENDS in current().notes.needs and has_next(items)
-    return is_iterator and current().is_users(type(items))
 
 
 def delegated(items: Any) -> Any:

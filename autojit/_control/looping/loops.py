@@ -134,10 +134,10 @@ def _by_index(loop: Loop, source: Indexed, items: object) -> None:
         if source.there:
             there = protocol.operate("BitAnd", there, protocol.truth(source.there(index)))
         loop.step(iteration, there)
-        if any(itertools.starmap(iterables.has_changed, lists)):
+        for changed in (each for each, before in lists if iterables.has_changed(each, before)):
             trace.unroll(loop.site, "its body changes the list")
             what = "This loop changes the list that it runs over, whose length is traced."
-            trace.refuse("ragged-list", what, loop.place)
+            snapshots.refuse_on_device(changed, "ragged-list", what, loop.place)
     for lazy in source.lists:
         if isinstance(lazy, iterables.Lazy):
             lazy.finish(loop.site)

@@ -31,6 +31,7 @@ from autojit._values.foreign import Held, Kept, Known
 from autojit._values.ndarrays import Buffer, Staged
 
 _LISTINGS = list, tuple, str, dict, np.ndarray  # Iterating over one has no effect.
+_STORES = "append", "insert", "__setitem__", "setitem", "setdefault"  # They keep an argument.
 Taper = Callable[[str, Place | None, Callable[[], Outcome], object], Outcome]  # as `Tape.effect`
 
 
@@ -107,7 +108,7 @@ class Recipe(NamedTuple):
         is_read = subject is getattr and self.may_be_pure and is_foreign(type(args[0]).__module__)
         if self.kind.has_effects and not is_read:
             # A trace that knows the object's class calls `__getitem__` in place of `getitem`.
-            used = args[0] if args and type(args[0]) in adapters.KEYED else None
+            used = args[0] if args and type(args[0]) in adapters.HOSTED else None
             return (record or tape.effect)(self.name.strip("_"), self.place, call, used)
         return tape.read((subject, args, kwargs), call, new)
 
@@ -241,7 +242,7 @@ class Delivery:
         if request.kind is Kind.OUTPUT:
             reach = reachability.Reach(roots, shown=values)
         else:
-            lent = lending.choose(values, request.may_store_in_container)
+            lent = lending.choose(values, request.uses_container)
             reach = reachability.Reach([*roots, *lent], given=values)
         if request.kind is Kind.READ or request.kind.may_do_anything:
             edits.refuse_stale_files()
@@ -275,8 +276,11 @@ class Delivery:
         forms = graphdef, leaving((tuple(request.args), request.kwargs)), leaving(_held(request))
         self._builders, self._request = [*map(leaving.builder, forms)], request
         own = [loans.of(request, x, leaving) for x in _still_in_use(leaving)]
-        for loan in own if request.may_store_in_container else ():
+        for loan in own if request.uses_container else ():
             loan.miss()  # The container has to hold the object itself, and not a copy.
+            if request.name in _STORES and type(node := loan.saved.node) in adapters.HOSTED:
+                error = loan.terms.refusal()
+                snapshots.refuse_on_device(node, error.kind, str(error).partition("\n")[0])
         inherited = loans.inherited(leaving)
         self._lent = [(leaving(loan.saved.node), loan.terms) for loan in own]
         self._holders = graphdefs.holders(forms[1], [form for form, _ in self._lent])

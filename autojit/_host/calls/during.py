@@ -139,7 +139,7 @@ def call(request: Request, delivery: Delivery, is_nested: bool) -> Any:
     trace.host.may_rerun |= may_rerun
     if kind.may_do_anything or (gives and kind is not Kind.PURE):
         trace.exposure.sources.update({id(root): root for root in delivery.roots})
-    if request.may_store_in_container:
+    if request.uses_container:
         trace.host.from_containers.add(Untyped(request.site))
     callbacks.note_cost(request.name)
     if kind.has_effects:

@@ -8,11 +8,10 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from autojit._context import ownership
-from autojit._host.calls import containers
+from autojit._host.calls import hosting
 from autojit._host.policy import Kind
 from autojit._trace.arrays import is_array
-from autojit._trace.context import current
-from autojit._values.foreign import Held, Kept, Known, Unused
+from autojit._values.foreign import Known
 
 
 class Starred(NamedTuple):
@@ -42,21 +41,14 @@ class Request:
     types: tuple[Any, ...] = ()  # of outcomes that it is known to have
     is_marked: bool = False  # The user asked for it, with `on_host`.
     makes_private: bool = False  # whether it makes an iterator that only the decorated call knows
-    is_container: bool = False  # whether it makes a set or a dict for the host to keep
+    is_container: bool = False  # whether it makes a container for the host to keep
     # Whether it has effects only for all that is known of its arguments' types so far.
     may_be_pure: bool = False
 
     @property
     def uses_container(self) -> bool:
-        """Whether it makes or is given a set or a dict that stays on the host, or a view of one."""
-        return self.is_container or any(map(containers.is_on_host, self.args))
-
-    @property
-    def may_store_in_container(self) -> bool:
-        """Whether it is a use of such a container, or of what may be a list inside one."""
-        inner = current().host.from_containers
-        kinds = {x.kind for x in self.args[:1] if inner and type(x) in (Held, Unused)}
-        return self.uses_container or not kinds.isdisjoint({Kept(list), *inner})
+        """Whether it makes or is given a container that stays on the host, or a part of one."""
+        return self.is_container or any(map(hosting.is_on_host, self.args))
 
     @functools.cached_property
     def site(self) -> tuple[Hashable, str, Hashable]:

@@ -89,7 +89,7 @@ def _why_in_the_program(request: Request, delivery: Delivery) -> str:
     if trace.detached:
         return "is in a derivative rule"
     if request.uses_container:
-        return "uses a set or a dict whose keys depend on arrays"
+        return "uses a container that the device cannot hold"
     if not kind.has_effects:
         return "reads what may change meanwhile" if _is_disturbed(request) else ""
     if trace.scope.snapshots:

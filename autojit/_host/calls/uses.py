@@ -13,7 +13,7 @@ import numpy as np
 from autojit import _private
 from autojit._context import ownership
 from autojit._host import callables, convert, policy
-from autojit._host.calls import containers, finalizers, reachability, results, schedule
+from autojit._host.calls import finalizers, hosting, reachability, results, schedule
 from autojit._host.calls.request import Request
 from autojit._host.policy import Kind
 from autojit._host.replay import NUMPY_MUTATORS
@@ -55,7 +55,7 @@ def method(owner: Any, name: str, /, *args: object, **kwargs: object) -> Any:
     finalizers.note_method(owner, name)
     subject = owner if kind is Kind.DRAW else None
     request = Request(_method_of, (owner, name, *args), kwargs, kind, name, subject)
-    request.types = containers.results_of(owner.python_type(), name) if is_typed(owner) else ()
+    request.types = hosting.results_of(owner, name)
     request.may_be_pure = not is_typed(owner) and name not in NUMPY_MUTATORS
     return schedule.call(request)
 
@@ -90,7 +90,7 @@ def lasting(fn: Callable[..., object], /, *args: object, **kwargs: object) -> An
 
 
 def container(cls: type, make: Callable[..., object], /, *args: object, **kwargs: object) -> Any:
-    """Have the host make a set or a dict, and keep it."""
+    """Have the host make a set, a dict or a list, and keep it."""
     request = Request(make, args, kwargs, Kind.EFFECT, cls.__name__, types=(Kept(cls),))
     request.is_container = True
     request.makes_private = not any(map(is_foreign, args))
@@ -122,8 +122,8 @@ def question(fn: Callable[..., object], subject: Foreign, /, *args: object, name
         is_bound = policy.of_method(subject.python_type(), "__getattribute__") is Kind.BOUND
         kind = Kind.BOUND if is_bound else kind
     request = Request(fn, (subject, *args), {}, kind, name or fn.__name__, subject)
-    if fn in (len, bool) and is_typed(subject):
-        request.types = containers.results_of(subject.python_type(), f"__{fn.__name__}__")
+    if fn in (len, bool):
+        request.types = hosting.results_of(subject, f"__{fn.__name__}__")
     return schedule.call(request)
 
 
@@ -205,7 +205,7 @@ def request(
     if is_trusted := kind is Kind.TRUSTED:
         package = ownership.package(module)
         of_host = package in sys.stdlib_module_names and not carries or package == "numpy"
-        of_host |= policy.works_on_copies(fn) and any(map(containers.is_on_host, values))
+        of_host |= policy.works_on_copies(fn) and any(map(hosting.is_on_host, values))
         if not (is_foreign(owner) or of_host and any(map(_holds_foreign, values))):
             return None
         kind = _kind_on([owner, *values])

@@ -8,12 +8,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from autojit._control import branches, exceptions
-from autojit._control.looping.iterables import Feed, Indexed, Lazy, Stream, Take, may_end_anywhere
+from autojit._control.looping.iterables import Feed, Indexed, Lazy, Stream, Take, has_next
 from autojit._host import class_hooks, library
 from autojit._host.calls import uses
 from autojit._numpy import casting
 from autojit._python import preludes
 from autojit._python.host import foreign
+from autojit._trace.context import current
+from autojit._trace.notes import TRACED_ENDS
 from autojit._values import numbers, protocol
 from autojit._values.foreign import Held, is_foreign
 from autojit._values.overloads import overload
@@ -25,8 +27,7 @@ def _feed(items: Any) -> Feed | None:
     if issubclass(type(items), Lazy):
         return items.fed_by() if items.fed_by and items.iterator is None else None
     if may_end_anywhere(items):
-        own = class_hooks.special(items, "__iter__")
-        return Feed(lambda _, take: preludes.load("pulled")(own, take))
+        return of_iterator(class_hooks.special(items, "__iter__"))
     if not is_foreign(items) or (type(uses.needed(items)) is Held and items.array is not None):
         return None
     iterator = foreign.iterator_of(items)
@@ -39,6 +40,17 @@ def _feed(items: Any) -> Feed | None:
         return protocol.each_option(on, item) if type(item) is Union else on(item)
 
     return Feed(pull)
+
+
+def of_iterator(iterator: object) -> Feed:
+    """The feed of an iterator of the user's, which is asked for each item as the loop runs."""
+    return Feed(lambda _, take: preludes.load("pulled")(iterator, take))
+
+
+def may_end_anywhere(items: object) -> bool:
+    """Whether `items` is an iterator of the user's, in a function where arrays end one."""
+    is_iterator = TRACED_ENDS in current().notes.needs and has_next(items)
+    return is_iterator and current().is_users(type(items))
 
 
 def is_fed(items: object) -> bool:

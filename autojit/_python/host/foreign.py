@@ -18,7 +18,7 @@ from autojit._context import ownership
 from autojit._control import truth
 from autojit._control.looping import iterables
 from autojit._host import callables, class_hooks, convert, policy, replay
-from autojit._host.calls import results, schedule, uses
+from autojit._host.calls import hosting, results, schedule, uses
 from autojit._host.calls.request import Request
 from autojit._host.policy import Kind
 from autojit._numpy import contents
@@ -67,7 +67,7 @@ def _attribute(obj: Any, name: str, _: object = UNBOUND) -> Any:
         return _of_any_type(obj, name)
     cls, kept = obj.python_type(), _kept(obj)
     if name == "__class__" or (kept and name in ("shape", "ndim", "size", "dtype")):
-        if not kept:
+        if not kept or name == "__class__":
             return cls
         return getattr(np.broadcast_to(np.zeros((), kept.dtype), kept.shape or ()), name)
     if current().is_users(cls):
@@ -105,6 +105,8 @@ def _callee(fn: Any) -> Callable[..., Any]:
         )
     if not uses.is_typed(owner):
         return functools.partial(uses.method, owner, name)
+    if name == "__call__" and "__call__" not in dir(cls := owner.python_type()):
+        raise TypeError(f"{cls.__name__!r} object is not callable")
     if name == "__call__" and type(found := _attribute(owner, name)) is types.MethodType:
         return protocol.callee(found)
     if _kept(owner) and name in replay.NUMPY_MUTATORS:
@@ -197,7 +199,8 @@ def in_place(name: str, target: Any, value: object) -> Any:
         return protocol.operate(name, target, value)
     if _kept(target):
         _refuse_change(target)
-    return uses.method(target, method, value)
+    result = uses.method(target, method, value)
+    return target if target.python_type() in adapters.HOSTED else result
 
 
 def is_same(left: Any, right: Any) -> Any:
@@ -249,6 +252,8 @@ def next_or(iterator: object, default: object) -> Any:
 def _iterate(items: Foreign) -> Iterator[Any]:
     if (kept := _kept(uses.needed(items))) and kept.shape:
         return (protocol.item(items, k) for k in range(kept.shape[0]))
+    if hosting.is_on_host(items):  # Only a run would show that its length varies.
+        items.needs_value()
     taken = map(next_for_python, itertools.repeat(iterator_of(items)))
     return itertools.takewhile(functools.partial(operator.is_not, END), taken)
 
@@ -290,18 +295,22 @@ def _to_device(value: Any) -> Any:
 def _walks_trees(module: str) -> bool:
     """Whether a library may take a container apart, and not just hand it on as `jax.grad` does."""
     package = ownership.package(module)
-    return "tree" in module if package == "jax" else package not in sys.stdlib_module_names
+    return convert.is_tree_module(module) or package not in ("jax", *sys.stdlib_module_names)
 
 
 @protocol.for_library.of(*KINDS)
 def _for_library(value: Any, converter: convert.ArgumentConverter, sealed: bool) -> Any:
     """The stand-in itself, whose methods make host calls, unless an array or a key is wanted."""
     mode = converter.mode
+    if type(value) is Unused:  # One stand-in serves all the results of its line.
+        value.kind.ask(on_device=False)
     if mode.ints == "keep" and mode.arrays == "keep":
         return value
     cls = value.python_type()
     if jax.tree_util.is_tree_node(cls) and any(map(_walks_trees, converter.packages)):
         value.needs_value()  # The stand-in would pass for a leaf.
+    if mode.moves:
+        return value
     if mode.arrays == "device" and (_kept(value) or hasattr(cls, "__array__") and not sealed):
         return protocol.to_device(value)
     if mode.ints == "pin" and type(value) is Known and policy.is_immutable(cls):

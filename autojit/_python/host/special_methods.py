@@ -16,10 +16,12 @@ import numpy as np
 from autojit._control import truth
 from autojit._host import convert, policy
 from autojit._host.calls import uses
+from autojit._objects import constants
 from autojit._python.host import foreign
 from autojit._trace.context import active, current
 from autojit._values import host, protocol
-from autojit._values.foreign import Foreign
+from autojit._values.foreign import Foreign, Known, is_foreign
+from autojit._values.numbers import Number
 
 
 def _for_python(operation: Callable[..., Any]) -> Callable[..., Any]:
@@ -27,6 +29,8 @@ def _for_python(operation: Callable[..., Any]) -> Callable[..., Any]:
         caller = current().scope.caller
         with current().inside(caller=None):
             result = operation(self, *args, **kwargs)
+        if operation in _EXACT and type(result) is Number:
+            result.needs_value()
         exact = operation in _EXACT or not caller or type(host.sample(result)) is str
         return (convert.ArgumentConverter(convert.PIN) if exact else caller)(result)
 
@@ -46,13 +50,27 @@ def _python_next(self: Foreign) -> Any:
 
 
 def _python_equal(self: Foreign, other: object) -> bool:
-    by_value = active() and policy.is_immutable(self.python_type())
-    return self is other or bool(by_value and truth.decide(protocol.operate("Eq", self, other)))
+    if self is other or not active():
+        return self is other
+    cls: Any = self.python_type()
+    if cls.__eq__ is object.__eq__ and (type(self) is Known or not is_foreign(other)):
+        return False
+    if type(self) is not Known and not policy.is_immutable(cls):
+        self.needs_value()  # The answer would come only as the program runs.
+    with current().inside(caller=None):
+        if type(equal := protocol.truth(protocol.operate("Eq", self, other))) is Number:
+            self.needs_value()
+        return truth.decide(equal)
 
 
 def _python_hash(self: Foreign) -> int:
-    by_value = active() and policy.is_immutable(self.python_type())
-    return _for_python(_EXACT[0])(self) if by_value else id(self)
+    if not active():
+        return id(self)
+    if (cls := self.python_type()).__hash__ is None:
+        raise TypeError(f"unhashable type: {cls.__name__!r}")
+    # Only a `Known` is the one stand-in for its object.
+    is_own = type(self) is Known and not constants.compares_by_value(cls)
+    return id(self) if is_own else _for_python(_EXACT[0])(self)
 
 
 def _exactly(fn: Callable[..., object]) -> Callable[..., object]:

@@ -10,13 +10,13 @@ from typing import Any
 
 from autojit._control.looping import iterables
 from autojit._host import library
-from autojit._host.calls import containers as host_containers
+from autojit._host.calls import hosting, uses
 from autojit._objects import adapters, lists, piles, shadows, snapshots
 from autojit._objects.lists import ListView
 from autojit._python import preludes
 from autojit._python.structures import dicts, histories, keys, ragged, sequences
 from autojit._trace.context import current
-from autojit._values import key_orders, overloads, protocol, stacked, varying
+from autojit._values import key_orders, overloads, protocol, varying
 from autojit._values.foreign import is_foreign
 from autojit._values.unions import is_maybe_unset
 
@@ -49,13 +49,8 @@ def spliced(items: object) -> Iterable[object]:
     """What `[*items]` is made of. If an array decides how many there are, they stay stacked."""
     is_ragged = type(items) in (list, collections.deque) and piles.is_ragged(items)
     stays_stacked = is_ragged or varying.is_varying(items) or type(items) is iterables.Stream
-    stays_stacked |= is_foreign(items) and protocol.python_type(items) in host_containers.CLASSES
+    stays_stacked |= is_foreign(items) and hosting.is_on_host(uses.needed(items))
     return protocol.as_list(items) if stays_stacked else protocol.iterate(items)
-
-
-def displayed(entries: list[Any]) -> Any:
-    """The list that a display has made of what `spliced` gave."""
-    return lists.tracked(entries) if stacked.any_in(entries) else entries
 
 
 def append(items: list[object] | collections.deque[object], item: object) -> None:

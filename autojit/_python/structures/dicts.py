@@ -139,7 +139,7 @@ def setdefault(mapping: dict[object, object], key: object, default: object = Non
 def update(mapping: dict[object, object], /, *others: object, **named: object) -> None:
     """`dict.update`."""
     snapshots.will_change(mapping)
-    keys.will_add_from(mapping, *others)
+    keys.refuse_hosts_keys(mapping, *others)
     if len(others) == 1 and iterables.is_made_stepwise(others[0]):
         others = preludes.load("update")(mapping, *others) or ()
     plain = (lists.opened(o) if type(o) is dict else library.call(dict, [o], {}) for o in others)
@@ -197,7 +197,7 @@ def _counter(fn: type, /, *args: object, **named: object) -> object:
 @overloads.overload(collections.Counter.update, collections.Counter.subtract)
 def _count(fn: Callable[..., None], counter: Any, /, *args: object, **named: object) -> None:
     """Count some keys in or out."""
-    keys.will_add_from(counter, *args)
+    keys.refuse_hosts_keys(counter, *args)
     if named or len(args) != 1 or not _is_listing(args[0]):
         return library.call(types.MethodType(fn, counter), args, named)  # type: ignore[no-any-return]
     is_lazy = iterables.is_made_stepwise(items := cast(Any, args[0]))

@@ -13,7 +13,7 @@ import numpy as np
 
 from autojit import _private
 from autojit._context.markers import Marked
-from autojit._control.looping.iterables import Indexed, Lazy, delegated, may_end_anywhere
+from autojit._control.looping.iterables import Indexed, Lazy, delegated
 from autojit._host import callables, changes, class_hooks, library
 from autojit._host.calls import uses
 from autojit._ir import slicing
@@ -22,6 +22,7 @@ from autojit._numpy.flat import Flat
 from autojit._objects import adapter_lookup, adapters, constants, lists, piles, shadows, snapshots
 from autojit._objects.lists import ListView
 from autojit._python import formatting, preludes
+from autojit._python.host import feeds
 from autojit._python.structures import dicts
 from autojit._python.structures.ranges import Range, progression
 from autojit._trace.arrays import is_array
@@ -159,8 +160,11 @@ def _readied(items: Any) -> Any:
     if callables.is_rewritten(class_hooks.class_attribute(cls, "__iter__")):
         iterator = class_hooks.special(items, "__iter__")
         # Whoever takes it will call `iter` again, which must not reach the user's `__iter__`.
-        is_users = current().is_users(type(iterator))
-        return map(_next_for_python, itertools.repeat(iterator)) if is_users else iterator
+        if not current().is_users(type(iterator)):
+            return iterator
+        plain, feed = map(_next_for_python, itertools.repeat(iterator)), feeds.of_iterator(iterator)
+        is_fed = feeds.may_end_anywhere(iterator)
+        return Lazy(map, lambda _: None, lambda: plain, lambda: feed) if is_fed else plain
     return _from_library(library.call(iter, (items,), {}))
 
 
@@ -197,7 +201,7 @@ def _as_list(items: object) -> list[Any]:
         listed = uses.needed(uses.function(list, items))
         return preludes.load("collect")(listed) if is_foreign(listed) else _as_list(listed)
     items = delegated(items)
-    is_traced = _is_traced_array(items) or dicts.by_index(items) or may_end_anywhere(items)
+    is_traced = _is_traced_array(items) or dicts.by_index(items) or feeds.may_end_anywhere(items)
     if issubclass(type(items), Lazy) or type(items) in (Range, Later) or is_traced:
         return preludes.load("collect")(items)  # type: ignore[no-any-return]
     return list(protocol.iterate(items))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 from autojit._context.signals import Refuse, Signal
-from autojit._host.calls import containers
+from autojit._host.calls import hosting
 from autojit._objects import adapters, graphdefs, lists, shadows, snapshots
 from autojit._objects.lists import ListView
 from autojit._python import variables
@@ -53,25 +53,25 @@ def is_plain_member(members: object, item: object) -> bool:
     return type(members) is set and type(item) in (int, str) and not shadows.record_of(members)
 
 
-def rekeying(source: Callable[[], Hashable], run: Callable[..., T], /, *args: object) -> T:
-    """`run(*args)`, which adds or removes keys. If it fails, the host may have their container."""
+def or_on_host(source: Callable[[], Hashable], run: Callable[..., T], /, *args: object) -> T:
+    """`run(*args)`, which changes a container. If that fails, the host may have the container."""
     try:
         return run(*args)
     except (Signal, TypeError) as signal:  # Hashing a tracer raises that.
-        (signal if type(signal) is Refuse else current().flow).rekeyed.add(source())
+        (signal if type(signal) is Refuse else current().flow).hostable.add(source())
         raise
 
 
 def to_change(mapping: object, key: object) -> Any:
     """A key that is to be added to a dict or removed from it, as Python can hash it."""
-    return rekeying(lambda: snapshots.source_of(mapping), variables.hashable, key)
+    return or_on_host(lambda: snapshots.source_of(mapping), variables.hashable, key)
 
 
-def will_add_from(container: object, *sources: Any) -> None:
+def refuse_hosts_keys(container: object, *sources: Any) -> None:
     """Refuse a set or a dict the keys of one that the host has. The host can then have both."""
     for source in filter(is_foreign, sources if type(container) in adapters.KEYED else ()):
-        if source.python_type() in (*containers.CLASSES, list, frozenset):
-            rekeying(lambda: snapshots.source_of(container), source.needs_value)
+        if source.python_type() in (*hosting.CLASSES, list, frozenset):
+            or_on_host(lambda: snapshots.source_of(container), source.needs_value)
 
 
 def untouched(items: object, key: object) -> shadows.Record | None:

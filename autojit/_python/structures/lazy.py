@@ -112,6 +112,8 @@ def _reversed(items: Any) -> Any:
     """`reversed`, as an iterable that a loop can also take by index."""
     if type(items) is Marked:
         return Marked(_reversed(items.iterable), **items.wishes)
+    if is_foreign(items):
+        return uses.function(reversed, items)
     if not (
         is_array(items)
         or (type(items) is collections.deque and ListView(items).has_runs)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ from autojit._ir import costs
 from autojit._objects import lists, piles, shadows, snapshots
 from autojit._objects.lists import ListView
 from autojit._python import preludes
+from autojit._python.structures import keys
 from autojit._trace.arrays import is_array, is_tracer
 from autojit._trace.context import current
 from autojit._values import host, leaf_types, protocol, sizes, spans, stacked, varying
@@ -30,7 +32,11 @@ Items = list[Any] | collections.deque[Any]
 
 def _pile(items: Items) -> Run:
     """All the items as one pile, which may be new."""
-    return piles.made_of([*ListView(items).entries()])
+    return _pile_of(items, [*ListView(items).entries()])
+
+
+def _pile_of(items: Items, entries: list[Any]) -> Run:
+    return keys.or_on_host(functools.partial(snapshots.source_of, items), piles.made_of, entries)
 
 
 def _become(items: Items, run: Run) -> None:
@@ -155,7 +161,7 @@ def without(items: list[Any], part: slice) -> list[Any]:
 
 def append(items: Items, value: object) -> None:
     """`append`, for a list or a deque that is a pile."""
-    _become(items, piles.made_of([*ListView(items).entries(), value]))
+    _become(items, _pile_of(items, [*ListView(items).entries(), value]))
 
 
 def pop(items: Items, index: object = -1, /, name: str = "pop") -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import math
 import operator
 from typing import Any
 
@@ -20,7 +21,7 @@ from autojit._trace.arrays import is_array
 from autojit._trace.context import current
 from autojit._trace.notes import WHOLE_HISTORIES
 from autojit._trace.sentinels import UNBOUND, VOID
-from autojit._values import host, protocol, sizes
+from autojit._values import buckets, host, protocol, sizes
 from autojit._values.host import Host
 from autojit._values.numbers import Number
 
@@ -29,8 +30,8 @@ def item(items: object, index: Any) -> Any:
     """`items[index]`, or UNBOUND if that is no history, or has to be read whole."""
     if not (type(index) in (Host, Number) and sizes.is_integer(index)):
         return UNBOUND
-    if (type(index) is Number or index.expr.fresh) and _keeps_growing(items):
-        _leave_region(index)
+    if (type(index) is Number or index.expr.fresh) and _may_be_long(items):
+        _leave_region(items, index)
     if host.is_indexed(index) or not (history := histories.of(items)):
         return UNBOUND
     length, own = history.length(), len(history.recent)
@@ -46,24 +47,33 @@ def item(items: object, index: Any) -> Any:
     return preludes.load("latest")(older, tuple(history.recent), at)
 
 
-def _keeps_growing(items: object) -> bool:
-    """Whether this is a caller's list that has had another length, or a deque that may have.
-
-    A deque that is once read whole is always read so, and its length may have stopped changing.
-    """
+def _may_be_long(items: Any) -> bool:
+    """Whether this is a caller's list or deque whose length changes, with no low limit on it."""
     record, notes = shadows.record_of(items), current().notes
     if record is None or record.counted or type(items) not in (list, collections.deque):
         return False
+    is_short = (getattr(items, "maxlen", None) or math.inf) <= costs.PILED_TRIPS
     key, size = f"{record.path.key}/len", len(record.initial)
-    is_queue = type(items) is not list and bool(record.added or notes.changes(key))
-    return is_queue or notes.numbers.get(key, size) != size
+    has_changed = notes.changes(key) or notes.numbers.get(key, size) != size
+    return not is_short and (has_changed or bool(record.added))
 
 
-def _leave_region(index: Host | Number) -> None:
+def _keeps_growing(items: Any) -> bool:
+    """Whether it has had several lengths. A deque does not wait for that, as it may be full.
+
+    Besides, one that is once read whole is always read so.
+    """
+    if not (_may_be_long(items) and (record := shadows.record_of(items))):
+        return False
+    lengths = buckets.history(f"{record.path.key}/picked", (len(record.initial),))
+    return type(items) is not list or len(lengths.seen) >= costs.EXACT_COUNTS
+
+
+def _leave_region(items: object, index: Host | Number) -> None:
     """Give up a short loop, or a test on a flag, outside which the host may have the index."""
     trace, why = current(), "it picks from a list that grows"
     if len(trace.scope.axes) == len(trace.scope.indices) == 1 and not trace.scope.masks:
-        if trace.scope.axes[0].length <= costs.SAMPLED_ITEMS:
+        if trace.scope.axes[0].length <= costs.SAMPLED_ITEMS and _keeps_growing(items):
             trace.decline(trace.scope.axes[0], why)
     elif type(index) is Number and trace.scope.flags and not trace.scope.indices:
         trace.decline(trace.scope.flags[0].site, why)
