@@ -11,7 +11,7 @@ from autojit._capture import donation, endings, python_loops, writes
 from autojit._capture.arguments import Arguments
 from autojit._capture.fallbacks import Fallbacks
 from autojit._capture.result import Capture
-from autojit._context import ownership, tapes, tickets
+from autojit._context import ownership, tapes
 from autojit._context.decorated import Options
 from autojit._context.signals import Refuse, Restart, Unreachable
 from autojit._control import exceptions, flags
@@ -163,8 +163,6 @@ def capture(
     home = code and Place(code.co_filename, code.co_firstlineno, code.co_name)
     refusals: list[Refuse] = []
     notes.needs -= {ALL_SIDES, SPREAD} | ({RESULTS, IN_ORDER} if IN_ORDER in notes.needs else set())
-    if not tickets.is_eager():  # The device may do for a dict that an eager call has outgrown.
-        notes.for_host -= {source for source in notes.for_host if hash(source) in notes.rooms}
     notes.needs_jax.clear()  # A line may now call another function, which keeps NumPy's types.
     for _ in range(RESTARTS):
         trace = Trace(notes, options, own)

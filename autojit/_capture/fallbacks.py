@@ -66,13 +66,15 @@ class Fallbacks:
     def _leave_to_host(self, notes: Notes) -> bool:
         """Start over, with the host having the call or the containers that nothing has helped."""
         spent = {None, *notes.for_host}
-        left = {self._refused} - spent or self._hostable - spent
+        left = {(refused := self._refused)} - spent or self._hostable - spent
         self._refused, self._hostable = None, set()
         if not left:
             notes.for_host -= self._left
             return False
         self._left |= left
         notes.for_host |= left
+        if left - {refused}:
+            notes.last_resorts |= self._left
         notes.forget_loops()
         self.constants = set()
         self._tried.clear()

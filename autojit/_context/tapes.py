@@ -218,6 +218,10 @@ class Tape:
         if self._entries is not None and value is not None:
             self._private[id(value)] = value
 
+    def has_used(self, value: object) -> bool:
+        """Whether a container that is set apart has had a turn."""
+        return bool(self._made.get(id(value)))
+
     def is_private(self, value: object) -> bool:
         """Whether this iterator or container is set apart."""
         return id(value) in self._private

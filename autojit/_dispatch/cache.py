@@ -84,6 +84,12 @@ class Cache:
         self.programs = tuple(program for program in self.programs if not program.may_rerun)
         self._surprise = Cause(str(surprise), str(surprise).rstrip("."), "Keep its type the same.")
 
+    def notes_for_a_trace(self) -> Notes:
+        """The notes. Unless the call is starting again, its containers get a try on the device."""
+        if self._surprise is None:
+            self.notes.for_host -= self.notes.last_resorts
+        return self.notes
+
     def record(self, name: str, cause: Cause, warnings: Sequence[str], compiles: bool) -> None:
         """Log one trace, and give each warning once. It `compiles` unless XLA has its program."""
         self.count, cause, self._surprise = self.count + 1, self._surprise or cause, None

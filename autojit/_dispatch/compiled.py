@@ -227,7 +227,7 @@ class Compiled(Decorated, Generic[P, R]):
     def _compile(
         self, args: Sequence[object], kwargs: Mapping[str, object], cause: recompile_reasons.Cause
     ) -> Program:
-        captured = self._capture(args, kwargs, self._cache.notes)
+        captured = self._capture(args, kwargs, self._cache.notes_for_a_trace())
         program = Program(captured, self._name, self._jit, self._cache.programs)
         if program.lasts:
             self._cache.add(program)

@@ -81,6 +81,7 @@ class ArgumentConverter:
         self.keys_only = False  # The callee only asks which attributes there are.
         self.kept = kept  # The callee may keep what it can hash, so that has to be whole.
         self.sorts = False  # The callee takes attributes in sorted order, as Flax NNX does.
+        self.lists_leaves = False  # The callee tells what the leaves of a tree are.
         self.guessed = False  # It was given a stand-in or a tracer for a value that we know.
         self.has_numbers = False  # It was given an array for a Python number.
         self.has_code = False  # It can call back into the user's code.
@@ -103,11 +104,6 @@ class ArgumentConverter:
     def filters(self) -> bool:
         """Whether the callee may ask of each leaf if it is an array."""
         return FILTERS in map(ownership.package, self.packages)
-
-    @property
-    def maps_trees(self) -> bool:
-        """Whether the callee is one of JAX's tree functions."""
-        return any(map(is_tree_module, self.packages))
 
     def __call__(self, value: object, sealed: bool = False) -> Any:
         """Convert `value`. A `sealed` one stays in its object, where numbers stay numbers."""
@@ -330,7 +326,7 @@ def _union(value: Union, converter: ArgumentConverter, sealed: bool) -> Any:
     if all(protocol.python_type(x) is np.ndarray or is_array(x) for x in value.options.values()):
         if mode.arrays == "device" and not mode.moves:
             return protocol.each_option(lambda x: jax.numpy.asarray(protocol.to_device(x)), value)
-    if converter.maps_trees and any(map(is_structure, value.options.values())):
+    if converter.lists_leaves and any(map(is_structure, value.options.values())):
         return _without_structures(value, converter, sealed)
     if not is_mixed(value) or mode.arrays == "pin":
         passes = (mode.moves or not converter.filters) and not is_maybe_unset(value)

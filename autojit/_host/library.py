@@ -285,6 +285,7 @@ def enter(
     """Make a call, with everything that the callee can reach converted."""
     trace, owner = current(), callables.owner_of(fn)
     caches = type(fn) in constants.CACHING or flax.is_nnx_jit(type(fn))
+    converter.lists_leaves = modes.lists_leaves(fn)
     converter.kept, converter.stamp = caches, core.get_opaque_trace_state()
     has_code = (
         owner is not None

@@ -98,6 +98,12 @@ def _of_call(fn: object, module: str) -> Sequence[Mode]:
     return _ARRAYS, PIN
 
 
+def lists_leaves(fn: object) -> bool:
+    """Whether `fn` is a tree function of JAX's that does more than put a result in each leaf."""
+    is_function = type(fn) is types.FunctionType and convert.is_tree_module(fn.__module__ or "")
+    return is_function and "map" not in callables.name_of(fn)
+
+
 def filters_users_code(fn: Any) -> bool:
     """Whether `fn` is one of Equinox's transformations, such as `filter_jit`, of rewritten code.
 

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from autojit import _private, _rewrite
-from autojit._context import markers, ownership
+from autojit._context import markers, ownership, tapes
 from autojit._context.signals import Decline
 from autojit._host import (
     callables,
@@ -108,6 +108,7 @@ def _foreign(path: Expr) -> Known | BoundMethod | None:
     is_manager = path.fresh and type(value).__module__ == "contextlib"  # around foreign code
     known: Known | None = trace.host.known.get(id(value))
     is_left = known is not None or path.key in trace.notes.for_host
+    is_left |= tapes.current().has_used(value)  # An earlier run of this call has changed it.
     is_left &= type(value) in adapters.HOSTED
     if is_left and (twin := trace.objects.shadows.get(id(value))) is not None:
         trace.learn(trace.notes.for_host, trace.objects.records[id(twin)].path.key)

@@ -21,7 +21,9 @@ _MAKES_MANAGER = contextlib.contextmanager(iter).__code__
 
 def call(again: Callable[..., object], fn: object, module: str, values: Sequence[Any]) -> Any:
     """`again(*values)` with options in place of unions, or UNBOUND if there is none to split."""
-    if not any(type(value) in (Union, list, tuple, dict) for value in values) or _only_hands_on(fn):
+    if not any(
+        issubclass(type(value), (Union, list, tuple, dict)) for value in values
+    ) or _only_hands_on(fn):
         return UNBOUND
     computes = modes.of_call(fn, module)[0] == DEVICE
     is_pure = computes and not any(map(callables.is_code, values))
@@ -32,10 +34,10 @@ def call(again: Callable[..., object], fn: object, module: str, values: Sequence
             return protocol.each_option(again, *widest)
         result = again(*widest)  # If it is several arrays, each may have its own argument's dtype.
         return protocol.each_option(again, *values) if type(result) in (list, tuple) else result
-    maps = convert.is_tree_module(module)
-    kinds = (tuple, list, dict) if is_pure or maps else (tuple,)  # A callee gets a copy of these.
-    matters = _has_structure if maps else _is_of_arrays
-    unions = [*filter(matters, _unions(tuple(values), kinds))] if computes or maps else []
+    lists = modes.lists_leaves(fn)
+    kinds = (tuple, list, dict) if is_pure or lists else (tuple,)  # A callee gets a copy of these.
+    matters = _has_container if lists else _is_of_arrays
+    unions = [*filter(matters, _unions(tuple(values), kinds))] if computes or lists else []
     if not 0 < len({id(union.tag) for union in unions}) <= _CHOICES:
         return UNBOUND
     return protocol.each_option(
@@ -54,20 +56,30 @@ def _is_of_arrays(union: Union) -> bool:
     return all(map(is_array, union.options.values()))
 
 
-def _has_structure(union: Union) -> bool:
+def has_structure(union: Union) -> bool:
+    """Whether a tree function would not take some option for one leaf."""
     return any(map(convert.is_structure, union.options.values())) and not is_maybe_unset(union)
+
+
+def _has_container(union: Union) -> bool:
+    """None does not count: the leaves would make a list of traced length, with unlike items."""
+    return has_structure(union) and all(x is not None for x in union.options.values())
 
 
 def _unions(node: Any, kinds: tuple[type, ...]) -> Iterator[Union]:
     """The unions in these kinds of container."""
     if type(node) is Union:
         yield node
-    for part in (node.values() if type(node) is dict else node) if type(node) in kinds else ():
+    for part in (node.values() if type(node) is dict else node) if _is_among(node, kinds) else ():
         yield from _unions(part, kinds)
 
 
+def _is_among(node: object, kinds: tuple[type, ...]) -> bool:
+    return type(node) in kinds or (issubclass(type(node), tuple) and hasattr(type(node), "_fields"))
+
+
 def _replaced(node: Any, union: Union, option: object, kinds: tuple[type, ...]) -> Any:
-    if type(node) not in kinds or not any(x is union for x in _unions(node, kinds)):
+    if not _is_among(node, kinds) or not any(x is union for x in _unions(node, kinds)):
         return option if node is union else node
     shadows.open_slots(node)
     adapter: Any = adapter_lookup.adapter_of(node)

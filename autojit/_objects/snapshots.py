@@ -450,8 +450,7 @@ def source_of(container: object) -> Hashable:
     trace, record = current(), shadows.record_of(container)
     if type(container) not in adapters.HOSTED or (record and record.private):
         return None
-    made = trace.objects.made_at.get(id(container))
-    return record.path.key if record else made and made[1]
+    return record.path.key if record else trace.objects.made_at.get(id(container))
 
 
 def refuse_on_device(
@@ -459,13 +458,10 @@ def refuse_on_device(
 ) -> NoReturn:
     """Refuse a use of a container, which the host could have instead, with all its originals."""
     trace = current()
-    made = (each for each, _ in trace.objects.made_at.values())
-    every = *made, *(record.shadow for record in trace.objects.records.values())
-    families, own = trace.objects.families, trace.objects.families.heads([container])
     try:
         trace.refuse(kind, what, place)
     except Refuse as signal:
-        signal.hostable |= {source_of(x) for x in every if families.heads([x]) == own}
+        signal.hostable |= {*map(source_of, trace.objects.families.of(container))}
         raise
 
 

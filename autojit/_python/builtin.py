@@ -9,7 +9,7 @@ import logging
 import math
 import statistics
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -19,10 +19,10 @@ import numpy as np
 
 from autojit._context import markers, ownership, tapes
 from autojit._control.looping import iterables
-from autojit._host import callables, library
+from autojit._host import callables, library, splitting
 from autojit._host.calls import print_and_log, uses
 from autojit._numpy import operands
-from autojit._objects import constants, lists, piles
+from autojit._objects import adapter_lookup, constants, graph, lists, piles, snapshots
 from autojit._python import formatting, prelude, preludes
 from autojit._python.host import foreign
 from autojit._python.numeric import conversions, sums
@@ -117,7 +117,37 @@ def _tree_all(_: object, tree: object, **options: object) -> object:
     return preludes.load("every")(library.call(jax.tree.leaves, (tree,), options))
 
 
-@overload(jax.tree.map, jax.tree_util.tree_map, jax.tree.reduce, jax.tree_util.tree_reduce)
+@overload(jax.tree.map, jax.tree_util.tree_map)
+def _tree_map(fn: Callable[..., object], /, *args: Any, **kwargs: object) -> object:
+    """JAX takes a value that is None or a container on some path for a leaf. It is mapped here."""
+
+    def of_leaf(leaf: Any, *rest: object) -> object:
+        if not (type(leaf) is Union and splitting.has_structure(leaf)):
+            return (
+                args[0](leaf, *rest)
+                if callables.is_rewritten(args[0])
+                else _called(args[0], leaf, *rest)
+            )
+        with current().inside(caller=None):
+            return protocol.callee(fn)(args[0], leaf, *rest)
+
+    if kwargs or len(args) < 2 or not (current().objects.tags and _holds_choice(args[1])):
+        return _calling(fn, *args, **kwargs)
+    return library.call(fn, (callables.Method(of_leaf), *args[1:]), {})
+
+
+def _holds_choice(tree: object) -> bool:
+    """Whether some part of a tree is None or a container on some path alone."""
+
+    def parts(node: object) -> Iterable[object]:
+        adapter = adapter_lookup.adapter_of(node)
+        is_node = adapter and type(node) is not Union and jax.tree_util.is_tree_node(type(node))
+        return map(snapshots.settled, adapter.items(node).values()) if adapter and is_node else ()
+
+    return any(type(x) is Union and splitting.has_structure(x) for x in graph.walk([tree], parts))
+
+
+@overload(jax.tree.reduce, jax.tree_util.tree_reduce)
 @overload(itertools.starmap)
 @overload(itertools.takewhile, itertools.dropwhile, itertools.filterfalse)
 def _calling(fn: Callable[..., object], *args: object, **kwargs: object) -> object:

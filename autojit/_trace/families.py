@@ -34,6 +34,10 @@ class Families:
         """A number for the family of each of these objects."""
         return {id(self._head(node)) for node in nodes}
 
+    def of(self, node: object) -> list[object]:
+        """An object, and the others in its family."""
+        return [node, *(x for x in self._members if self._head(x) is self._head(node))]
+
     def may_repeat(self, nodes: Iterable[object]) -> bool:
         """Whether two of these objects may be one."""
         batches = collections.defaultdict[int, set[int]](set)

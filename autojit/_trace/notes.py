@@ -110,6 +110,7 @@ class Notes:
         self.used: dict[Any, bool] = {}  # host calls whose result is used: whether by the device
         self.results: dict[Any, tuple[Any, ...]] = {}  # the types that each host call has given
         self.for_host: set[Any] = set()  # generators, calls and containers that the host is to have
+        self.last_resorts: set[Any] = set()  # those of them that another call may do without
         self.written: set[Any] = set()  # host calls to whose arrays the code writes
         self.returning: set[Any] = set()  # host calls whose arrays a later one may give back
         self.late: set[Any] = set()  # reads of the host that a later iteration must make again

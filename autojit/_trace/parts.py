@@ -147,7 +147,8 @@ class Objects:
     iterators: dict[int, tuple[object, object]] = field(
         default_factory=dict
     )  # `iter`'s, with sites
-    made_at: dict[int, tuple[object, object]] = field(default_factory=dict)  # containers' sites
+    # The site of each container, which is not kept alive. A stale one only leaves more to the host.
+    made_at: dict[int, object] = field(default_factory=dict)
     drained: dict[int, Drained] = field(default_factory=dict)  # by the id of each iterator
 
 

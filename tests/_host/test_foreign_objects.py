@@ -4,7 +4,6 @@ import functools
 import importlib
 import operator
 import random
-import re
 import sys
 import time
 import types
@@ -258,12 +257,18 @@ def _distinct(x):
     [
         lambda x: np.arange(10.0)[_distinct(x)],
         lambda x: list(reversed(_distinct(x))),
-        lambda x: len(jax.tree.leaves({"match": re.search("1", str(int(x[0])))})),
-        lambda x: len(jax.tree.leaves([x if x[0] > 1 else None, x])),
+        lambda x: jax.tree.map(lambda a: 2 * a, [x if x[0] > 1 else None, x]),
     ],
 )
 def test_what_the_program_has_chosen_or_been_given_is_not_taken_for_a_leaf(use):
     check(use, *((jnp.array(x),) for x in ([1, 2, 2], [3, 1, 4], [2, 2, 2])))
+
+
+def test_none_is_not_counted_as_a_leaf():
+    count = autojit(lambda x: len(jax.tree.leaves([x if x > 1 else None, x])))
+    assert count(jnp.int32(2)) == 2
+    with refused("sides-differ"):
+        count(jnp.int32(0))
 
 
 def test_two_results_of_one_line_are_not_taken_for_equal():

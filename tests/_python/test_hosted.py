@@ -350,6 +350,33 @@ def test_a_derivative_still_crosses_a_dict_that_one_call_has_outgrown():
     scenario(body)
 
 
+def test_a_list_that_the_call_drops_keeps_nothing_alive():
+    def closing(log):
+        try:
+            yield
+        finally:
+            log.append("closed")
+
+    def run(x):
+        log = []
+        sources = [closing(log)]
+        next(sources[0])
+        del sources
+        return x * len(log)
+
+    check(run, TOKENS[0])
+
+
+def test_a_call_that_needs_no_host_gets_none_after_one_that_did():
+    def squares(x, labels):
+        return sum({int(label): x * x for label in labels}.values())
+
+    def body(jit):
+        return jit(squares)(2.0, jnp.arange(2)), jax.grad(jit(squares))(2.0, (0, 1))
+
+    scenario(body)
+
+
 def test_the_attributes_of_an_object_that_is_read_are_not_left_to_the_host():
     def bumps(x, attributes, owner):
         attributes["count"] += 1

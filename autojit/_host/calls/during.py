@@ -156,6 +156,10 @@ def _check(
     trace, name = current(), f"`{request.name}`"
     if gives and trace.detached:
         trace.refuse("hidden-state", f"A custom derivative rule uses the result of {name}.")
+    if is_nested and request.uses_container:
+        trace.refuse(
+            "hidden-state", "JAX traces this function, and it uses a container of the host's."
+        )
     is_counted = gives or not (request.kind is Kind.OUTPUT or request.is_marked)
     if is_counted and is_nested and request.kind.has_effects and not delivery.arrays:
         what = f"JAX traces this function, so Python would call {name} once for all its runs."

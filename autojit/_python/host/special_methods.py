@@ -13,14 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from autojit._control import truth
+from autojit._context.ownership import here
+from autojit._control import exceptions, truth
 from autojit._host import convert, policy
 from autojit._host.calls import uses
 from autojit._objects import constants
 from autojit._python.host import foreign
+from autojit._report.errors import refusal
 from autojit._trace.context import active, current
 from autojit._values import host, protocol
-from autojit._values.foreign import Foreign, Known, is_foreign
+from autojit._values.foreign import Foreign, Held, Known
 from autojit._values.numbers import Number
 
 
@@ -53,7 +55,12 @@ def _python_equal(self: Foreign, other: object) -> bool:
     if self is other or not active():
         return self is other
     cls: Any = self.python_type()
-    if cls.__eq__ is object.__eq__ and (type(self) is Known or not is_foreign(other)):
+    if cls.__eq__ is object.__eq__:
+        if type(other) is Held and protocol.python_type(other) is cls:  # It may be one object.
+            with current().inside(caller=None):
+                what = f"This line compares a {cls.__name__} of the host's with itself. Use `is`."
+                error = refusal("ambiguous-object", what, here())
+                exceptions.raise_if(protocol.truth(foreign.is_same(self, other)), error)
         return False
     if type(self) is not Known and not policy.is_immutable(cls):
         self.needs_value()  # The answer would come only as the program runs.

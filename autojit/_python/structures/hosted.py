@@ -36,7 +36,7 @@ def noted(new: Any) -> Any:
     if site in trace.notes.for_host:
         return uses.container(type(new), _itself, new)
     if site:
-        trace.objects.made_at[id(new)] = new, site
+        trace.objects.made_at[id(new)] = site
         trace.flow.hostable |= {site} if dicts.is_unsure(new) else set()
     return new
 
