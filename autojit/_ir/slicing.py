@@ -87,7 +87,8 @@ def unstack(array: jax.Array) -> list[Any]:
 
 def concatenate(arrays: Sequence[Any]) -> Any:
     """The arrays end to end, with no equation if there is only one."""
-    return arrays[0] if len(arrays) == 1 else lax.concatenate(arrays, 0)
+    with wide.enabled_for(*{array.dtype for array in arrays}):
+        return arrays[0] if len(arrays) == 1 else lax.concatenate(arrays, 0)
 
 
 def take(array: jax.Array | np.ndarray, indices: Sequence[int]) -> Any:

@@ -34,7 +34,9 @@ def bigrams(tokens):
     counts = collections.Counter()
     for pair in zip(tokens[:-1].tolist(), tokens[1:].tolist(), strict=True):
         counts[pair] += 1
-    return max(counts, key=counts.get), counts
+    copy = collections.Counter(counts)
+    copy[int(tokens[0]), 9] += 1
+    return max(counts, key=counts.get), counts, copy
 
 
 def groups(tokens):

@@ -138,3 +138,18 @@ def test_rows_share_a_stacked_list_after_a_branch():
         return log
 
     scenario(lambda jit: jit(copies)(jnp.arange(1.0, 13)))
+
+
+def test_an_item_of_an_earlier_iteration_leaves_as_itself():
+    def extends(table, xs):
+        for _ in xs:
+            row = table[-1]
+            table.append(row[-2:])
+        return row
+
+    def body(jit):
+        table = [[6.0]]
+        row = jit(extends)(table, jnp.arange(6.0))
+        return [row is each for each in table]
+
+    scenario(body)

@@ -95,6 +95,9 @@ class Appends:
             if far or measures or key in trace.lists.measured:
                 self.reads[key] = int(far), measures or key in trace.lists.measured
                 ends[key] = self.end_of(key)
+                # The next iteration has a copy of these items, which a variable may then keep.
+                (walk := graphdefs.Flattener(self.snapshot.is_older))(ends[key])
+                trace.objects.doubled |= {type(x) for x in walk.nodes if type(x) is not tuple}
             node[:] = before
             # Stacked, the rows of a pile have gaps, which only its mask describes.
             made[key] = dataclasses.replace(lists.gather(tail, self.snapshot, self.site), span=None)

@@ -12,7 +12,6 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from autojit._context import ownership
-from autojit._control.looping import iterables
 from autojit._host import callables, policy
 from autojit._host.calls import print_and_log, schedule
 from autojit._host.calls.request import Request, Starred
@@ -56,16 +55,11 @@ def _traced(fn: Callable[..., object], /, *args: object, **kwargs: object) -> ob
 def _on_host(fn: Any, /, *args: object, **kwargs: object) -> Any:
     is_class = isinstance(fn, type) and fn not in host.NUMBERS
     if is_class and issubclass(fn, Collection):
-        args = tuple(map(_listed, args))
-    args = tuple(Starred(_listed(x.items)) if type(x) is Starred else x for x in args)
+        args = tuple(map(hosted.listed, args))
+    args = tuple(Starred(hosted.listed(x.items)) if type(x) is Starred else x for x in args)
     request = Request(_made, (fn, *args), kwargs, Kind.UNTRACEABLE, callables.name_of(fn))
     request.types = (Kept(fn),) if is_class else ()
     return schedule.call(request)
-
-
-def _listed(value: object) -> object:
-    """An argument that is to be used up, with the items of an iterator worked out by the trace."""
-    return protocol.as_list(value) if iterables.has_next(value) else value
 
 
 def _made(fn: Callable[..., object], /, *args: object, **kwargs: object) -> object:

@@ -19,15 +19,21 @@ from autojit._python import variables
 from autojit._python.structures import dicts, keys
 from autojit._trace.context import current
 from autojit._values import overloads, protocol, stacked
+from autojit._values.foreign import is_foreign
 
 
 def made(cls: type, make: Callable[..., object], /, *args: object, **kwargs: object) -> Any:
     """`cls(*args, **kwargs)`: by `make`, unless the host has to have it."""
     if _site() in current().notes.for_host:
-        given = (protocol.as_list(x) if iterables.has_next(x) else x for x in args)
-        return uses.container(cls, cls, *given, **kwargs)
+        return uses.container(cls, cls, *map(listed, args), **kwargs)
     run = functools.partial(make, *args, **kwargs)
     return noted(run() if cls is list else keys.or_on_host(_site, run))
+
+
+def listed(value: object) -> object:
+    """An argument that the host is to use up, with an iterator's items worked out by the trace."""
+    is_iterator = iterables.has_next(value) and not is_foreign(value)
+    return protocol.as_list(value) if is_iterator else value
 
 
 def noted(new: Any) -> Any:
