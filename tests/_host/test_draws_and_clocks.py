@@ -295,3 +295,18 @@ def test_a_draw_that_lax_scan_would_freeze_is_refused_or_made_once():
 
     with refused("hidden-state"):
         autojit(scanned)(X)
+
+
+def test_a_gradient_crosses_a_branch_whose_sides_both_hand_it_on():
+    def body(jit):
+        generator = np.random.default_rng(2)
+
+        @jit
+        def mirrored(x):
+            noisy = x + jnp.asarray(generator.normal(size=6)) if x[1] > 0 else x
+            both = noisy + x[::-1]
+            return both[0], both
+
+        return jax.grad(lambda x: sum(map(jnp.sum, mirrored(x))))(jnp.arange(6.0))
+
+    scenario(body)

@@ -197,6 +197,15 @@ def test_the_callers_dict_grows_and_no_effect_is_repeated(jit):
     return ids
 
 
+def test_a_print_is_not_repeated_once_the_host_has_its_dict():
+    def shows(x):
+        table = {0: 0}
+        print(table)
+        table[int(x)] = 1
+
+    check(shows, (jnp.int32(5),))
+
+
 def test_a_raise_keeps_the_members_added_before_it():
     def body(jit):
         seen = set()

@@ -32,6 +32,7 @@ from autojit._values.ndarrays import Buffer, Staged
 
 _LISTINGS = list, tuple, str, dict, np.ndarray  # Iterating over one has no effect.
 _STORES = "append", "insert", "__setitem__", "setitem", "setdefault"  # They keep an argument.
+_OPERATIONS = "builtins", "_operator", "autojit"  # the packages of methods, operators and builtins
 Taper = Callable[[str, Place | None, Callable[[], Outcome], object], Outcome]  # as `Tape.effect`
 
 
@@ -51,6 +52,7 @@ class Recipe(NamedTuple):
     private_site: Hashable  # its instruction if it makes a private iterator, or else None
     may_be_pure: bool
     is_callback: bool
+    is_operation: bool  # whether it is one of Python's own, which a trace may make for itself
     around: Callable[[Any], Callable[..., object]]  # gives the function its line's settings
 
     def make(
@@ -108,7 +110,7 @@ class Recipe(NamedTuple):
         is_read = subject is getattr and self.may_be_pure and is_foreign(type(args[0]).__module__)
         if self.kind.has_effects and not is_read:
             # A trace that knows the object's class calls `__getitem__` in place of `getitem`.
-            used = args[0] if args and type(args[0]) in adapters.HOSTED else None
+            used = args[0] if self.is_operation and type(args[0]) in adapters.HOSTED else None
             return (record or tape.effect)(self.name.strip("_"), self.place, call, used)
         return tape.read((subject, args, kwargs), call, new)
 
@@ -311,7 +313,10 @@ class Delivery:
         request = self._request
         around = settings.for_line(is_unhandled=is_callback and request.kind is Kind.OUTPUT)
         call = request.kind, request.name, here(), self.lifetime
-        traits = site() if request.makes_private else None, request.may_be_pure, is_callback
+        is_own = package(getattr(request.fn, "__module__", None)) in _OPERATIONS
+        is_operation = is_own and request.kind is Kind.EFFECT and not request.is_marked
+        private = site() if request.makes_private else None
+        traits = private, request.may_be_pure, is_callback, is_operation and bool(request.args)
         return Recipe(
             self._builders, plan, self._lent, self._holders, self._inherited, *call, *traits, around
         )

@@ -18,7 +18,7 @@ from jax.interpreters import ad, batching, mlir
 from autojit import _private
 from autojit._ir import casts, costs, editing, jaxprs, traits, wide
 from autojit._ir.autodiff import effects, linear, rules, segments
-from autojit._ir.lowering import tuning
+from autojit._ir.lowering import branches, tuning
 from autojit._report.errors import AutojitError
 
 call_p = core.Primitive("autojit_call")
@@ -41,7 +41,7 @@ def call(closed: core.ClosedJaxpr, *args: Any) -> list[Any]:
 
 
 def _run(*args: Any, jaxpr: core.ClosedJaxpr) -> list[Any]:
-    return editing.evaluate(tuning.tuned(jaxpr), args)
+    return editing.evaluate(tuning.tuned(branches.without_passengers(jaxpr)), args)
 
 
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, jaxpr: core.ClosedJaxpr) -> Any:

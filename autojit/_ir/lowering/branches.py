@@ -52,6 +52,38 @@ def _kept(eqn: core.JaxprEqn) -> dict[int, int]:
     return {at: own for own, at in agreed.items()}
 
 
+def without_passengers(closed: Any) -> Any:
+    """The jaxpr, in which no `cond` has a result that every side merely hands on.
+
+    Transposing makes those. With JAX 0.10, XLA may then overwrite the operand while it is in use.
+    """
+    closed, eqns = rewriting.within_control_flow(closed, without_passengers), []
+    for eqn in closed.eqns:
+        if eqn.primitive.name != "cond":
+            eqns.append(eqn)
+            continue
+        sides = eqn.params["branches"]
+        floats = [at for at, var in enumerate(eqn.outvars) if traits.is_inexact_atom(var)]
+        passed = {at: own for at in floats if (own := _handed_on(sides, at))}
+        rest = [at for at in range(len(eqn.outvars)) if at not in passed]
+        for at, own in passed.items():
+            alone = eqn.replace(outvars=[eqn.outvars[at]], effects=frozenset())
+            eqns.append(editing.relabelling(alone, eqn.invars[own]))
+        if passed:
+            sides = (editing.with_outputs(x, [x.jaxpr.outvars[at] for at in rest]) for x in sides)
+            eqn = editing.with_params(eqn, branches=tuple(sides))
+            eqn = eqn.replace(outvars=[eqn.outvars[at] for at in rest])
+        eqns.append(eqn)
+    return editing.with_eqns(closed, eqns)
+
+
+def _handed_on(sides: Sequence[core.ClosedJaxpr], at: int) -> int:
+    """The position of the operand that each side gives as this result, or 0 if there is none."""
+    ends = [(side.jaxpr.invars, side.jaxpr.outvars[at]) for side in sides]
+    own = {next((n for n, x in enumerate(given, 1) if x is result), 0) for given, result in ends}
+    return own.pop() if len(own) == 1 else 0
+
+
 def _may_run_early(eqn: core.JaxprEqn) -> bool:
     """Whether no harm is done if XLA moves a side's work out of its loop, and so always runs it."""
     return not jaxprs.has_effects(eqn) and all(
