@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections.abc
 import contextlib
-import random
 import sys
 import types
 import weakref
@@ -51,8 +50,7 @@ class Mode(NamedTuple):
 KEEP = Mode("keep", "keep", "keep")
 PIN = Mode("pin", "pin", "pin")
 DEVICE = Mode("device", "device", "device", pure=True)
-GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
-STREAMS = (*GENERATORS, np.random.SeedSequence, collections.abc.Iterator)
+STREAMS = (*constants.GENERATORS, np.random.SeedSequence, collections.abc.Iterator)
 FILTERS = "equinox"  # It treats a leaf that is an array apart from any other.
 INERT = {type(None), bool, int, float, complex, str, type, types.ModuleType}
 

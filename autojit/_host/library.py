@@ -364,7 +364,7 @@ def enter(
         converter.taken_back((owner, fn, *given, *named.values()))
     linen.require_unmoved()
     _screen_result(result, direct)
-    if issubclass(type(result), convert.GENERATORS):
+    if issubclass(type(result), constants.GENERATORS):
         trace.objects.iterators[id(result)] = result, ownership.site()
     if unseen:
         if streams != policy.global_streams():

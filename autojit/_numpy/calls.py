@@ -17,7 +17,7 @@ import jax
 import numpy as np
 
 from autojit._context import ownership, tapes
-from autojit._host import callables, convert, library, policy, replay
+from autojit._host import callables, library, policy, replay
 from autojit._host.calls import schedule, settings, uses
 from autojit._host.calls.request import Request
 from autojit._host.policy import Kind
@@ -104,7 +104,7 @@ def _is_listed(value: object) -> bool:
 def call(fn: Any, args: Sequence[object], kwargs: dict[str, Any]) -> Any:
     """What stands for the result of a function of NumPy's, or UNBOUND for any other code."""
     owner = callables.owner_of(fn)
-    if isinstance(owner, convert.GENERATORS) and fn.__name__ == "shuffle" and len(args) == 1:
+    if isinstance(owner, constants.GENERATORS) and fn.__name__ == "shuffle" and len(args) == 1:
         return mutators.shuffle(fn, args[0]) if type(args[0]) is NDArray and not kwargs else UNBOUND
     if host.is_numpy(owner):
         fn, args = getattr(type(owner), fn.__name__), (owner, *args)

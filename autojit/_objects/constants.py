@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import operator
+import random
 import types
 import weakref
 from typing import Any
@@ -25,6 +26,7 @@ from autojit._values import host
 from autojit._values.protocol import StandIn
 
 JITTED, CACHED = CACHING = type(jax.jit(lambda: None)), type(functools.cache(len))
+GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 GETTERS = operator.itemgetter, operator.attrgetter, operator.methodcaller
 NO_SLOTS = (type(None), bool, types.EllipsisType, types.ModuleType, type, enum.Enum, Marker)
 

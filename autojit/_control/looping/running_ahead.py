@@ -15,9 +15,9 @@ from collections.abc import Callable, Iterator
 from autojit._control import branches
 from autojit._control.looping import iterables
 from autojit._control.looping.loop_state import Loop
-from autojit._host import changes, convert
+from autojit._host import changes
 from autojit._ir import costs
-from autojit._objects import snapshots
+from autojit._objects import constants, snapshots
 from autojit._trace.context import current
 from autojit._trace.notes import TRACED_ENDS
 from autojit._trace.parts import Drained
@@ -133,4 +133,4 @@ class Ahead:
 
 def _state(value: object) -> bytes | None:
     """The state of a random generator, for comparing. Any other value has none."""
-    return pickle.dumps(value) if isinstance(value, convert.GENERATORS) else None
+    return pickle.dumps(value) if isinstance(value, constants.GENERATORS) else None

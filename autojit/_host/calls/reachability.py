@@ -19,7 +19,6 @@ import numpy as np
 
 from autojit import _rewrite
 from autojit._context import ownership
-from autojit._host import convert
 from autojit._objects import adapters, constants, graph, memory, namespaces, shadows, snapshots
 from autojit._objects.adapter_lookup import adapter_of
 from autojit._rewrite.mentions import Chain, chains
@@ -298,7 +297,7 @@ def is_disturbed(subject: int | None) -> bool:
 
 def _may_have_kept(known: Known) -> bool:
     """Whether a foreign object may hold what a call in the program was given along with it."""
-    is_generator = issubclass(known.python_type(), convert.GENERATORS)
+    is_generator = issubclass(known.python_type(), constants.GENERATORS)
     return id(known) in current().exposure.sources and not is_generator
 
 

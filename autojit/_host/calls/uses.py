@@ -12,12 +12,12 @@ import numpy as np
 
 from autojit import _private
 from autojit._context import ownership
-from autojit._host import callables, convert, policy
+from autojit._host import callables, policy
 from autojit._host.calls import finalizers, hosting, reachability, results, schedule
 from autojit._host.calls.request import Request
 from autojit._host.policy import Kind
 from autojit._host.replay import NUMPY_MUTATORS
-from autojit._objects import adapter_lookup, adapters, graphdefs, shadows, snapshots
+from autojit._objects import adapter_lookup, adapters, constants, graphdefs, shadows, snapshots
 from autojit._trace.arrays import is_tracer
 from autojit._trace.context import current
 from autojit._values import leaf_types, ndarrays, protocol, varying
@@ -168,7 +168,7 @@ def _kind_on(values: Iterable[object]) -> Kind:
 def _is_own(owner: object) -> bool:
     """Whether `owner` is a generator or one of SciPy's objects that the trace itself has made."""
     shared = callables.owner_of(random.random), _private.numpy_stream()
-    made = isinstance(owner, (*convert.GENERATORS, np.random.SeedSequence))
+    made = isinstance(owner, (*constants.GENERATORS, np.random.SeedSequence))
     made = made or ownership.package(type(owner).__module__) == "scipy"
     theirs = id(owner) in current().objects.constants or any(owner is each for each in shared)
     return made and not (theirs or protocol.is_stand_in(owner))
