@@ -22,7 +22,7 @@ from autojit._host.convert import PIN, ArgumentConverter
 from autojit._ir.arithmetic import scalars
 from autojit._numpy import contents
 from autojit._numpy import operators as numpy_operators
-from autojit._objects import adapters, constants, lists, snapshots
+from autojit._objects import adapters, constants, lists
 from autojit._python import formatting, identity, preludes
 from autojit._python.host import foreign
 from autojit._python.numeric import arithmetic, floats
@@ -344,8 +344,7 @@ def in_place(name: str, target: object, value: object) -> object:
     if type(target) is np.ndarray:
         return getattr(operator, method)(target, host.pin(value))
     keys.refuse_hosts_keys(target, value)
-    source = functools.partial(snapshots.source_of, target)
-    result = keys.or_on_host(source, class_hooks.special, target, method, value)
+    result = keys.or_on_host(target, class_hooks.special, target, method, value)
     return protocol.operate(name, target, value) if result is NotImplemented else result
 
 

@@ -169,7 +169,7 @@ def _set_chosen(mapping: dict[object, object], key: object, value: object) -> No
     source = snapshots.source_of(mapping)
     may_move = source is not None and current().is_eager()
     if not mapping or (may_move and rooms.has_overflowed(source)):
-        keys.or_on_host(lambda: source, current().refuse, "needs-a-value", what)
+        keys.or_on_host(mapping, current().refuse, "needs-a-value", what)
     is_new = truth.negation(preludes.load("store")(mapping, key, value))
     error = refusal("needs-a-value", what, here())
     exceptions.raise_if(is_new, rooms.for_rare_case(source, error) if may_move else error)
@@ -193,7 +193,7 @@ def _set_in_object(obj: Any, key: object, value: object) -> None:
     elif class_hooks.class_attribute(type(obj), method) is UNBOUND:
         getattr(operator, method)(obj, *args)  # Python's own TypeError.
     else:
-        keys.or_on_host(lambda: snapshots.source_of(obj), class_hooks.special, obj, method, *args)
+        keys.or_on_host(obj, class_hooks.special, obj, method, *args)
 
 
 @protocol.length.plain

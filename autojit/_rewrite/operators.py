@@ -151,7 +151,7 @@ class Operators(ast.NodeTransformer):
         return node
 
     def visit_List(self, node: ast.List) -> ast.AST:
-        """`[a, *b]` is `@list([a, *@entries(b)])`, since the length of `b` may be traced."""
+        """`[a, *b]` is `@list([a, *@entries(b)])`: `b` may be ragged, or the list the host's."""
         if not isinstance(node.ctx, ast.Load):
             return self.generic_visit(node)
         for index, item in enumerate(node.elts):

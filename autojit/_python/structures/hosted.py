@@ -27,7 +27,7 @@ def made(cls: type, make: Callable[..., object], /, *args: object, **kwargs: obj
     if _site() in current().notes.for_host:
         return uses.container(cls, cls, *map(listed, args), **kwargs)
     run = functools.partial(make, *args, **kwargs)
-    return noted(run() if cls is list else keys.or_on_host(_site, run))
+    return noted(run() if cls is list else keys.blaming(_site, run))
 
 
 def listed(value: object) -> object:
@@ -84,7 +84,7 @@ def dict_display(items: list[tuple[object, object]]) -> Any:
 
 
 def _key(key: object) -> object:
-    return keys.or_on_host(_site, variables.hashable, key)
+    return keys.blaming(_site, variables.hashable, key)
 
 
 def _change(name: str, members: set[object], /, *args: object) -> object:
@@ -94,8 +94,7 @@ def _change(name: str, members: set[object], /, *args: object) -> object:
         members.add(*args)
         return None
     keys.refuse_hosts_keys(members, *args)
-    source = functools.partial(snapshots.source_of, members)
-    return keys.or_on_host(source, library.call, getattr(members, name), args, {})
+    return keys.or_on_host(members, library.call, getattr(members, name), args, {})
 
 
 for _name in "add", "discard", "remove", "pop", *(x for x in vars(set) if x.endswith("update")):

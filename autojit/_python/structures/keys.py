@@ -53,8 +53,13 @@ def is_plain_member(members: object, item: object) -> bool:
     return type(members) is set and type(item) in (int, str) and not shadows.record_of(members)
 
 
-def or_on_host(source: Callable[[], Hashable], run: Callable[..., T], /, *args: object) -> T:
+def or_on_host(container: object, run: Callable[..., T], /, *args: object) -> T:
     """`run(*args)`, which changes a container. If that fails, the host may have the container."""
+    return blaming(lambda: snapshots.source_of(container), run, *args)
+
+
+def blaming(source: Callable[[], Hashable], run: Callable[..., T], /, *args: object) -> T:
+    """`run(*args)`. If that fails, the host may have what comes from this site or path."""
     try:
         return run(*args)
     except (Signal, TypeError) as signal:  # Hashing a tracer raises that.
@@ -64,14 +69,14 @@ def or_on_host(source: Callable[[], Hashable], run: Callable[..., T], /, *args: 
 
 def to_change(mapping: object, key: object) -> Any:
     """A key that is to be added to a dict or removed from it, as Python can hash it."""
-    return or_on_host(lambda: snapshots.source_of(mapping), variables.hashable, key)
+    return or_on_host(mapping, variables.hashable, key)
 
 
 def refuse_hosts_keys(container: object, *sources: Any) -> None:
     """Refuse a set or a dict the keys of one that the host has. The host can then have both."""
     for source in filter(is_foreign, sources if type(container) in adapters.KEYED else ()):
-        if source.python_type() in (*hosting.CLASSES, list, frozenset):
-            or_on_host(lambda: snapshots.source_of(container), source.needs_value)
+        if source.python_type() in (*hosting.CLASSES, frozenset):
+            or_on_host(container, source.needs_value)
 
 
 def untouched(items: object, key: object) -> shadows.Record | None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -30,13 +29,9 @@ from autojit._values.varying import Span
 Items = list[Any] | collections.deque[Any]
 
 
-def _pile(items: Items) -> Run:
-    """All the items as one pile, which may be new."""
-    return _pile_of(items, [*ListView(items).entries()])
-
-
-def _pile_of(items: Items, entries: list[Any]) -> Run:
-    return keys.or_on_host(functools.partial(snapshots.source_of, items), piles.made_of, entries)
+def _pile(items: Items, *more: object) -> Run:
+    """All the items and any `more` as one pile, which may be new."""
+    return keys.or_on_host(items, piles.made_of, [*ListView(items).entries(), *more])
 
 
 def _become(items: Items, run: Run) -> None:
@@ -161,7 +156,7 @@ def without(items: list[Any], part: slice) -> list[Any]:
 
 def append(items: Items, value: object) -> None:
     """`append`, for a list or a deque that is a pile."""
-    _become(items, _pile_of(items, [*ListView(items).entries(), value]))
+    _become(items, _pile(items, value))
 
 
 def pop(items: Items, index: object = -1, /, name: str = "pop") -> Any:
