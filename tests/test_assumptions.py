@@ -458,3 +458,13 @@ def test_a_jaxpr_is_as_high_as_its_equations():
             jaxpr.replace(**{"is_high": False} | _private.level_of(jaxpr.eqns)).is_high
             == jaxpr.is_high
         )
+
+
+def test_the_registry_has_a_classs_tree_functions():
+    class Box:
+        pass
+
+    functions = lambda _: ((), None), lambda *_: Box()
+    assert _private.tree_functions(Box) == ()
+    jax.tree_util.register_pytree_node(Box, *functions)
+    assert _private.tree_functions(Box) == functions

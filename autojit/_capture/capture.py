@@ -30,7 +30,7 @@ from autojit._ir import costs, jaxprs, program
 from autojit._ir.autodiff import effects
 from autojit._ir.emit import exits
 from autojit._ir.fold import fold
-from autojit._objects import adapter_lookup, padded, shadows, subclassed
+from autojit._objects import adapter_lookup, padded, shadows, snapshots, subclassed
 from autojit._report.errors import Place, refusal
 from autojit._trace.arrays import is_tracer
 from autojit._trace.context import Trace, running
@@ -105,6 +105,8 @@ def _export(captured: Capture) -> list[Any]:
     if trace.faults.outstanding():
         captured.fault = leaving(failures.pending())
         captured.failures = dict(endings.failures(trace.faults.call, leaving))
+    if failures.unclosed():  # Only the trace has it by now.
+        snapshots.refuse_unfinished()
     leaving.require_serials()
     leaving.require_views()
     loans.settle(leaving)

@@ -15,7 +15,7 @@ from autojit._trace.exprs import Expr, Guard
 class WholeCall:
     """The scope of a raise that nothing in the call catches."""
 
-    may_swallow, kinds = False, ()
+    may_swallow, awaits_closing, kinds = False, False, ()
 
     def __init__(self) -> None:
         self.baseline = saving.Baseline()

@@ -25,6 +25,8 @@ from autojit._trace.notes import (
 )
 
 _FOR_LACK_OF_DATA = "needs-a-value", "ragged-list", "sides-differ", "unset-key", "varying-size"
+# An endless loop would never end there, and the tape would keep an object for longer still.
+_WORSE_ON_HOST = "limit", "late-finalizer"
 
 
 def _may_be_sizes(path: Expr) -> bool:
@@ -88,7 +90,7 @@ class Fallbacks:
             return True
         if self._refused is None and signal.error.kind in _FOR_LACK_OF_DATA:
             self._refused = ownership.expression_of(signal.error.__cause__ or signal)
-        if not self._hostable and signal.error.kind != "limit":  # An endless loop would never end.
+        if not self._hostable and signal.error.kind not in _WORSE_ON_HOST:
             self._hostable = signal.hostable - {None} or trace.flow.hostable - trace.notes.for_host
         # A branch may pick text, the device may have a value that is needed, and so may the host.
         for need, may_help in (

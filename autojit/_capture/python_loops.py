@@ -15,7 +15,7 @@ def review(trace: Trace, tally: collections.Counter[Any]) -> list[str]:
     """Record a decision for each loop that ran as Python, and return the warnings."""
     sizes, reasons = collections.Counter[Any](), dict[Any, Any]()
     for number, loop in enumerate(trace.flow.python_loops):
-        ours = loop.body.__code__.co_filename.startswith(HOME)  # as for `max(a, b)`
+        ours = loop.site[0].co_filename.startswith(HOME)  # as for `max(a, b)`
         if not loop.reason or loop.place is None or (ours and loop.done <= costs.UNROLLED_TRIPS):
             continue
         insists = loop.wishes.get("rung") == "roll"

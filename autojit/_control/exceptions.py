@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -84,6 +86,14 @@ def raised_at(error: BaseException, place: Place | None) -> BaseException:
         if caught is not error:
             raise
     return error
+
+
+def clear_own_frames(error: BaseException) -> None:
+    """Drop the variables of autojit's functions that `error` has left, which Python has none of."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if frame.f_code.co_filename.startswith(ownership.HOME):
+            with contextlib.suppress(RuntimeError):  # It is still running.
+                frame.clear()
 
 
 def _never(test: Host | None) -> None:

@@ -15,6 +15,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import io
 import sys
 from collections.abc import Callable
 from types import FrameType, GeneratorType, TracebackType
@@ -89,10 +90,18 @@ class Statement:
         self.frame, self.movable = None, self.movable and statement.movable and not statement.yields
         self._take_baseline()
 
+    @property
+    def _is_suspended(self) -> bool:
+        return self.frame is not None and not _is_running(self.frame)
+
+    @property
+    def awaits_closing(self) -> bool:
+        """Whether it is in a suspended generator, and would be seen to act if that were closed."""
+        return self._is_suspended and self.catches(GeneratorExit())
+
     def sees(self, error: BaseException) -> bool:
         """Whether the statement would act if `error` were raised now."""
-        suspended = self.frame is not None and not _is_running(self.frame)
-        return self.catches(GeneratorExit() if suspended else error)  # Python would close it.
+        return self.catches(GeneratorExit() if self._is_suspended else error)  # Python closes it.
 
     def hold(self, code: int, error: BaseException) -> tuple[BaseException, Any]:
         """Save the state at a traced raise, or give a refusal if no handler can run for it."""
@@ -270,6 +279,15 @@ class Managed(Statement):
         self.is_users = is_foreign(manager) or callables.is_rewritten(exit_)
         self.used.append(manager)
         self.adopted: list[Statement] = []
+
+    @property
+    def awaits_closing(self) -> bool:
+        """A file does not count: the tape flushes it, and closes it as the call ends."""
+        manager: Any = self.manager
+        may_be_file = is_foreign(manager) and (
+            not uses.is_typed(manager) or issubclass(manager.python_type(), io.IOBase)
+        )
+        return not may_be_file and super().awaits_closing
 
     def _exit(self, error: BaseException | None, trail: TracebackType | None = None) -> object:
         if is_foreign(self.manager):  # If the trace is being abandoned, Python has not got here.

@@ -15,7 +15,7 @@ import numpy as np
 
 from autojit import _rewrite
 from autojit._context import ownership
-from autojit._host import class_hooks, watching
+from autojit._host import class_hooks, tree_nodes, watching
 from autojit._ir import casts
 from autojit._ir.padding import dims
 from autojit._objects import adapter_lookup, adapters, constants, namespaces, shadows
@@ -148,6 +148,7 @@ class ArgumentConverter:
             if is_key and not jax.tree_util.is_tree_node(cls):
                 return self._key(value, adapter)
             if shadows.is_hooked(cls):
+                tree_nodes.guard(cls)
                 return value
             sealed = sealed or is_librarys(cls)
         return self.contents(value, sealed, self.mode.pure and cls in (list, dict) and not sealed)

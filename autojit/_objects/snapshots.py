@@ -36,7 +36,7 @@ from autojit._trace.arrays import is_array, is_ref, is_tracer
 from autojit._trace.context import current
 from autojit._trace.notes import BY_IDENTITY
 from autojit._trace.sentinels import UNBOUND
-from autojit._values import host, leaf_types, protocol, stacked
+from autojit._values import failures, host, leaf_types, protocol, stacked
 from autojit._values.deferred import Unread
 from autojit._values.foreign import Known
 from autojit._values.host import Host
@@ -500,5 +500,15 @@ def will_change_opaque(thing: Any, is_store: bool = False) -> None:
 
 def unbind(variables: Any) -> None:
     """Empty the cells that the function `variables` closes over, if there is one."""
+    trace, unclosed = current(), failures.unclosed()
     for cell in (variables and variables.__closure__) or ():
         adapters.CELL.fill(cell, {})
+    if unclosed and unclosed != failures.unclosed():  # Python keeps a variable that is not read.
+        trace.unroll(trace.scope.loop and trace.scope.loop.site, "it leaves a generator unfinished")
+        refuse_unfinished()
+
+
+def refuse_unfinished() -> NoReturn:
+    """Refuse a generator whose `finally` block would not run when Python runs it."""
+    what = "A generator is left unfinished inside a `try` or a `with`. Call its `close` method."
+    current().refuse("late-finalizer", what)

@@ -15,7 +15,16 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax._src import array, checkify, config, debugging, dispatch, effects, source_info_util
+from jax._src import (
+    array,
+    checkify,
+    config,
+    debugging,
+    dispatch,
+    effects,
+    source_info_util,
+    tree_util,
+)
 from jax._src.export import shape_poly
 from jax._src.interpreters import ad
 from jax._src.interpreters.partial_eval import DynamicJaxprTrace
@@ -277,6 +286,12 @@ def is_generated(method: Any) -> bool:
     """Whether `dataclasses` or `namedtuple` wrote it, which shows only in the name of its file."""
     inner = getattr(method, "__wrapped__", method)
     return getattr(getattr(inner, "__code__", None), "co_filename", "") == "<string>"
+
+
+def tree_functions(cls: type) -> tuple[Callable[..., object], ...]:
+    """The flatten and unflatten functions that are registered for a class. Nothing gives them."""
+    entry = tree_util._registry.get(cls)
+    return (entry.to_iter, entry.from_iter) if entry else ()
 
 
 def is_spent_state(cls: type) -> bool:

@@ -62,11 +62,14 @@ class Operators(ast.NodeTransformer):
 
     def visit(self, node: ast.AST) -> Any:
         releases = operands.name(node) if isinstance(node, ast.stmt) else []
+        is_loop = isinstance(node, ast.Expr) and syntax.operator(node.value) == "for"
         result = super().visit(node)
         source = header(node) if isinstance(node, ast.stmt) else node
         parts = result if isinstance(result, list) else [result]
         for part in parts if hasattr(source, "lineno") else ():
             at(part, source)
+        if releases and is_loop:  # Python drops a loop's iterator before any handler runs.
+            return at(ast.Try(parts, [], [], releases), source)
         return [*parts, *releases] if releases else result
 
     def _wrap(self, name: str, node: ast.expr) -> ast.expr:

@@ -29,6 +29,10 @@ class Handler(Protocol):
     may_swallow: bool  # whether the call may go on after an exception that it sees
     kinds: Kinds  # of those that it may swallow
 
+    @property
+    def awaits_closing(self) -> bool:
+        """Whether it is in a suspended generator, and would be seen to act if that were closed."""
+
     def sees(self, error: BaseException) -> bool:
         """Whether this scope would do anything about `error`."""
 
@@ -42,7 +46,7 @@ class Opaque:
     One that depends on an array becomes a refusal, which is raised only if it would have been.
     """
 
-    may_swallow = False
+    may_swallow = awaits_closing = False
 
     def __init__(self, kinds: Kinds) -> None:
         self.kinds = kinds
@@ -64,6 +68,11 @@ class Opaque:
 def catchable() -> tuple[Kinds, ...]:
     """The exceptions after which a statement around this line may go on."""
     return tuple(each.kinds for each in current().faults.scopes if each.may_swallow and each.kinds)
+
+
+def unclosed() -> list[Handler]:
+    """The `try` and `with` statements that dropping a generator would end."""
+    return [scope for scope in current().faults.scopes if scope.awaits_closing]
 
 
 def refused(code: int, error: BaseException) -> AutojitError:

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from oracle import check, scenario
+from oracle import check, refused, scenario
 
 from autojit import autojit
 
@@ -212,5 +212,59 @@ def test_an_array_method_may_read_a_changing_number_under_a_gradient():
     def body(jit):
         level = Level()
         return [jit(slope)(level) for level.height in (2.0, 3.0, 4.0)]
+
+    scenario(body)
+
+
+def scaled_box(settings):
+    class Box:
+        made = 0
+
+        def __init__(self, value):
+            self.value = value
+            Box.made += 1
+
+    jax.tree_util.register_pytree_node(
+        Box, lambda box: ([box.value * settings["scale"]], None), lambda _, leaves: Box(*leaves)
+    )
+    return Box
+
+
+def test_a_flatten_function_sees_the_current_settings():
+    def body(jit):
+        settings = {}
+        box, results = scaled_box(settings), []
+        negated = jit(lambda x: jax.tree.map(jnp.negative, box(x)).value)
+        for scale in 1.0, 2.0, 2.0, 3.0:
+            settings["scale"] = scale
+            results.append(negated(X))
+        return results, box.made
+
+    scenario(body)
+
+
+def test_a_flatten_function_is_refused_settings_that_the_call_has_changed():
+    box = scaled_box(settings := {"scale": 1.0})
+
+    @autojit
+    def leaves(x):
+        settings["scale"] += 1
+        return jax.tree.leaves(box(x))
+
+    with refused("hidden-state"):
+        leaves(X)
+
+
+def test_a_class_may_be_registered_between_calls():
+    def body(jit):
+        @dataclasses.dataclass
+        class Pair:
+            first: object
+            second: object
+
+        count = jit(lambda x: x * len(jax.tree.leaves(Pair(x, x))))
+        before = count(X)
+        jax.tree_util.register_dataclass(Pair)
+        return before, count(X)
 
     scenario(body)

@@ -405,3 +405,46 @@ def test_a_tree_function_does_not_take_the_hosts_container_for_a_leaf():
         autojit(lambda x: len(jax.tree.leaves({"own": dict_of(x, x)})))(jnp.arange(3))
     with refused("needs-a-value"):
         autojit(lambda x: len(jax.tree.leaves(next(lists))) if x > 0 else 0)(jnp.ones(()))
+
+
+def test_an_array_in_a_dict_of_the_hosts_is_added_to_in_place():
+    def sums(labels):
+        totals = {}
+        for at, label in enumerate(labels.tolist()):
+            if label not in totals:
+                totals[label] = np.zeros(2)
+            totals[label] += np.array([at, label])
+        return totals
+
+    check(sums, *TOKENS)
+
+
+def test_looking_up_a_nan_is_refused():
+    def distinct(xs):
+        seen = set()
+        for x in xs.tolist():
+            seen.add(x)
+            seen.add(x)
+        return len(seen)
+
+    compiled = check(distinct, (jnp.array([1.0, 1, 2]),))
+    with refused("ambiguous-object"):
+        compiled(jnp.array([1.0, jnp.nan, 2]))
+
+
+def test_the_identity_of_an_array_that_comes_back_is_refused():
+    @autojit
+    def is_stored(xs):
+        table = {}
+        table[int(xs[0])] = xs
+        return table[int(xs[0])] is xs
+
+    with refused("ambiguous-object"):
+        is_stored(jnp.ones(2))
+
+
+def test_an_array_that_the_caller_takes_from_a_queue_has_no_derivative():
+    waiting = queue.Queue()
+    put = autojit(lambda x: waiting.put({"twice": 2 * x}))
+    with refused("needs-a-value"):
+        jax.grad(lambda x: put(x) or waiting.get()["twice"])(1.0)

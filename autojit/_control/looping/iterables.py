@@ -100,7 +100,13 @@ class Stream(Lazy):
     ) -> None:
         items = begun(items)
         super().__init__(types.GeneratorType, lambda _: None, lambda: pull(items))
-        self.push = functools.partial(push, items)
+        self._push = functools.partial(push, items)
+
+    def push_once(self, take: Take) -> None:
+        """Hand each item to `take`, and let go of the source, as a dropped expression would."""
+        push = self._push
+        del self._push, self.make
+        push(take)
 
 
 def for_loop_iterator(items: object) -> Iterator[Any]:

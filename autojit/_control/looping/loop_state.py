@@ -55,6 +55,15 @@ class Loop:
         self.is_counted = False  # whether the host is working out when it ends
         self.length: int | None = None  # set once the whole loop is known to run as Python
 
+    def running(self) -> AbstractContextManager[object]:
+        """Make this the innermost loop, for a `with` at whose end it lets go of its variables.
+
+        The trace keeps the loop for its report, and Python would drop them with their function.
+        """
+        leaving = current().inside(loop=self)
+        leaving.callback(vars(self).update, body=None, flag=None, dead=None, unread=None)
+        return leaving
+
     def run(self, index: object, item: object) -> None:
         """Run the body of a `for`, and then move its progress bar if that is due."""
         self.body(item)

@@ -48,7 +48,16 @@ def for_loop(
     if type(items) is Union:
         protocol.each_option(for_loop, items, body, flag, dead, unread)
         return
-    loop = Loop(body, flag, dead, unread, goes_on=False)
+    try:
+        _over(Loop(body, flag, dead, unread, goes_on=False), items)
+    except Exception as error:  # Python drops the iterator here, which may close a generator.
+        del items
+        exceptions.clear_own_frames(error)
+        raise
+
+
+def _over(loop: Loop, items: Any) -> None:
+    """Run a `for` loop in the way that suits its items."""
     while type(items := progress.unwrapped(items)) is Marked:
         loop.wishes, items = items.wishes | loop.wishes, items.iterable
     items = items if loop.wishes else iterables.delegated(items)
@@ -64,7 +73,7 @@ def for_loop(
         loop.bar = progress.Bar() if bar is True else bar
         sized = type(items) in (list, tuple, range)
         loop.bar.expect(source.length if source else len(items) if sized else None)
-    with current().inside(loop=loop):
+    with loop.running():
         if source is None and (feed := protocol.feed(items)):
             _fed(loop, feed)
             if isinstance(items, iterables.Lazy):
@@ -94,7 +103,7 @@ def _pushed(loop: Loop, items: iterables.Stream) -> None:
     items.finish(loop.site)
     try:
         with failures.Opaque(StopIteration):
-            items.push(take)
+            items.push_once(take)
     except StopIteration as error:
         if error in own:
             raise
@@ -175,7 +184,7 @@ def _fed(outer: Loop, feed: Feed) -> None:
         return for_loop(indices, counted, lambda: (stopped,), outer.dead, lambda: ())
     loop = Loop(step, lambda: (more,), outer.dead, outer.unread, goes_on=True)
     loop.reason = "its items come from the host"
-    with trace.inside(loop=loop):
+    with loop.running():
         while loop.going() is True:
             loop.step(step)
             if more is True and outer.has_arrays and not stays and _may_be_a_while():
@@ -222,7 +231,7 @@ def while_loop(
 ) -> None:
     """A `while` statement. `flag` is the variable that holds its test."""
     loop = Loop(body, flag, dead, unread, goes_on=True)
-    with current().inside(loop=loop):
+    with loop.running():
         loop.reason = "its test is Python's to decide"
         while (going := loop.going()) is True:
             if loop.done == costs.WHILE_TRIPS:

@@ -10,8 +10,9 @@ from __future__ import annotations
 import dataclasses
 import functools
 import logging
+import sys
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -20,18 +21,18 @@ import numpy as np
 from jax import lax
 
 from autojit._context import buffers, tapes, tickets
-from autojit._context.ownership import here
+from autojit._context.ownership import here, package
 from autojit._context.signals import Unreachable
-from autojit._host.calls import audits, callbacks, guesses, reachability, results
+from autojit._host.calls import audits, callbacks, guesses, lending, reachability, results
 from autojit._host.calls.delivery import Delivery, Recipe
 from autojit._host.calls.request import Request
 from autojit._host.policy import Kind
-from autojit._objects import merge
+from autojit._objects import graph, merge
 from autojit._report.errors import AutojitError, Place, refusal
 from autojit._trace.context import current
 from autojit._trace.notes import EXACT_SIZES
 from autojit._values import failures, protocol
-from autojit._values.foreign import Held, Untyped, Unused, is_foreign
+from autojit._values.foreign import Held, Known, Untyped, Unused, is_foreign
 from autojit._values.numbers import Number
 from autojit._values.unions import Union
 
@@ -132,8 +133,11 @@ def call(request: Request, delivery: Delivery, is_nested: bool) -> Any:
     avals = [callbacks.TAG] * (bool(gives or options) + (gives == "handle"))
     avals += [aval for layout in layouts for aval in layout]
     arrays = delivery.arrays
-    if kind is not Kind.OUTPUT and _may_come_back(request, delivery, gives, options):
-        arrays = [*map(functools.partial(_without_derivative, request.name, here()), arrays)]
+    if kind is not Kind.OUTPUT:
+        may_come_back = _may_come_back(request, delivery, gives, options)
+        lost = {*map(id, arrays if may_come_back else _kept_for_the_caller(request))}
+        guarded = functools.partial(_without_derivative, request.name, here())
+        arrays = [guarded(array) if id(array) in lost else array for array in arrays]
     after = callbacks.finished(callbacks.work_so_far()) if kind is Kind.CLOCK else ()
     outputs = callbacks.emit(job, arrays, avals, after=after)
     trace.host.may_rerun |= may_rerun
@@ -211,6 +215,16 @@ def _may_come_back(
     has_floats = gives == "value" and not (options and all(map(results.is_discrete, options)))
     is_kept = request.uses_container or request.site in trace.notes.returning
     return has_floats or is_kept or request.kind is Kind.UNTRACEABLE
+
+
+def _kept_for_the_caller(request: Request) -> Iterable[object]:
+    """What a standard object such as a queue is given, which the caller may take out of it."""
+    owner = next(iter(request.args), None)
+    if type(owner) is not Known or request.is_marked or not request.kind.may_do_anything:
+        return ()
+    if package(owner.python_type().__module__) not in sys.stdlib_module_names:
+        return ()
+    return graph.walk([*request.args, *request.kwargs.values()], lending.data_in)
 
 
 def _without_derivative(name: str, place: Place | None, array: jax.Array) -> jax.Array:

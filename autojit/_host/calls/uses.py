@@ -53,6 +53,7 @@ def method(owner: Any, name: str, /, *args: object, **kwargs: object) -> Any:
     if kind is Kind.PURE:
         kind = _kind_on([*args, *kwargs.values()])
     finalizers.note_method(owner, name)
+    hosting.refuse_nan(owner, name, args)
     subject = owner if kind is Kind.DRAW else None
     request = Request(_method_of, (owner, name, *args), kwargs, kind, name, subject)
     request.types = hosting.results_of(owner, name)
@@ -111,7 +112,8 @@ def iterator(
     if site in trace.notes.for_host:
         return lasting(fn, *args, **kwargs)
     if not is_foreign(made := make(*args, **kwargs)):
-        trace.objects.iterators[id(made)] = made, site
+        # Python runs a generator's `finally` block as soon as the code drops it.
+        trace.objects.iterators[id(made)] = type(made) is not types.GeneratorType and made, site
     return made
 
 

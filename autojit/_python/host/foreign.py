@@ -195,6 +195,9 @@ def _operate(name: str, *operands: Any) -> Any:
 def in_place(name: str, target: Any, value: object) -> Any:
     """`target += value` and the like, for a foreign target."""
     method = f"__i{DUNDERS[name]}__"
+    if hosting.is_on_host(target) and not uses.is_typed(target) and ndarrays.is_stand_in(value):
+        # It is likely an array, of which the device must then have no copy.
+        return uses.function(getattr(operator, method), target, value)
     if not hasattr(target.python_type(), method):
         return protocol.operate(name, target, value)
     if _kept(target):
