@@ -91,7 +91,8 @@ class Fallbacks:
         if self._refused is None and signal.error.kind in _FOR_LACK_OF_DATA:
             self._refused = ownership.expression_of(signal.error.__cause__ or signal)
         if not self._hostable and signal.error.kind not in _WORSE_ON_HOST:
-            self._hostable = signal.hostable - {None} or trace.flow.hostable - trace.notes.for_host
+            spent = {None, *trace.notes.for_host}
+            self._hostable = signal.hostable - {None} or trace.flow.hostable - spent
         # A branch may pick text, the device may have a value that is needed, and so may the host.
         for need, may_help in (
             (UNPADDED, trace.flow.forgone & {UNPADDED}),

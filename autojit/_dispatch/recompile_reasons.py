@@ -1,9 +1,10 @@
 """Why a call could not use a program: its failed guard, put in the user's terms."""
 
 import collections
+import functools
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -32,10 +33,12 @@ OUTER_TRACE = Cause(
     "its last program held a value of an outer JAX transformation",
     "Pass that value as an argument, or decorate the outer function too.",
 )
+Source = tuple[str, str, str]  # a variable, its label, and what it held
 _SOURCES = 32
 _SIZED = (list, tuple, set, collections.deque)
 
 
+@functools.lru_cache(maxsize=64)  # The guards on one path come together.
 def shown(label: str) -> str:
     """A path as the user would write it. One that begins with a dot starts at the callable."""
     label = re.sub(r"^(\.func)*(\.__self__)?(?=\.|$)", "self", label) if label[:1] == "." else label
@@ -99,7 +102,7 @@ class Clue(NamedTuple):
     """What one line of generated code is about. It holds text only, and so keeps nothing alive."""
 
     otherwise: Cause
-    sources: tuple[tuple[str, str, str], ...] = ()  # a variable, its label, and what it held
+    sources: tuple[Source, ...] = ()
     place: Place | None = None  # the line that needed the value
 
     def cause(self, variables: Mapping[str, Any]) -> Cause:
@@ -118,10 +121,11 @@ def clues(steps: Iterable[Expr | Guard], names: Mapping[Expr, str]) -> list[Clue
     for expr in upstream(names, lambda _: True):
         inner = (path for arg in expr.args if type(arg) is Expr for path in sources[arg])
         sources[expr] = [expr] if expr.label else [*dict.fromkeys(inner)][:_SOURCES]
-    return [_clue(s, sources[s if isinstance(s, Expr) else s.subject], names) for s in steps]
+    noted = functools.cache(lambda path: (names[path], shown(path.label), describe(path.value)))
+    return [_clue(s, sources[s if isinstance(s, Expr) else s.subject], noted) for s in steps]
 
 
-def _clue(step: Expr | Guard, paths: list[Expr], names: Mapping[Expr, str]) -> Clue:
+def _clue(step: Expr | Guard, paths: list[Expr], noted: Callable[[Expr], Source]) -> Clue:
     if isinstance(step, Expr) and step.label:
         return Clue(Cause(shown(step.label), f"`{shown(step.label)}` is no longer there"))
     if isinstance(step, Guard) and step.why:
@@ -138,7 +142,7 @@ def _clue(step: Expr | Guard, paths: list[Expr], names: Mapping[Expr, str]) -> C
         return Clue(Cause(label, f"`{key}` was added to {name if label else 'its module'}"))
     if step.template == templates.HAS_KEYS and paths and paths[0].value is None:
         return Clue(Cause(label, f"the attributes of {name} changed"))
-    sources = tuple((names[path], shown(path.label), describe(path.value)) for path in paths)
+    sources = tuple(map(noted, paths))
     cure = _cure(*((sources[0][2], paths[0].value) if paths else ("", None)))
     return Clue(
         Cause(label, f"{name} changed", cure),

@@ -13,6 +13,7 @@ import numpy as np
 from autojit._context.ownership import here
 from autojit._host.calls import print_and_log
 from autojit._ir.arithmetic import scalars
+from autojit._ir.jaxprs import is_jax
 from autojit._numpy import casting, contents, functions, linalg, operands, rows, ufuncs
 from autojit._numpy.contents import Place
 from autojit._numpy.rows import Cast, Outcome, Row, Unsupported
@@ -82,6 +83,8 @@ def _loop_dtypes(fn: np.ufunc, args: Sequence[Any], dtype: object) -> Sequence[n
 
 def of_ufunc(row: Row, fn: np.ufunc, args: Sequence[Any], kwargs: dict[str, Any], like: Any) -> Any:
     """The result of a ufunc, or of the operator that stands for it."""
+    kwargs, where = dict(kwargs), kwargs.get("where", True)
+    kwargs.pop("where", None)
     if kwargs.keys() - {"dtype"} or len(args) != fn.nin:
         raise Unsupported
     dtypes = _loop_dtypes(fn, args, kwargs.get("dtype"))
@@ -94,6 +97,10 @@ def of_ufunc(row: Row, fn: np.ufunc, args: Sequence[Any], kwargs: dict[str, Any]
         return fn(*(number if place == at else x for place, x in enumerate(others)), **kwargs)
 
     data = [_cast(x, dtypes[0], functools.partial(use, at)) for at, x in enumerate(args)]
+    if where is not True:  # What it leaves out must neither raise nor warn.
+        mask = operands.staged(where)
+        with casting.numpys_rules():
+            data = [jnp.where(mask, x, np.ones((), x.dtype)) if is_jax(x) else x for x in data]
     if not fn.signature and len({x.shape for x in data} - {()}) > 1:
         with casting.numpys_rules():
             data = [*jnp.broadcast_arrays(*data)]
@@ -103,7 +110,7 @@ def of_ufunc(row: Row, fn: np.ufunc, args: Sequence[Any], kwargs: dict[str, Any]
         if operands.place_of(arg) is contents.Place.CONSTANT and not np.any(samples[at]):
             with casting.numpys_rules():  # XLA would drop the zero, and keep the sign of `-0.0`.
                 data[at] = scalars.disguised(*jnp.broadcast_arrays(data[at], data[1 - at]))
-    return _result(row, data, {}, like, args)
+    return _result(row, data, {}, like, (args, where))
 
 
 def with_constants(row: Row, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

@@ -92,10 +92,10 @@ def into(
     whole, named = operands.mapped(subscripts.harmless, (tuple(args), kwargs))
     with _types_only(args, out):  # NumPy's errors, as for a result that `out` cannot hold.
         own(*whole, **named, out=np.empty(*like))
-    where = options.pop("where", True) if type(own) is np.ufunc else True
+    where = options.get("where", True) if type(own) is np.ufunc else True
     options.pop("casting", None)
-    if own is np.power and where is not True:  # An exponent that is left out must not raise.
-        args = args[0], apply(np.where, (where, args[1], True), {})
+    if where is not True:
+        fn, ufunc = functools.update_wrapper(functools.partial(_only_where, own), own), own
     result = apply(fn, args, options, ufunc)
     if type(own) is not np.ufunc and contents.sample(result).dtype != like[1]:
         # A reduction then works in the dtype of `out`.
@@ -108,6 +108,11 @@ def into(
         result = apply(np.asarray, (result,), {})
     protocol.set_item(out, ..., result)
     return out
+
+
+def _only_where(fn: np.ufunc, /, *args: object, **kwargs: Any) -> np.ndarray:
+    """A ufunc's result, with zeros for the elements that its `where` leaves out."""
+    return np.where(kwargs["where"], fn(*args, **kwargs, out=None), False)
 
 
 def _into_new(fn: Any, like: tuple[Any, ...], /, *args: object, **kwargs: object) -> object:

@@ -87,6 +87,8 @@ class Lengths:
             if is_chosen or not all(map(is_dense, present)):
                 return None
         data = arrays if not is_numpy else [*map(_contents, merge.sides, arrays)]
+        if not all(x is VOID or leaf_types.is_leaf(x) for x in data):  # A raise has saved it.
+            return None
         types = [leaf_types.type_of(x) for x in data if x is not VOID]
         if not is_view and not leaf_types.common([_with_shape(each, [1] * rank) for each in types]):
             return None

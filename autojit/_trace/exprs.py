@@ -124,6 +124,8 @@ class Writer:
         """The name that holds `arg`, after writing any lines that it still needs."""
         if type(arg) is not Expr:
             return self.constant(arg)
+        if arg in self.names:
+            return self.names[arg]
         for expr in upstream([arg], lambda expr: expr not in self.names):
             if not expr.template:  # an argument of some other call
                 raise refusal("cannot-leave", "A library kept a value of a finished trace.", None)

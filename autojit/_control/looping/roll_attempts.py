@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from autojit._context import ownership
 from autojit._context.signals import Decline, Refuse
 from autojit._control import exceptions
 from autojit._control.looping import loop_appends, loop_carry, rolling
@@ -52,7 +53,9 @@ def attempt(roller: rolling.LoopRoller) -> bool:
         if roller.axis is None and isinstance(error, Exception):
             exceptions.screen(error)
         raised = type(error).__name__ if isinstance(error, Exception) else "on every path"
-        loop.reason = f"its body raises {raised} with a traced index"
+        place = ownership.place_of(error) if isinstance(error, Exception) else None
+        at = f", at line {place.line}" if place else ""
+        loop.reason = f"its body raises {raised} with a traced index{at}"
     else:
         if loop.place:
             trace.flow.decisions[loop.place, "loop"] = Decision(loop.place, "loop", rung, why)

@@ -64,6 +64,8 @@ def by_index(items: Any, stack: bool = False) -> Indexed | None:
     if varying.is_varying(items):
         row = functools.partial(varying_subscripts.row if cls is VaryingNDArray else _row, items)
         return Indexed(protocol.length(items), row, None, (items,))
+    if has_unlike_lengths(items):
+        return Indexed(protocol.length(items), functools.partial(protocol.item, items))
     if cls is Later and items.is_text:
         text = formatting.evaluated(items)
         return Indexed(protocol.length(text), functools.partial(protocol.item, text))
@@ -82,6 +84,15 @@ def by_index(items: Any, stack: bool = False) -> Indexed | None:
         return Indexed(count, functools.partial(piles.item, pile), None, (items,))
     is_sequence = cls in (list, tuple) or (cls is collections.deque and ListView(items).has_runs)
     return _sequence_by_index(items, stack) if is_sequence else dicts.by_index(items)
+
+
+def has_unlike_lengths(value: object) -> bool:
+    """Whether a value is one of several arrays, which do not all have one number of rows."""
+    options = value.options.values() if type(value) is Union else [None]
+    if not all(is_array(x) or protocol.python_type(x) is np.ndarray for x in options):
+        return False
+    shapes = (protocol.attribute(x, "shape") for x in options)
+    return len({sizes.key(shape[0]) for shape in shapes if shape}) > 1
 
 
 def _sequence_by_index(items: Any, stack: bool) -> Indexed | None:

@@ -118,6 +118,7 @@ def _reversed(items: Any) -> Any:
         is_array(items)
         or (type(items) is collections.deque and ListView(items).has_runs)
         or varying.is_varying(items)
+        or iterators.has_unlike_lengths(items)
         or type(items) in (list, tuple, range, Range, Host, NDArray, np.ndarray)
     ):
         return library.call(reversed, (items,), {})
