@@ -213,9 +213,8 @@ def _emit(
     known = [type(test) is Host and slot.on_host for slot in slots]
     for slot in (slot for slot, is_known in zip(slots, known, strict=True) if not is_known):
         if slot.type.python is str:
-            current().refuse(
-                "sides-differ", f"`{slot.label}` is different text on each side of this branch."
-            )
+            what = f"{merge.name(slot.label)} is different text on each side of this branch."
+            current().refuse("sides-differ", what)
     wanted = [slot for slot, is_known in zip(slots, known, strict=True) if not is_known]
 
     arrays, how = list[Any](), "select"

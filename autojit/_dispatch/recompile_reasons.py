@@ -34,6 +34,7 @@ OUTER_TRACE = Cause(
     "Pass that value as an argument, or decorate the outer function too.",
 )
 Source = tuple[str, str, str]  # a variable, its label, and what it held
+_FOR_DATA = "Keep shapes fixed and use a mask, as with `np.where`."
 _SOURCES = 32
 _SIZED = (list, tuple, set, collections.deque)
 
@@ -144,8 +145,10 @@ def _clue(step: Expr | Guard, paths: list[Expr], noted: Callable[[Expr], Source]
         return Clue(Cause(label, f"the attributes of {name} changed"))
     sources = tuple(map(noted, paths))
     cure = _cure(*((sources[0][2], paths[0].value) if paths else ("", None)))
-    return Clue(
-        Cause(label, f"{name} changed", cure),
-        sources,
-        step.subject.place if isinstance(step, Guard) else None,
-    )
+    subject = step.subject if isinstance(step, Guard) else step
+    if subject.data and not subject.label:
+        where = f" at {_short(subject.place)}" if subject.place else ""
+        text = f"the data in {name} gave another size, length or constant{where}"
+        return Clue(Cause(label, text, _FOR_DATA), sources, subject.place)
+    place = subject.place if isinstance(step, Guard) else None
+    return Clue(Cause(label, f"{name} changed", cure), sources, place)

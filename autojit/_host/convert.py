@@ -356,6 +356,12 @@ def _without_structures(value: Union, converter: ArgumentConverter, sealed: bool
 
 
 @protocol.for_library.of(Later)
+def _deferred(value: Later, converter: ArgumentConverter, sealed: bool) -> object:
+    if value.is_text or (converter.mode.ints == "keep" and not sealed):
+        return _carried(value, converter, sealed)
+    return converter(protocol.evaluated(value), sealed)
+
+
 def _carried(value: StandIn, converter: ArgumentConverter, sealed: bool) -> StandIn:
     """The stand-in itself, for a library that only passes it along."""
     return value if converter.mode.ints == "keep" and not sealed else value.needs_value()

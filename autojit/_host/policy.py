@@ -126,7 +126,8 @@ _ON_COPIES = """builtins.bin builtins.oct builtins.hex builtins.chr builtins.ord
     builtins.float builtins.tuple builtins.set builtins.frozenset builtins.dict builtins.bytes
     builtins.zip builtins.sorted builtins.min builtins.max collections.Counter math.* itertools.*
     statistics.* fractions.* datetime.* _struct.pack copy.deepcopy json.loads
-    dataclasses.asdict dataclasses.astuple re.* textwrap.* builtins.dict.fromkeys""".split()
+    dataclasses.asdict dataclasses.astuple re.* textwrap.* builtins.dict.fromkeys
+    heapq.nlargest heapq.nsmallest""".split()
 
 
 def works_on_copies(fn: object) -> bool:

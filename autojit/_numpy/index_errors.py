@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from autojit._numpy import contents
+from autojit._numpy import contents, operands
 from autojit._trace.arrays import is_tracer
+from autojit._trace.context import current
 from autojit._values import failures, sizes
 from autojit._values.deferred import Later
 
@@ -20,13 +21,15 @@ def _text(indices: ArrayLike, axis: int, size: int) -> str:
 
 
 def out_of_bounds(indices: Any, axis: int, size: sizes.Count) -> IndexError:
-    """The error for an index or an array of them. It has traced values only for a handler.
+    """The error for an index or an array of them.
 
-    To keep those for an error that leaves the call would slow each loop that checks an index.
+    If it leaves the call, it has a traced index only outside loops, each of which that would slow.
     """
     if type(indices) is int and type(size) is int:
         return IndexError(_text(indices, axis, size))
-    if issubclass(IndexError, failures.catchable()):
+    scope, is_one = current().scope, not np.ndim(operands.mapped(contents.sample, indices))
+    is_free = is_one and scope.loop is None and not (scope.indices or scope.nested)
+    if is_free or issubclass(IndexError, failures.catchable()):
         if is_tracer(indices):
             indices = contents.holding(indices, is_known=False)
         return IndexError(Later(_text, (indices, axis, size)))

@@ -112,7 +112,7 @@ def into(
 
 def _only_where(fn: np.ufunc, /, *args: object, **kwargs: Any) -> np.ndarray:
     """A ufunc's result, with zeros for the elements that its `where` leaves out."""
-    return np.where(kwargs["where"], fn(*args, **kwargs, out=None), False)
+    return np.asarray(np.where(kwargs["where"], fn(*args, **kwargs, out=None), False))
 
 
 def _into_new(fn: Any, like: tuple[Any, ...], /, *args: object, **kwargs: object) -> object:

@@ -68,6 +68,8 @@ def has_dict(values: Sequence[Any]) -> bool:
 def readied(value: object) -> Any:
     """An argument with its lists read. One that a compiled loop has filled becomes an array."""
     value = snapshots.settled(shadows.read(value))
+    if type(value) is Later and not value.is_text:
+        return protocol.evaluated(value)
     if type(value) is dict:
         shadows.open_slots(value)
         return {key: readied(part) for key, part in value.items()}

@@ -11,12 +11,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from autojit._control import exceptions
 from autojit._host import callables, library
 from autojit._numpy import contents, operands
 from autojit._numpy.calls import apply, call
 from autojit._numpy.contents import Place
+from autojit._numpy.index_errors import out_of_bounds
 from autojit._trace.arrays import is_array
-from autojit._values import host, protocol, varying
+from autojit._values import host, protocol, sizes, varying
 from autojit._values.ndarrays import NDArray
 from autojit._values.overloads import overload
 
@@ -73,6 +75,22 @@ def _reshape(fn: Callable[..., object], a: object, *args: object, **kwargs: obje
     """JAX asks the array itself, so one of NumPy's stays NumPy's."""
     is_numpys = type(a) in (NDArray, varying.VaryingNDArray) and "out_sharding" not in kwargs
     return library.call(np.reshape if is_numpys else fn, (a, *args), kwargs)
+
+
+@overload(np.delete)
+def _delete(fn: Callable[..., object], arr: object, obj: Any, axis: object = None) -> object:
+    """An array less the row at a traced index, as a gather. A loop may then shrink it."""
+    is_plain = type(arr) in (NDArray, varying.VaryingNDArray) and sizes.is_traced_integer(obj)
+    like = contents.sample(arr) if is_plain else np.empty(())
+    along: Any = 0 if axis is None and like.ndim == 1 else axis
+    if type(along) is not int or not -like.ndim <= along < like.ndim or like.flags.fnc:
+        return library.call(fn, (arr, obj, axis), {})
+    along %= like.ndim
+    count, index = protocol.attribute(arr, "shape")[along], sizes.integer(obj)
+    at = exceptions.checked_index(index, count, lambda: out_of_bounds(index, along, count))
+    rows = call(np.arange, (sizes.calculate("Max", sizes.calculate("Sub", count, 1), 0),), {})
+    rows = protocol.operate("Add", rows, protocol.operate("GtE", rows, at))
+    return call(np.ascontiguousarray, (protocol.item(arr, (*[slice(None)] * along, rows)),), {})
 
 
 @overload(np.ndindex)

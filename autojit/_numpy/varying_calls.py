@@ -106,6 +106,8 @@ def checked(
             with operation.running():
                 result = work()
         except (Unsupported, TypeError, ValueError, InconclusiveDimensionOperation) as error:
+            if error is current().faults.genuine:
+                raise
             if not operation.may_retry():
                 raise Unsupported from error
         else:

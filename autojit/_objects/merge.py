@@ -186,7 +186,9 @@ class Merge:
         if alike and (leaf := self._leaf(values, label)):
             return leaf
         if all(type(host.sample(value)) is str for value in present) and Host in map(type, present):
-            return self.slot(values, label, Type(None, str), True)
+            if not any(side.facts for side in self.sides):  # The host knows which side it is.
+                return self.slot(values, label, Type(None, str), True)
+            return self._union(values, [*map(_tags_of_text, values)], label)
         if (key := self._leaf_key(present)) is not None:
             options = [{} if v is VOID else {key(v): v} for v in values]
             return self._union(values, options, label)
@@ -588,6 +590,12 @@ def tag_of(key: object, value: object) -> int:
     """A number for `key` that is the same throughout the trace, which keeps `value` alive."""
     tags = current().objects.tags
     return tags.setdefault(key, (DATA + 1 + len(tags), value))[0]
+
+
+def _tags_of_text(text: Any) -> dict[int, Any]:
+    """Text that may change between calls, as an option that no other text shares."""
+    key = text.expr if type(text) is Host else (str, text)
+    return {} if text is VOID else {tag_of(key, text): text}
 
 
 def _aval(array: Any) -> Any:

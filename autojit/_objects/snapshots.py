@@ -30,13 +30,13 @@ from autojit._objects import (
 from autojit._objects.adapter_lookup import adapter_of
 from autojit._objects.adapters import CELL, Adapter, Items
 from autojit._objects.graphdefs import Flattener
-from autojit._report.errors import Place
+from autojit._report.errors import Place, refusal
 from autojit._trace import parts
 from autojit._trace.arrays import is_array, is_ref, is_tracer
 from autojit._trace.context import current
 from autojit._trace.notes import BY_IDENTITY
 from autojit._trace.sentinels import UNBOUND
-from autojit._values import failures, host, leaf_types, protocol, stacked
+from autojit._values import failures, host, leaf_types, protocol, rooms, stacked
 from autojit._values.deferred import Unread
 from autojit._values.foreign import Known
 from autojit._values.host import Host
@@ -424,7 +424,8 @@ def will_change(node: object, does: str = "changes") -> None:
         return
     if not copy.has_hidden:
         reachable = InUse()
-        if not any(twin in reachable for twin in copy.twins):
+        twins = [twin for twin in copy.twins if twin in reachable]
+        if not twins or _rule_out_originals(copy, twins):
             return
     reason = "it changes an object that is a different one in each iteration"
     for loop in trace.scope.axes:
@@ -434,6 +435,23 @@ def will_change(node: object, does: str = "changes") -> None:
     trace.learn(trace.notes.needs, BY_IDENTITY)
     name = "NumPy array" if type(node) is Buffer else type(node).__name__
     refuse_on_device(node, "ambiguous-object", f"This line {does} a {name} that an array chose.")
+
+
+def _rule_out_originals(copy: Copy, twins: Sequence[object]) -> bool:
+    """Compile for the calls in which a finished loop has replaced these objects, if that may be.
+
+    A call in which it has left one in place, as by skipping every step, is traced again.
+    """
+    trace, site = current(), (copy.site, ownership.site())
+    origin = trace.objects.origins.get(id(copy.node))
+    if not (origin and copy.site and type(origin.serial[0]) is Number) or trace.scope.snapshots:
+        return False
+    tags = [tag for tag, option in origin.options.items() if any(option is x for x in twins)]
+    if len(tags) < len(twins) or rooms.has_overflowed(site) or not rooms.can_grow():
+        return False
+    error = refusal("ambiguous-object", "A loop has left an object in place.", ownership.here())
+    rooms.rule_out((origin.serial[0].tracer == np.array(tags)).any(), site, error)
+    return True
 
 
 def have_host_make(value: object) -> None:

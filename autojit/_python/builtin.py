@@ -84,6 +84,9 @@ def _looping(fn: Any, *args: object, **kwargs: object) -> Any:
 @overload(itertools.accumulate, itertools.pairwise)
 def _running(fn: Callable[..., object], *args: object, **kwargs: object) -> Any:
     """These over the rows of an array, as generator expressions, whose loops can be compiled."""
+    if fn is itertools.accumulate and args and not (kwargs or args[2:]):
+        if type(args[0]) is iterables.Stream or ragged.is_ragged_list(args[0]):
+            return preludes.load("accumulate")(*args)
     is_rows = bool(args) and (varying.is_jax(args[0]) or args[0].__class__ is np.ndarray)
     if not is_rows or kwargs or len(args) > (2 if fn is itertools.accumulate else 1):
         return _calling(fn, *args, **kwargs)
@@ -200,21 +203,23 @@ for _name in (*print_and_log.LOG_LEVELS, "log"):
 
 
 @overload(np.mean, np.median, np.std, np.var, np.sum, np.min, np.max, np.argmin, np.argmax)
+@overload(np.percentile, np.quantile, np.ptp, np.nanmean, np.nanmedian, np.nanmin, np.nanmax)
 @overload(statistics.mean, statistics.fmean, statistics.median)
 @overload(statistics.stdev, statistics.pstdev, statistics.variance, statistics.pvariance)
 def _summary(fn: Callable[..., object], *args: object, **kwargs: object) -> object:
-    if len(args) != 1 or kwargs:
+    count = 2 if fn in (np.percentile, np.quantile) else 1
+    if len(args) != count or kwargs or not all(type(share) in (int, float) for share in args[1:]):
         return library.call(fn, args, kwargs)
-    if (found := histories.summary(fn, args[0])) is not None:
+    if (found := histories.summary(fn, *args)) is not None:
         return found
-    found = histories.deferred(fn, args[0])
-    if found is None and _is_for_later(fn, args[0]):
+    found = histories.deferred(fn, *args)
+    if found is None and not args[1:] and _is_for_later(fn, args[0]):
         found = formatting.render(fn, *args, is_text=False)
     if found is None:
         return library.call(fn, args, kwargs)
     for count in 0, 1:  # Too few items raise at this line, even if nothing uses the summary.
         with warnings.catch_warnings(action="ignore"):
-            error = tapes.outcome(fn, ([1.0] * count,), {}).error
+            error = tapes.outcome(fn, ([1.0] * count, *args[1:]), {}).error
         if isinstance(error, Exception):
             sizes.forbid(protocol.operate("Eq", protocol.length(args[0]), count), error)
     return found

@@ -157,6 +157,7 @@ def call_method(
     return getattr(text, name)(*args, **dict(kwargs))
 
 
+@protocol.evaluated.plain
 def evaluated(value: object) -> Any:
     """Text or a summary of traced values, by a callback, now that the program itself needs it."""
     if type(value) is not Later:

@@ -64,7 +64,7 @@ def _feigned_type(value: Host | Number) -> type:
 
 @protocol.python_type.of(Later)
 def _deferred_type(value: Later) -> type:
-    return str if value.is_text else value.needs_value()
+    return str if value.is_text else protocol.python_type(protocol.evaluated(value))
 
 
 @overload(type)

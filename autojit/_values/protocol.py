@@ -242,6 +242,12 @@ def exported(leaf: object) -> Any:
 
 
 @Hook
+def evaluated(value: object) -> Any:
+    """Text or a summary of traced values, made by a callback. Any other value is as it is."""
+    _unregistered()
+
+
+@Hook
 def symbolic_scope() -> Any:
     """The scope of the trace's symbolic sizes, in which libraries' tests of them are answered."""
     _unregistered()

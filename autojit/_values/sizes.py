@@ -283,4 +283,5 @@ def forbid(test: Any, error: Exception) -> None:
     elif type(test) is Number:
         failures.fail_if(test.tracer, error)
     elif host.pin(test):
+        trace.faults.genuine = error
         raise error

@@ -13,7 +13,7 @@ from autojit._objects import graphdefs, lists, merge, piles, snapshots
 from autojit._objects.lists import ListView
 from autojit._trace.arrays import is_array
 from autojit._trace.context import current
-from autojit._trace.notes import EXACT_SIZES
+from autojit._trace.notes import EXACT_SIZES, UNPADDED
 from autojit._values import rooms, sizes, stacked
 from autojit._values.stacked import Run
 
@@ -70,6 +70,8 @@ class Piles:
         """Have a list be carried whole, unless the loop had better run as Python."""
         (node, _, label, _), axis = self._snapshot.saved[key], self._snapshot.axis
         is_short = axis and axis.length <= costs.PILED_TRIPS and not piles.is_ragged(node)
+        if is_short and UNPADDED in current().flow.forgone:  # Each length would be compiled.
+            is_short = False
         if is_short or axis and EXACT_SIZES in current().notes.needs:
             self._give_up(why)
         current().flow.forgone.add(EXACT_SIZES)

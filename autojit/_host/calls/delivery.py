@@ -189,9 +189,9 @@ class Recipe(NamedTuple):
         if is_wild and finalizers.is_due(found):
             found = found._replace(is_finalized=True)
         # A draw that fills or shuffles an array gives that array, or nothing.
-        fills = self.kind is Kind.DRAW and any(
-            found.value is None or _shares_memory(found.value, x) for x in arrays
-        )
+        direct = [x for x in (*args, *kwargs.values()) if type(x) is np.ndarray]
+        filled = direct if found.value is None else [found.value]
+        fills = self.kind is Kind.DRAW and any(_shares_memory(x, y) for x in filled for y in arrays)
         if fills or not buffers.is_unchanged(arrays, earlier):
             what = f"`{self.name}` changes a NumPy array that the call holds. Work on a copy."
             return Outcome(error=refusal("numpy-in-place", what, self.place))

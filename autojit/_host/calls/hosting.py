@@ -47,6 +47,12 @@ def is_on_host(value: Any) -> bool:
     return value.kind.cls in (CLASSES if inner else CLASSES - _LISTS)
 
 
+def is_iterator(value: Any) -> bool:
+    """Whether `value` stands for an iterator over a container of the host's, of a known class."""
+    is_known = type(value) is Held and type(value.kind) is Kept and value.kind.cls in CLASSES
+    return is_known and hasattr(value.kind.cls, "__next__")
+
+
 def refuse_nan(owner: Foreign, name: str, args: Sequence[object]) -> None:
     """Refuse, as the program runs, a NaN that a container of the host's is to look up.
 

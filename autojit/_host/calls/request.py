@@ -59,5 +59,6 @@ class Request:
             for arg in self.args
             if type(arg) is Known or is_array(arg)
         ]
+        given += [arg.kind.cls for arg in self.args[:1] if hosting.is_iterator(arg)]
         own = [ownership.expression()] if self.kind is Kind.UNTRACEABLE else []
         return (*lines, *own), self.name, (*given,)

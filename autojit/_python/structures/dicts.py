@@ -10,7 +10,7 @@ from collections.abc import Callable, ItemsView, KeysView
 from typing import Any, cast
 
 from autojit import _private
-from autojit._context.ownership import here
+from autojit._context.ownership import here, site
 from autojit._context.signals import Refuse
 from autojit._control import exceptions, union_split
 from autojit._control.looping import iterables
@@ -190,7 +190,9 @@ def _counter(fn: type, /, *args: object, **named: object) -> object:
     """`Counter(keys)`, where traced tests may have chosen the keys."""
     if named or len(args) != 1 or not _is_listing(args[0]):
         return library.call(fn, args, named)
-    _count(fn.update, counter := fn(), *args)  # type: ignore[attr-defined]
+    counter = fn()
+    current().objects.made_at[id(counter)] = site()  # A new key may send it to the host.
+    _count(collections.Counter.update, counter, *args)
     return counter
 
 

@@ -164,7 +164,7 @@ def summary(fn: Callable[..., object], items: object, *args: object) -> Any:
     return None
 
 
-def deferred(fn: Callable[..., object], items: object) -> Later | None:
+def deferred(fn: Callable[..., object], items: object, *args: object) -> Later | None:
     """As `summary`, once the program has given the recent items."""
     if (history := of(items)) is None:
         return None
@@ -173,11 +173,13 @@ def deferred(fn: Callable[..., object], items: object) -> Later | None:
     except TypeError:
         return None
     recent = [copy.copy(x) if type(x) is NDArray else x for x in history.recent]
-    return Later(_of_both, (fn, Host(past), recent), is_text=False)
+    return Later(_of_both, (fn, Host(past), recent, *args), is_text=False)
 
 
-def _of_both(fn: Callable[..., object], past: list[object], recent: list[object]) -> object:
-    return fn([*past, *recent])
+def _of_both(
+    fn: Callable[..., object], past: list[object], recent: list[object], *args: object
+) -> object:
+    return fn([*past, *recent], *args)
 
 
 def _float_sum(items: Iterable[Any]) -> object:

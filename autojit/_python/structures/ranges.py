@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from autojit._context import ownership
 from autojit._ir import costs
 from autojit._ir.arithmetic import scalars
@@ -131,9 +133,10 @@ def _ends(args: Sequence[Any]) -> tuple[Any, ...]:
 
 def _of_changing_length(args: Sequence[Any]) -> Range | None:
     """The `Range` for ints that the host knows, if its length shares a program with others."""
-    if Host not in map(type, args) or len(args) > 3 or {x.__class__ for x in args} != {int}:
+    are_ints = all(x.__class__ is int or issubclass(x.__class__, np.integer) for x in args)
+    if Host not in map(type, args) or len(args) > 3 or not are_ints:
         return None
-    start, stop, step = _ends(args)
+    start, stop, step = _ends([x if x.__class__ is int else conversions.index(x) for x in args])
     if type(step) is not int or not step:
         return None
     reach = sizes.calculate("Sub", *((stop, start) if step > 0 else (start, stop)))

@@ -46,7 +46,7 @@ def _sorted(
         run: Run | None = piles.made_of([*view.entries()])
     else:
         run = view.as_run() if len(keys) > 1 or view.has_runs else None
-    parts = (run.item if type(run.item) is tuple else [run.item]) if run else ()
+    parts = [*map(uses.needed, _compared(run.item))] if run else []
     mixed, parts = [part for part in parts if is_mixed(part)], [*map(covers.cover, parts)]
     columns = [part for part in parts if type(part) is Column]
     flat = all(map(leaf_types.is_leaf, parts)) and all(map(_is_of_scalars, columns))
@@ -77,6 +77,12 @@ def _sorted(
     if run.span:
         return preludes.load("first_picked")(items, order - sizes.position(start))
     return preludes.load("picked")(items, order)
+
+
+def _compared(key: Any) -> list[Any]:
+    """The parts of a key in the order that Python compares them, with nested tuples opened."""
+    is_tuple = issubclass(type(key), tuple) and type(key).__lt__ is tuple.__lt__
+    return [part for item in key for part in _compared(item)] if is_tuple else [key]
 
 
 def _refuse_false_ties(keys: Union) -> None:
