@@ -14,13 +14,13 @@ from autojit._context.ownership import here
 from autojit._host.calls import print_and_log
 from autojit._ir.arithmetic import scalars
 from autojit._ir.jaxprs import is_jax
-from autojit._numpy import casting, contents, functions, linalg, operands, rows, ufuncs
+from autojit._numpy import casting, contents, functions, linalg, numerics, operands, rows, ufuncs
 from autojit._numpy.contents import Place
 from autojit._numpy.rows import Cast, Outcome, Row, Unsupported
 from autojit._report.errors import refusal
 from autojit._values import device, failures, host, numbers, varying
 
-__all__ = ["linalg"]  # Importing it adds its rows.
+__all__ = ["linalg", "numerics"]  # Importing them adds their rows.
 
 
 def row_of(fn: object) -> Row | None:

@@ -392,3 +392,12 @@ def test_an_image_is_scaled_to_floats_only_if_it_needs_that():
         return image * 2, jnp.stack([image, image]), image.dtype.name
 
     check(scaled, *[(jnp.array(pixels, jnp.uint8),) for pixels in ([1, 0], [200, 3])])
+
+
+def test_a_traced_test_chooses_between_texts_that_change():
+    def status(x, step, name):
+        text = f"step {step}" if x > 0 else name
+        print(text or "none")
+        return text + "!", len(text)
+
+    check(status, *((jnp.float32(k % 3 - 1), k, "n" * k) for k in range(6)))

@@ -310,3 +310,20 @@ def test_a_gradient_crosses_a_branch_whose_sides_both_hand_it_on():
         return jax.grad(lambda x: sum(map(jnp.sum, mirrored(x))))(jnp.arange(6.0))
 
     scenario(body)
+
+
+def test_the_global_state_is_put_back_under_a_traced_test():
+    def body(jit):
+        @jit
+        def jitter(x):
+            if x.sum() > 0:
+                state = np.random.get_state()
+                np.random.seed(42)
+                x = x + np.random.randn(2)
+                np.random.set_state(state)
+            return x
+
+        np.random.seed(0)
+        return jitter(jnp.ones(2)), np.random.rand()
+
+    scenario(body)

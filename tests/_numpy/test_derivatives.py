@@ -21,7 +21,7 @@ def gradient(fn, inside):
 @pytest.mark.parametrize(
     "fn",
     [
-        lambda x: np.trapezoid(np.array(x, float)),
+        lambda x: np.percentile(np.array(x, float), 30),
         lambda x: scipy.special.logsumexp(x),
         lambda x: np.polyfit(X, np.array(x, float), 1)[0] + x.sum(),
         lambda x: on_host(abs, returns=0.0)(float(x[0])),
@@ -36,6 +36,8 @@ def test_one_through_the_host_is_refused(fn, inside):
     "fn",
     [
         lambda y: y[np.argpartition(y, 1)[0]] ** 2,  # The host gives only integers.
+        lambda y: np.trapezoid(np.gradient(y**2, 0.5)) + np.average(y, weights=y**2),
+        lambda y: np.interp(y, np.arange(-4.5, 5), np.arange(10) ** 2 * y[0]).sum(),
         lambda y: np.abs(np.fft.fft(y)).sum(),
         lambda y: np.angle(y + 1j).sum() + np.conj(y * (1 + 2j)).imag.sum(),
     ],

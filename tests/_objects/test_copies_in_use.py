@@ -3,7 +3,9 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracle import check
+from oracle import check, scenario
+
+from autojit import autojit, explain
 
 CALLS = (jnp.float32(1),), (jnp.float32(-1),)
 
@@ -102,3 +104,24 @@ def test_an_original_that_only_a_generator_holds_sees_a_change_to_the_choice():
         return list(items)
 
     check(run, *CALLS)
+
+
+def test_a_dict_that_a_loop_may_have_replaced_is_changed_after_it():
+    def body(jit):
+        @jit
+        def train(state, steps):
+            for step in steps:
+                if step > 0:
+                    state = {"total": state["total"] + step, "rate": state["rate"]}
+            state["rate"] *= 0.5
+            return state
+
+        results = []
+        for sign in 1, -1, 1:
+            state = {"total": jnp.zeros(()), "rate": jnp.ones(())}
+            results.append((state, train(state, sign * jnp.ones(12))))
+            if jit is autojit and not results[1:]:
+                assert "unroll" not in str(explain(train, state, jnp.ones(12)))
+        return results
+
+    scenario(body)

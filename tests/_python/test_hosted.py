@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import functools
 import heapq
+import itertools
 import math
 import queue
 import random
@@ -448,3 +449,34 @@ def test_an_array_that_the_caller_takes_from_a_queue_has_no_derivative():
     put = autojit(lambda x: waiting.put({"twice": 2 * x}))
     with refused("needs-a-value"):
         jax.grad(lambda x: put(x) or waiting.get()["twice"])(1.0)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda counts: heapq.nlargest(2, counts, key=counts.get),
+        lambda counts: (
+            math.prod(k for k in counts),
+            " ".join(f"{k}{n}" for k, n in counts.items()),
+        ),
+        lambda counts: list(itertools.accumulate(n for n in counts.values())),
+    ],
+)
+def test_a_tally_is_summed_up(use):
+    check(lambda tokens: use(collections.Counter(int(token) for token in tokens)), *TOKENS[:2])
+
+
+def test_a_container_moves_to_the_host_after_another_refusal():
+    def body(jit):
+        frames = {}
+
+        @jit
+        def record(places):
+            places = np.percentile(places, 30) + places
+            frames[round(float(jnp.sum(places)), 2)] = len(places)
+
+        for count in range(10, 17):
+            record(np.arange(float(count)))
+        return frames
+
+    scenario(body)

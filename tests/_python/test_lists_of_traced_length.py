@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 from oracle import check, scenario
 
+from autojit import autojit
+
 CALLS = [(jnp.float32(start),) for start in (1, 30, 90)]
 
 
@@ -231,3 +233,48 @@ def test_rows_that_were_filled_in_place_are_stacked():
         return np.stack(rows)
 
     check(packs, (np.array([1, 2, 3, 1, 2]),), (np.array([3, 3, 3, 3, 3]),))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x, level: jnp.minimum(x, level),
+        lambda x, level: np.sqrt(np.array([level, 1])),
+        lambda x, level: jnp.ones(2).at[0].set(level),
+        lambda x, level: isinstance(level, float),
+    ],
+)
+@pytest.mark.parametrize("summary", [np.mean, lambda values: np.percentile(values, 40)])
+def test_the_summary_of_a_history_is_a_number_like_any_other(use, summary):
+    def body(jit):
+        history = []
+
+        @jit
+        def step(x):
+            history.append(x.item())
+            return use(x, summary(history))
+
+        getattr(step, "clear_cache", list)()  # The cases have one code, and so one cache.
+        results = [step(jnp.float32(k % 3)) for k in range(6)]
+        assert jit is not autojit or step.cache_info().misses <= 2
+        return results
+
+    scenario(body)
+
+
+def test_nested_tuples_are_sorted():
+    def edges(weights):
+        return sorted((round(w), (-at, at + 1)) for at, w in enumerate(weights.tolist()))
+
+    check(edges, (jnp.array([2.0, 1, 2, 0]),), (jnp.ones(4),))
+
+
+def test_inserting_at_the_front_shares_a_program_among_lengths():
+    def returns(rewards):
+        found, total = [], 0.0
+        for reward in rewards[::-1]:
+            total = reward + 0.9 * total
+            found.insert(0, total)
+        return jnp.array(found)
+
+    assert check(returns, *((jnp.ones(n),) for n in range(17, 26))).cache_info().misses == 5

@@ -64,8 +64,9 @@ def by_index(items: Any, stack: bool = False) -> Indexed | None:
     if varying.is_varying(items):
         row = functools.partial(varying_subscripts.row if cls is VaryingNDArray else _row, items)
         return Indexed(protocol.length(items), row, None, (items,))
-    if has_unlike_lengths(items):
-        return Indexed(protocol.length(items), functools.partial(protocol.item, items))
+    if has_unlike_lengths(items):  # The host could not tell which of them an index is for.
+        traced = functools.partial(protocol.item, items)
+        return Indexed(protocol.length(items), lambda k: traced(Number(sizes.position(k), int)))
     if cls is Later and items.is_text:
         text = formatting.evaluated(items)
         return Indexed(protocol.length(text), functools.partial(protocol.item, text))

@@ -1,0 +1,104 @@
+"""`where=`, `np.delete` and interpolation, in the cases where the data decides what NumPy does."""
+
+import warnings
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from behaviour import outcome
+from oracle import assert_same, check, scenario
+
+from autojit import autojit
+
+DEPTHS = np.array([0.0, 1, 2])
+
+
+def speeds(flow, depth):
+    return np.divide(flow, depth, out=np.full(3, 7.0), where=depth > 0)
+
+
+def test_what_where_leaves_out_raises_nothing():
+    def guarded(flow, depth):
+        try:
+            with np.errstate(all="raise"):
+                return speeds(flow, depth)
+        except FloatingPointError:
+            return -flow
+
+    check(guarded, (DEPTHS, DEPTHS), (2 * DEPTHS, DEPTHS))
+
+
+@pytest.mark.parametrize("is_on_host", [False, True])
+def test_what_where_leaves_out_gives_no_warning(is_on_host):
+    def middle(flow, depth):
+        found = speeds(flow, depth)
+        return np.percentile(found, 50) if is_on_host else found
+
+    with warnings.catch_warnings(action="error"):
+        check(middle, (DEPTHS, DEPTHS))
+
+
+def test_a_loop_deletes_rows_and_columns():
+    def merged(distances):
+        kept, found = np.arange(len(distances)), np.zeros(len(distances))
+        while distances.min() < 0.2:
+            at = distances.min(1).argmin()
+            distances = np.delete(np.delete(distances, at, 0), at, axis=-1)
+            kept = np.delete(kept, at)
+        found[kept] = distances.sum(0)
+        return distances, found
+
+    calls = [(np.random.default_rng(k).random((5, 5)) + np.eye(5),) for k in range(3)]
+    assert check(merged, *calls).cache_info().misses == 1
+
+
+@pytest.mark.parametrize("at", [0, -3, 3, -4])
+@pytest.mark.parametrize("fn", [lambda at: DEPTHS[int(at)], lambda at: np.delete(DEPTHS, at)])
+def test_an_index_outside_a_loop_is_named_in_its_error(fn, at):
+    assert_same(outcome(autojit(fn), jnp.int32(at)), outcome(fn, jnp.int32(at)))
+
+
+def test_points_that_are_out_of_order_are_left_to_numpy():
+    def looked_up(x, points):
+        x, points = np.array(x, float), np.array(points, float)
+        return np.interp(x, points, points**2), np.digitize(x, points)
+
+    every = [0.0, 1, 3], [3.0, 1, 0], [0.0, 1, 1]
+    check(looked_up, *((jnp.array([0.5, 1, 2.5, jnp.nan]), jnp.array(x)) for x in every))
+
+
+def test_weights_that_sum_to_zero_raise():
+    def body(jit):
+        mean = jit(lambda weights: np.average(DEPTHS, weights=np.array(weights)))
+        return [outcome(mean, jnp.array(weights)) for weights in ([1, 2, 3], [1, -1, 0])]
+
+    scenario(body)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_arrays_of_unlike_lengths_are_zipped(sign):
+    def folded(x):
+        values = np.arange(3.0) if x > 0 else np.arange(5.0)
+        return [a * b + at for at, (a, b) in enumerate(zip(values, reversed(values)))]
+
+    check(folded, (jnp.float32(sign),))
+
+
+def test_an_attribute_shrinks_in_a_loop_that_may_raise():
+    class Tracers:
+        def __init__(self):
+            self.places = np.linspace(0, 1.9, 6)
+
+    def body(jit):
+        @jit
+        def advect(tracers, speed):
+            while speed.sum() < 20:
+                if speed.min() < 0:
+                    raise ValueError("negative")
+                tracers.places = tracers.places[tracers.places < 1]
+                speed = speed + 1
+
+        every = [(Tracers(), np.ones(5) * sign) for sign in (1, -1)]
+        return [(outcome(advect, *args), args[0].places) for args in every]
+
+    scenario(body)
