@@ -54,9 +54,9 @@ def may_be_untracked() -> bool:
     """Whether there may be a copy of an array that no recorded option leads back to."""
     trace = current()
     unknown = (each.value for each in trace.flow.merged.values() if not each.options)
-    from_host = trace.notes.returning or trace.host.from_containers
-    is_stacked = trace.scope.indices or trace.lists.with_runs
-    return bool(from_host or is_stacked) or not all(map(numbers.is_number, unknown))
+    return bool(trace.scope.indices or trace.lists.with_runs) or not all(
+        map(numbers.is_number, unknown)
+    )
 
 
 def any_made() -> bool:

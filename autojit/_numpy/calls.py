@@ -234,9 +234,10 @@ def apply(
 
 def _placed(fn: Any, args: Any, kwargs: dict[str, Any], ufunc: Any, values: list[Any]) -> Any:
     place, row = operands.place_of(values), lowering.row_of(ufunc or fn)
+    row = row if row and row.covers(args, kwargs) else None
     if place > Place.CONSTANT and varying_calls.involves_varying_size(fn, args, kwargs):
         with contextlib.suppress(Unsupported):
-            return varying_calls.call(fn, args, kwargs, ufunc)
+            return varying_calls.call(fn, args, kwargs, ufunc, row)
         row = None
         for array in filter(varying.is_varying, values):
             operands.leave_to_host(array)

@@ -70,7 +70,7 @@ def _numpys_order(dtype: np.dtype[Any], axis: int, words: Array) -> np.ndarray:
 def _rule_out_ties(outcome: Outcome, has_ties: Array) -> None:
     """Leave ties out of the program, since no callback can take a size that varies."""
     what = "`argsort` may meet ties in an array whose size varies. Pass `kind='stable'`."
-    if rooms.has_overflowed(site := ownership.site()) or not rooms.can_grow():
+    if not rooms.may_rule_out(site := ownership.site()):
         current().refuse("varying-size", what)
     outcome.fail_if(has_ties, rooms.for_rare_case(site, refusal("varying-size", what, None)))
 

@@ -23,13 +23,14 @@ def _text(indices: ArrayLike, axis: int, size: int) -> str:
 def out_of_bounds(indices: Any, axis: int, size: sizes.Count) -> IndexError:
     """The error for an index or an array of them.
 
-    If it leaves the call, it has a traced index only outside loops, each of which that would slow.
+    The text has a traced index if a handler may read it, or if that costs nothing. In a loop,
+    saving the index would slow every iteration.
     """
     if type(indices) is int and type(size) is int:
         return IndexError(_text(indices, axis, size))
     scope, is_one = current().scope, not np.ndim(operands.mapped(contents.sample, indices))
-    is_free = is_one and scope.loop is None and not (scope.indices or scope.nested)
-    if is_free or issubclass(IndexError, failures.catchable()):
+    costs_nothing = is_one and scope.loop is None and not (scope.indices or scope.nested)
+    if costs_nothing or issubclass(IndexError, failures.catchable()):
         if is_tracer(indices):
             indices = contents.holding(indices, is_known=False)
         return IndexError(Later(_text, (indices, axis, size)))

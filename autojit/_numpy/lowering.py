@@ -13,7 +13,6 @@ import numpy as np
 from autojit._context.ownership import here
 from autojit._host.calls import print_and_log
 from autojit._ir.arithmetic import scalars
-from autojit._ir.jaxprs import is_jax
 from autojit._numpy import casting, contents, functions, linalg, numerics, operands, rows, ufuncs
 from autojit._numpy.contents import Place
 from autojit._numpy.rows import Cast, Outcome, Row, Unsupported
@@ -83,8 +82,7 @@ def _loop_dtypes(fn: np.ufunc, args: Sequence[Any], dtype: object) -> Sequence[n
 
 def of_ufunc(row: Row, fn: np.ufunc, args: Sequence[Any], kwargs: dict[str, Any], like: Any) -> Any:
     """The result of a ufunc, or of the operator that stands for it."""
-    kwargs, where = dict(kwargs), kwargs.get("where", True)
-    kwargs.pop("where", None)
+    where = (kwargs := dict(kwargs)).pop("where", True)
     if kwargs.keys() - {"dtype"} or len(args) != fn.nin:
         raise Unsupported
     dtypes = _loop_dtypes(fn, args, kwargs.get("dtype"))
@@ -100,7 +98,7 @@ def of_ufunc(row: Row, fn: np.ufunc, args: Sequence[Any], kwargs: dict[str, Any]
     if where is not True:  # What it leaves out must neither raise nor warn.
         mask = operands.staged(where)
         with casting.numpys_rules():
-            data = [jnp.where(mask, x, np.ones((), x.dtype)) if is_jax(x) else x for x in data]
+            data = [jnp.where(mask, x, np.ones((), x.dtype)) for x in data]
     if not fn.signature and len({x.shape for x in data} - {()}) > 1:
         with casting.numpys_rules():
             data = [*jnp.broadcast_arrays(*data)]

@@ -1,38 +1,61 @@
-"""NumPy's interpolation, quadrature, differences and weighted mean on the device."""
+"""NumPy's interpolation, quadrature, differences and weighted mean on the device.
+
+They run there only for data that the host lacks. NumPy itself is quicker with any other.
+"""
 
 from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from numpy.typing import ArrayLike
 
 from autojit._context import ownership
 from autojit._ir.padding import dims
-from autojit._numpy.functions import add
+from autojit._numpy import casting, contents, functions, operands
+from autojit._numpy.contents import Place
 from autojit._numpy.rows import Cast, Outcome, Unsupported
-from autojit._report.errors import refusal
-from autojit._values import rooms
+from autojit._values import host, rooms, varying
 
 Array = jax.Array
 
 
-def _require_rising(outcome: Outcome, points: Array) -> None:
-    """Compile for points that are in order. A call that has others leaves them to the host."""
-    site = ownership.site(), "rising"
-    if dims.any_varies([points]) or len(points) < 2:
-        raise Unsupported
-    if rooms.has_overflowed(site) or not rooms.can_grow():
-        raise Unsupported
-    error = refusal("needs-a-value", "These points are not in order.", ownership.here())
-    outcome.fail_if(~(points[:-1] <= points[1:]), rooms.for_rare_case(site, error))
+def _is_the_devices(arguments: Mapping[str, object]) -> bool:
+    return operands.place_of(dict(arguments)) is Place.DEVICE
+
+
+def _are_in_order(points: ArrayLike) -> bool:
+    points = np.asarray(points)
+    return bool((points[:-1] <= points[1:]).all())
+
+
+def _is_in_a_table(name: str, arguments: Mapping[str, object]) -> bool:
+    """Whether the device's data is looked up among points that are in order, as the row assumes."""
+    points = arguments[name]
+    if not _is_the_devices(arguments) or any(map(varying.is_varying, operands.leaves(points))):
+        return False
+    if len(shape := np.shape(operands.mapped(contents.sample, points))) != 1 or shape[0] < 2:
+        return False
+    if operands.place_of(points) <= Place.HOST:
+        known = operands.mapped(contents.on_host, points)
+        return bool(host.pin(contents.derived(_are_in_order, known)))
+    if not rooms.may_rule_out(site := (ownership.site(), name)):
+        return False
+    staged = operands.staged(points)
+    with casting.numpys_rules():
+        is_out_of_order = ~(staged[:-1] <= staged[1:]).all()
+    rooms.retrace_if(is_out_of_order, site, "A table's points are out of order.")
+    return True
 
 
 def _interp(
-    outcome: Outcome, x: Array, xp: Array, fp: Array, left: Array | None, right: Array | None
+    _: Outcome, x: Array, xp: Array, fp: Array, left: Array | None, right: Array | None
 ) -> Array:
     """NumPy's own steps, which try from the other end of a segment where they get a NaN."""
-    _require_rising(outcome, xp)
     at = jnp.clip(jnp.searchsorted(xp, x, "right") - 1, 0, len(xp) - 2)
     (x0, x1), (y0, y1) = ((each[at], each[at + 1]) for each in (xp, fp))
     is_inside = (x >= xp[0]) & (x < xp[-1])
@@ -40,23 +63,16 @@ def _interp(
     found = slope * (x - x0) + y0
     other = jnp.where(y0 == y1, y0, jnp.where(x == x0, y0, slope * (x - x1) + y1))
     found = jnp.where(jnp.isnan(found), other, found)
+    found = jnp.where((x == x0) & (y0 == 0) & jnp.signbit(y0), y0, found)
     found = jnp.where(x >= xp[-1], fp[-1], found)
     found = jnp.where(x > xp[-1], fp[-1] if right is None else right, found)
     found = jnp.where(x < xp[0], fp[0] if left is None else left, found)
     return jnp.where(jnp.isnan(x), x, found)
 
 
-def _digitize(outcome: Outcome, x: Array, bins: Array, right: bool = False) -> Array:
-    _require_rising(outcome, bins)
-    return jnp.searchsorted(bins, x, "left" if right else "right")
-
-
-def _as_result(outcome: Outcome, array: Array) -> Array:
-    """An operand in the result's dtype, unless NumPy would first wrap or round it in its own."""
-    dtype = np.result_type(outcome.like)
-    if array.ndim and array.dtype not in (dtype, np.dtype(int)):
-        raise Unsupported
-    return array.astype(dtype)
+def _digitize(_: Outcome, x: Array, bins: Array, right: bool = False) -> Array:
+    dtype = np.promote_types(x.dtype, bins.dtype)  # A Python number has 64 bits here.
+    return jnp.searchsorted(bins.astype(dtype), x.astype(dtype), "left" if right else "right")
 
 
 def _ends(array: Array, axis: int) -> tuple[Array, Array]:
@@ -68,16 +84,21 @@ def _ends(array: Array, axis: int) -> tuple[Array, Array]:
 def _trapezoid(
     outcome: Outcome, y: Array, x: Array | None, dx: Array | None, axis: int = -1
 ) -> Array:
-    axis %= y.ndim
-    first, second = _ends(_as_result(outcome, y), axis)
-    if x is None:
-        widths = 1 if dx is None else _as_result(outcome, dx)
-    elif x.ndim == 1:
-        starts, stops = _ends(_as_result(outcome, x), 0)
+    """Integers are added, subtracted and multiplied as they are, and only then become floats."""
+    axis, dtype = axis % y.ndim, np.result_type(outcome.like)
+    first, second = _ends(y, axis)
+    widths = jnp.ones((), dtype) if dx is None else dx
+    if x is not None and x.ndim == 1:
+        starts, stops = _ends(x, 0)
         widths = lax.expand_dims(stops - starts, [at for at in range(y.ndim) if at != axis])
-    else:
+    elif x is not None:
         raise Unsupported
-    return jnp.sum(widths * (first + second) / 2, axis)
+    if any(each.ndim and each.dtype not in (dtype, np.dtype(int)) for each in (y, widths)):
+        raise Unsupported  # NumPy would round or wrap in a narrower type.
+    common = np.dtype(int) if y.dtype.kind == "i" and widths.dtype.kind in "ib" else dtype
+    return jnp.sum(
+        (widths.astype(common) * (first + second).astype(common)).astype(dtype) / 2, axis
+    )
 
 
 def _gradient(
@@ -117,8 +138,16 @@ def _average(
     return jnp.sum(a * weights, axis, keepdims=keepdims) / total
 
 
-add("interp", "x! xp! fp! left! right!", _interp, kinds="f")
-add("digitize", "x! bins! right", _digitize, cast=Cast.COMMON, kinds="if")
+add = functools.partial(functions.add, kinds="f", applies=_is_the_devices)
+add("interp", "x! xp! fp! left! right!", _interp, applies=functools.partial(_is_in_a_table, "xp!"))
+add(
+    "digitize",
+    "x? bins! right",
+    _digitize,
+    cast=Cast.COMMON,
+    kinds="if",
+    applies=functools.partial(_is_in_a_table, "bins!"),
+)
 add("trapezoid", "y! x? dx? axis", _trapezoid, cast=Cast.COMMON, kinds="if")
-add("gradient", "f! *varargs? * axis", _gradient, kinds="f")
-add("average", "a! axis weights! * keepdims", _average, kinds="f")
+add("gradient", "f! *varargs? * axis", _gradient)
+add("average", "a! axis weights! * keepdims", _average)

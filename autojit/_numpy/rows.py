@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -67,6 +67,14 @@ class Row:
     cast: Cast = Cast.RESULT
     kinds: str = "biufc"  # of the dtypes that it covers
     only_moves: bool = False  # It does no arithmetic, so the host does it if it has the data.
+    applies: Callable[[Mapping[str, object]], bool] | None = None  # to the bound arguments
+
+    def covers(self, args: Sequence[object], kwargs: dict[str, Any]) -> bool:
+        """Whether the row is to be tried for this call."""
+        try:
+            return self.applies is None or self.applies(self.bound(args, kwargs))
+        except Unsupported:
+            return False
 
     def bound(self, args: Sequence[object], kwargs: dict[str, Any]) -> dict[str, Any]:
         """The arguments by parameter, in the row's order. Missing data is None."""

@@ -58,13 +58,13 @@ class Trial:
             try:
                 return self.run()
             except (np.linalg.LinAlgError, ArithmeticError, IndexError, ValueError) as error:
-                self.has_raised, divides = True, isinstance(error, ZeroDivisionError)
+                self.has_raised, is_divisor = True, isinstance(error, ZeroDivisionError)
                 for key, (value, sample) in self._samples.items():
                     if (
                         type(sample) is np.ndarray
                         and contents.place_of(value) > contents.Place.CONSTANT
                     ):
-                        self._samples[key] = value, _harmless(sample, divides)
+                        self._samples[key] = value, _harmless(sample, is_divisor)
             return self.run()
 
     def argument(self) -> Any:
@@ -242,9 +242,9 @@ def _part_of(
         source[...] = now
 
 
-def _harmless(sample: np.ndarray, divides: bool) -> np.ndarray:
-    """An array like `sample` that is a valid index unless it `divides`, or a regular matrix."""
-    made = np.zeros_like(sample) + (divides or sample.dtype.kind in "fc")
+def _harmless(sample: np.ndarray, is_divisor: bool) -> np.ndarray:
+    """An array like `sample` that is a valid index, a regular matrix, or else no zero divisor."""
+    made = np.zeros_like(sample) + (is_divisor or sample.dtype.kind in "fc")
     if sample.ndim > 1:
         made += np.eye(*sample.shape[-2:], dtype=sample.dtype)
     made = np.asarray(made, sample.dtype)

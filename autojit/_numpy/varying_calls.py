@@ -17,7 +17,7 @@ from autojit._host import callables
 from autojit._ir.padding import dims
 from autojit._numpy import casting, contents, distinct, lowering, operands
 from autojit._numpy.contents import Place
-from autojit._numpy.rows import Unsupported
+from autojit._numpy.rows import Row, Unsupported
 from autojit._numpy.sharing import Trial
 from autojit._trace.context import current
 from autojit._trace.notes import EXACT_SIZES, ON_HOST
@@ -58,7 +58,7 @@ def _keeps_changing(fn: Any, array: NDArray) -> bool:
     return buckets.keeps_changing(ownership.site(), found)
 
 
-def call(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], ufunc: Any) -> Any:
+def call(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], ufunc: Any, row: Row | None) -> Any:
     """What stands for the result. Raises `Unsupported` if the device cannot work it out."""
     if (fn is np.shape or fn is np.size) and args and varying.is_varying(args[0]):
         shape = args[0].dims
@@ -79,7 +79,7 @@ def call(fn: Any, args: Sequence[Any], kwargs: dict[str, Any], ufunc: Any) -> An
         if fn in (np.ndim, np.result_type, np.iscomplexobj, np.isrealobj):
             return trial.result
         raise Unsupported
-    work = functools.partial(_worked_out, fn, args, kwargs, ufunc, trial.result)
+    work = functools.partial(_worked_out, fn, args, kwargs, ufunc, row, trial.result)
     given = [x for x in operands.leaves((args, kwargs)) if type(x) is VaryingNDArray]
     result = checked(callables.name_of(ufunc or fn), work, given, _probe(fn, args, kwargs))
     if not any(fn is each for each in _FINDING):
@@ -160,8 +160,10 @@ def _probe(fn: Any, args: Any, kwargs: dict[str, Any]) -> questions.Probe:
     return probe
 
 
-def _worked_out(fn: Any, args: Any, kwargs: dict[str, Any], ufunc: Any, like: Any) -> Any:
-    name, row = callables.name_of(fn), lowering.row_of(ufunc or fn)
+def _worked_out(
+    fn: Any, args: Any, kwargs: dict[str, Any], ufunc: Any, row: Row | None, like: Any
+) -> Any:
+    name = callables.name_of(fn)
     if any(fn is each for each in _FINDING) and (fn is not np.where or len(args) == 1):
         arrays = _found(fn, args, kwargs)
     elif not ufunc and (name in _SHAPING or any(fn is each for each in _CREATING)):

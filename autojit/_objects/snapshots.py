@@ -30,7 +30,7 @@ from autojit._objects import (
 from autojit._objects.adapter_lookup import adapter_of
 from autojit._objects.adapters import CELL, Adapter, Items
 from autojit._objects.graphdefs import Flattener
-from autojit._report.errors import Place, refusal
+from autojit._report.errors import Place
 from autojit._trace import parts
 from autojit._trace.arrays import is_array, is_ref, is_tracer
 from autojit._trace.context import current
@@ -447,10 +447,12 @@ def _rule_out_originals(copy: Copy, twins: Sequence[object]) -> bool:
     if not (origin and copy.site and type(origin.serial[0]) is Number) or trace.scope.snapshots:
         return False
     tags = [tag for tag, option in origin.options.items() if any(option is x for x in twins)]
-    if len(tags) < len(twins) or rooms.has_overflowed(site) or not rooms.can_grow():
+    serial = origin.serial[0]
+    may_be_new = not serial.bounds or serial.bounds[0] <= 0
+    if len(tags) < len(twins) or not (may_be_new and rooms.may_rule_out(site)):
         return False
-    error = refusal("ambiguous-object", "A loop has left an object in place.", ownership.here())
-    rooms.rule_out((origin.serial[0].tracer == np.array(tags)).any(), site, error)
+    is_original = (serial.tracer == np.array(tags)).any()
+    rooms.retrace_if(is_original, site, "A loop has left an object in place.")
     return True
 
 

@@ -7,6 +7,7 @@ import itertools
 import json
 import logging
 import math
+import operator
 import statistics
 import warnings
 from collections.abc import Callable, Iterable
@@ -31,7 +32,7 @@ from autojit._trace.arrays import is_array
 from autojit._trace.context import current
 from autojit._trace.operator_names import TEMPLATES
 from autojit._trace.sentinels import UNBOUND
-from autojit._values import host, overloads, protocol, sizes, varying
+from autojit._values import failures, host, overloads, protocol, sizes, varying
 from autojit._values.foreign import is_foreign
 from autojit._values.ndarrays import NDArray
 from autojit._values.overloads import overload
@@ -84,13 +85,17 @@ def _looping(fn: Any, *args: object, **kwargs: object) -> Any:
 @overload(itertools.accumulate, itertools.pairwise)
 def _running(fn: Callable[..., object], *args: object, **kwargs: object) -> Any:
     """These over the rows of an array, as generator expressions, whose loops can be compiled."""
-    if fn is itertools.accumulate and args and not (kwargs or args[2:]):
-        if type(args[0]) is iterables.Stream or ragged.is_ragged_list(args[0]):
-            return preludes.load("accumulate")(*args)
     is_rows = bool(args) and (varying.is_jax(args[0]) or args[0].__class__ is np.ndarray)
+    if fn is itertools.accumulate and args:
+        is_rows = is_rows or type(args[0]) is iterables.Stream or ragged.is_ragged_list(args[0])
     if not is_rows or kwargs or len(args) > (2 if fn is itertools.accumulate else 1):
         return _calling(fn, *args, **kwargs)
-    return preludes.load(fn.__name__)(*args)
+    stream = preludes.load(fn.__name__)(*args)
+    stream.stands_for = fn
+    if fn is itertools.accumulate:  # Unlike a generator, it goes on after an exception.
+        step = functools.partial(_called, operator.add if args[1:] in ((), (None,)) else args[1])
+        stream.make = lambda: itertools.accumulate(iterables.for_loop_iterator(args[0]), step)
+    return stream
 
 
 @overload(iter)
@@ -203,7 +208,7 @@ for _name in (*print_and_log.LOG_LEVELS, "log"):
 
 
 @overload(np.mean, np.median, np.std, np.var, np.sum, np.min, np.max, np.argmin, np.argmax)
-@overload(np.percentile, np.quantile, np.ptp, np.nanmean, np.nanmedian, np.nanmin, np.nanmax)
+@overload(np.percentile, np.quantile)
 @overload(statistics.mean, statistics.fmean, statistics.median)
 @overload(statistics.stdev, statistics.pstdev, statistics.variance, statistics.pvariance)
 def _summary(fn: Callable[..., object], *args: object, **kwargs: object) -> object:
@@ -217,12 +222,13 @@ def _summary(fn: Callable[..., object], *args: object, **kwargs: object) -> obje
         found = formatting.render(fn, *args, is_text=False)
     if found is None:
         return library.call(fn, args, kwargs)
+    fn([1.0, 1.0], *args[1:])  # NumPy's own error for a share that is out of range.
     for count in 0, 1:  # Too few items raise at this line, even if nothing uses the summary.
         with warnings.catch_warnings(action="ignore"):
             error = tapes.outcome(fn, ([1.0] * count, *args[1:]), {}).error
         if isinstance(error, Exception):
             sizes.forbid(protocol.operate("Eq", protocol.length(args[0]), count), error)
-    return found
+    return formatting.evaluated(found) if failures.catchable() else found
 
 
 def _is_for_later(fn: Callable[..., object], items: object) -> bool:

@@ -185,7 +185,8 @@ class _Lineage:
     """Compares arrays by following the branches that chose them back to their options."""
 
     def __init__(self) -> None:
-        self._may_be_untracked = choices.may_be_untracked()
+        from_host = current().notes.returning or current().host.from_containers
+        self._may_be_untracked = bool(from_host) or choices.may_be_untracked()
         self._order = {key: at for at, key in enumerate(current().flow.merged)}
         self._verdicts: dict[tuple[int, int], _Verdict] = {}
 

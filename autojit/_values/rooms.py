@@ -67,6 +67,16 @@ def rule_out(test: Any, site: object, otherwise: AutojitError, room: int = 0) ->
     failures.fail_if(test, for_rare_case(site, otherwise, room))
 
 
+def may_rule_out(site: object) -> bool:
+    """Whether no call has met the rare case at `site`, and one that does could be run again."""
+    return not has_overflowed(site) and can_grow()
+
+
+def retrace_if(test: Any, site: object, why: str) -> None:
+    """As `rule_out`, for a case that `may_rule_out` has allowed."""
+    rule_out(test, site, refusal("limit", why, ownership.here()))
+
+
 def for_rare_case(site: object, otherwise: AutojitError, room: int = 0) -> AutojitError:
     """The error that has a call traced and run again, or `otherwise` if that cannot be done."""
     if not can_grow():

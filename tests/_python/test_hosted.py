@@ -429,7 +429,7 @@ def test_looking_up_a_nan_is_refused():
         return len(seen)
 
     compiled = check(distinct, (jnp.array([1.0, 1, 2]),))
-    with refused("ambiguous-object"):
+    with refused("needs-a-value"):
         compiled(jnp.array([1.0, jnp.nan, 2]))
 
 

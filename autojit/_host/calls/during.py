@@ -222,7 +222,9 @@ def _kept_for_the_caller(request: Request) -> Iterable[object]:
     owner = next(iter(request.args), None)
     if type(owner) is not Known or request.is_marked or not request.kind.may_do_anything:
         return ()
-    if package(owner.python_type().__module__) not in sys.stdlib_module_names:
+    cls = owner.python_type()
+    gives_back = hasattr(cls, "get") or hasattr(cls, "__getitem__")
+    if not gives_back or package(cls.__module__) not in sys.stdlib_module_names:
         return ()
     return graph.walk([*request.args, *request.kwargs.values()], lending.data_in)
 

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from autojit._context.ownership import here
 from autojit._host.calls import results
 from autojit._objects import adapters
-from autojit._report.errors import refusal
 from autojit._trace.context import current
-from autojit._values import failures, protocol
-from autojit._values.foreign import Foreign, Held, Kept, Known, Unused
-from autojit._values.numbers import Number
+from autojit._values.foreign import Held, Kept, Known, Unused
 
 
 def _results(each: Iterable[object]) -> Iterator[tuple[tuple[type, str], Any]]:
@@ -28,7 +24,6 @@ def _results(each: Iterable[object]) -> Iterator[tuple[tuple[type, str], Any]]:
 
 _EXAMPLES = dict(pair for cls in adapters.HOSTED for pair in _results(cls()))
 _LISTS = {list, type(iter([]))}
-_APPENDS = "append", "extend"  # They compare no item.
 CLASSES = {*adapters.HOSTED, *map(type, _EXAMPLES.values())} - {bool, int}
 
 
@@ -51,20 +46,6 @@ def is_iterator(value: Any) -> bool:
     """Whether `value` stands for an iterator over a container of the host's, of a known class."""
     is_known = type(value) is Held and type(value.kind) is Kept and value.kind.cls in CLASSES
     return is_known and hasattr(value.kind.cls, "__next__")
-
-
-def refuse_nan(owner: Foreign, name: str, args: Sequence[object]) -> None:
-    """Refuse, as the program runs, a NaN that a container of the host's is to look up.
-
-    Python finds a NaN by its identity, and each callback makes a new float.
-    """
-    if not (args and is_on_host(owner)) or name in _APPENDS:
-        return
-    for key in args[0] if type(args[0]) is tuple else args[:1]:
-        if type(key) is Number and key.kind is float:
-            what = "A NaN is looked up in a set, a dict or a list. Skip it with `math.isnan`."
-            is_nan = protocol.to_device(protocol.operate("NotEq", key, key))
-            failures.fail_if(is_nan, refusal("ambiguous-object", what, here()))
 
 
 def results_of(owner: Any, name: str) -> tuple[results.Type, ...]:

@@ -16,7 +16,8 @@ from autojit._context import tapes
 from autojit._context.tapes import Outcome
 from autojit._ir import casts, wide
 from autojit._objects import adapter_lookup, adapters, constants, snapshots
-from autojit._trace.arrays import is_array
+from autojit._report.errors import refusal
+from autojit._trace.arrays import is_array, is_tracer
 from autojit._trace.context import current
 from autojit._trace.notes import Notes
 from autojit._values import buckets, device, host, ndarrays
@@ -304,6 +305,8 @@ def _cast(leaf: object, aval: jax.ShapeDtypeStruct) -> np.ndarray:
 
 
 def _leaves(of: Type, value: Any) -> Iterator[Any]:
+    if is_tracer(value):
+        raise refusal("needs-a-value", "The host gives a value of an outer transformation.", None)
     if isinstance(of, Scalar | Array):
         yield jax.random.key_data(value) if isinstance(of, Array) and of.key else value
     elif isinstance(of, Kept):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import random
 import sys
 import types
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from autojit._host.calls.request import Request
 from autojit._host.policy import Kind
 from autojit._host.replay import NUMPY_MUTATORS
 from autojit._objects import adapter_lookup, adapters, constants, graphdefs, shadows, snapshots
+from autojit._report.errors import Place, refusal
 from autojit._trace.arrays import is_tracer
 from autojit._trace.context import current
 from autojit._values import leaf_types, ndarrays, protocol, varying
@@ -53,9 +55,10 @@ def method(owner: Any, name: str, /, *args: object, **kwargs: object) -> Any:
     if kind is Kind.PURE:
         kind = _kind_on([*args, *kwargs.values()])
     finalizers.note_method(owner, name)
-    hosting.refuse_nan(owner, name, args)
     subject = owner if kind is Kind.DRAW else None
     request = Request(_method_of, (owner, name, *args), kwargs, kind, name, subject)
+    if args and hosting.is_on_host(owner) and any(map(_is_traced_float, _parts(args[:1]))):
+        request.fn, request.args = _by_float, (owner, name, ownership.here(), *args)
     request.types = hosting.results_of(owner, name)
     request.may_be_pure = not is_typed(owner) and name not in NUMPY_MUTATORS
     return schedule.call(request)
@@ -72,6 +75,25 @@ def leave(manager: Any, error: BaseException | None) -> Any:
 
 def _method_of(owner: object, name: str, /, *args: object, **kwargs: object) -> object:
     return getattr(owner, name)(*args, **kwargs)
+
+
+def _is_traced_float(value: object) -> bool:
+    return type(value) is Number and value.kind is float
+
+
+def _has_nan(key: object) -> bool:
+    return any(map(_has_nan, key)) if type(key) is tuple else type(key) is float and key != key
+
+
+def _by_float(
+    owner: Any, name: str, place: Place | None, /, *args: object, **kwargs: object
+) -> object:
+    """`_method_of` a container. That finds a NaN by its identity, which no callback keeps."""
+    searches = type(owner) in adapters.KEYED or name in ("__contains__", "index", "count", "remove")
+    if searches and _has_nan(args[0]) and any(map(_has_nan, owner)):
+        what = "A NaN is looked up in a container that holds one. Skip it with `math.isnan`."
+        raise refusal("needs-a-value", what, place)
+    return _method_of(owner, name, *args, **kwargs)
 
 
 def function(fn: Callable[..., object], /, *args: Any, **kwargs: object) -> Any:
@@ -112,8 +134,10 @@ def iterator(
     if site in trace.notes.for_host:
         return lasting(fn, *args, **kwargs)
     if not is_foreign(made := make(*args, **kwargs)):
-        # Python runs a generator's `finally` block as soon as the code drops it.
-        trace.objects.iterators[id(made)] = type(made) is not types.GeneratorType and made, site
+        iterators = trace.objects.iterators
+        iterators[id(made)] = made, site
+        if type(made) is types.GeneratorType:  # Its `finally` block runs as the code drops it.
+            iterators[id(made)] = weakref.finalize(made, iterators.pop, id(made), None), site
     return made
 
 

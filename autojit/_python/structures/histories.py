@@ -17,6 +17,7 @@ import numpy as np
 
 from autojit._control import truth
 from autojit._host import shadowing
+from autojit._host.calls import settings
 from autojit._objects import adapters, memory, shadows, snapshots
 from autojit._objects.lists import ListView
 from autojit._trace.arrays import is_array, is_tracer
@@ -173,7 +174,11 @@ def deferred(fn: Callable[..., object], items: object, *args: object) -> Later |
     except TypeError:
         return None
     recent = [copy.copy(x) if type(x) is NDArray else x for x in history.recent]
-    return Later(_of_both, (fn, Host(past), recent, *args), is_text=False)
+    return Later(
+        settings.for_line(is_unhandled=True)(_of_both),
+        (fn, Host(past), recent, *args),
+        is_text=False,
+    )
 
 
 def _of_both(

@@ -81,7 +81,8 @@ def _sorted(
 
 def _compared(key: Any) -> list[Any]:
     """The parts of a key in the order that Python compares them, with nested tuples opened."""
-    is_tuple = issubclass(type(key), tuple) and type(key).__lt__ is tuple.__lt__
+    cls = type(key)
+    is_tuple = issubclass(cls, tuple) and (cls.__lt__, cls.__eq__) == (tuple.__lt__, tuple.__eq__)
     return [part for item in key for part in _compared(item)] if is_tuple else [key]
 
 
