@@ -130,6 +130,7 @@ class Statement:
                 exceptions.defer(error)
         finally:
             self.trace.faults.scopes.remove(self)
+            self.frame = None  # It has this statement, and would keep its callers' variables.
         self.resume(is_reached=False)
         return True
 
@@ -208,7 +209,10 @@ class Catching(Statement):
     @property
     def kinds(self) -> failures.Kinds:
         """What the handlers name, which Python works out only when it needs to."""
-        return loading.whole(self._kinds())  # type: ignore[no-any-return]
+        try:
+            return loading.whole(self._kinds())  # type: ignore[no-any-return]
+        except (NameError, AttributeError):  # The handlers raise that on any path that gets there.
+            return BaseException
 
     def handle(self, error: BaseException) -> None:
         self.handlers(error)

@@ -21,7 +21,16 @@ from autojit._host import callables, library, policy, replay
 from autojit._host.calls import schedule, settings, uses
 from autojit._host.calls.request import Request
 from autojit._host.policy import Kind
-from autojit._numpy import casting, contents, functions, lowering, mutators, operands, varying_calls
+from autojit._numpy import (
+    casting,
+    contents,
+    functions,
+    list_conversions,
+    lowering,
+    mutators,
+    operands,
+    varying_calls,
+)
 from autojit._numpy.contents import Place
 from autojit._numpy.rows import Row, Unsupported
 from autojit._numpy.sharing import Trial
@@ -114,6 +123,10 @@ def call(fn: Any, args: Sequence[object], kwargs: dict[str, Any]) -> Any:
     if not _is_pure(fn) or operands.has_dict(args):
         return UNBOUND
     args = [protocol.as_list(x) if _is_listed(x) else x for x in args]
+    if list_conversions.keeps_items_apart(fn, args, kwargs):
+        name = callables.name_of(fn)
+        return uses.needed(schedule.call(Request(fn, args, kwargs, Kind.PURE, name)))
+    list_conversions.refuse_rounded_ints(fn, args, kwargs)
     if args and (rows := operands.of_ragged(args[0])) is not None:
         return _of_ragged(fn, rows, args[1:], kwargs)
     args, kwargs = operands.readied((tuple(args), kwargs))
@@ -245,7 +258,7 @@ def _placed(fn: Any, args: Any, kwargs: dict[str, Any], ufunc: Any, values: list
                 array.needs_value()  # Fixing the size is better than a callback.
     has_arrays = NDArray in map(type, values)
     if place is Place.CONSTANT:
-        (trial := Trial(fn, args, kwargs, by_data=row is None)).run()
+        settings.ahead_of_tests((trial := Trial(fn, args, kwargs, by_data=row is None)).run)()
         if type(trial.result) is str:
             settings.guard_printing()
         if not _CLOCKS.isdisjoint(x for x in values if type(x) is str):
@@ -307,7 +320,7 @@ def _on_host(fn: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     is_expression = not (trial.gives_subclass or trial.has_raised and Place.INDEXED not in places)
     if places.isdisjoint((Place.KNOWN, Place.DEVICE)) and is_expression:
         args, kwargs = operands.mapped(contents.on_host, (args, kwargs))
-        fn = settings.for_line(is_unhandled=False)(fn)
+        fn = settings.ahead_of_tests(settings.for_line(is_unhandled=False)(fn))
         return trial.linked(protocol.adopted(replay.call(fn, args, kwargs), values))
     if not trial.shares_memory:  # The host is then sent no more than the views.
         args, kwargs = operands.mapped(contents.compact, (args, kwargs))

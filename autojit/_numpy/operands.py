@@ -12,7 +12,7 @@ from jax import lax
 
 from autojit._context import ownership
 from autojit._control import branches, exceptions
-from autojit._host.calls import uses
+from autojit._host.calls import settings, uses
 from autojit._ir import casts, scopes, slicing, strided, wide
 from autojit._numpy import casting, contents, mixed_items
 from autojit._objects import lists, piles, shadows, snapshots
@@ -270,7 +270,7 @@ def unless_empty(
         return branches.branch(test, empty, usual, shown=False)
     try:
         if may_try:
-            empty()
+            settings.unheard(empty)
     except Exception as error:
         exceptions.screen(error)
         failures.fail_if(test.tracer, error.with_traceback(None))

@@ -14,6 +14,7 @@ from autojit._context.ownership import here
 from autojit._control import exceptions, loading, truth
 from autojit._host import callables, changes, class_hooks, library
 from autojit._host.calls import uses
+from autojit._ir import costs
 from autojit._numpy import calls as numpy_calls
 from autojit._numpy import contents, operands, overloaded
 from autojit._objects import graphdefs, lists, piles, snapshots
@@ -92,7 +93,8 @@ def _item(obj: Any, key: object) -> object:
             and contents.is_array_like(key)
             and np.ndim(contents.sample(key)) > 0
         )
-        if on_device and is_one and not leaf_types.is_leaf(obj):  # a range, or text
+        is_long = host.is_numpy(like := host.sample(obj)) and like.size > costs.COMPARED_ITEMS
+        if on_device and is_one and not (is_long or leaf_types.is_leaf(obj)):  # a range, or text
             return sequences.item_of(tuple(host.pin(obj)), keys.as_key(key))
         return numpy_calls.apply(operator.getitem, (obj, operands.readied(key)), {})
     if callables.is_rewritten(class_hooks.class_attribute(cls, "__getitem__")):

@@ -194,3 +194,15 @@ def test_a_context_survives_a_finally_block():
         return repr(raised.value.__context__), log
 
     scenario(body)
+
+
+def test_a_misspelt_handler_matters_only_when_something_is_raised():
+    def checked(x):
+        try:
+            if x > 100:
+                raise ValueError("big")
+        except Misspelt:  # noqa: F821
+            pass
+        return x
+
+    scenario(lambda jit: [outcome(jit(checked), f32(x)) for x in (1, 200)])

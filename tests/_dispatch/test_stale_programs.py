@@ -243,6 +243,28 @@ def test_a_flatten_function_sees_the_current_settings():
     scenario(body)
 
 
+def test_a_flatten_function_with_keys_sees_the_current_settings():
+    def body(jit):
+        settings, results = {}, []
+
+        class Box:
+            def __init__(self, value):
+                self.value = value
+
+        jax.tree_util.register_pytree_with_keys(
+            Box,
+            lambda box: ([("value", box.value * settings["scale"])], None),
+            lambda _, xs: Box(*xs),
+        )
+        leaves = jit(lambda x: jax.tree.leaves(Box(x)))
+        for scale in 1.0, 2.0, 3.0:
+            settings["scale"] = scale
+            results.append(leaves(X))
+        return results
+
+    scenario(body)
+
+
 def test_a_flatten_function_is_refused_settings_that_the_call_has_changed():
     box = scaled_box(settings := {"scale": 1.0})
 

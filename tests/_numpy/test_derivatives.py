@@ -5,7 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.special
-from oracle import assert_same, refused, scenario
+import scipy.stats
+from oracle import assert_same, check, refused, scenario
 
 from autojit import autojit, on_host
 
@@ -23,6 +24,8 @@ def gradient(fn, inside):
     [
         lambda x: np.percentile(np.array(x, float), 30),
         lambda x: scipy.special.logsumexp(x),
+        lambda x: scipy.stats.norm.logpdf(np.asarray(x, float)).sum() + x.sum(),
+        lambda x: scipy.stats.norm(x, 1).pdf(0.0).sum(),
         lambda x: np.polyfit(X, np.array(x, float), 1)[0] + x.sum(),
         lambda x: on_host(abs, returns=0.0)(float(x[0])),
     ],
@@ -63,3 +66,15 @@ def test_the_distinct_values_of_a_jax_array_are_constants():
         return (jnp.unique(x) ** 2).sum() + x.sum()
 
     scenario(lambda jit: jax.grad(jit(squares))(jnp.array([1.0, 2.0, 2.0])))
+
+
+def test_scipy_works_on_what_the_host_gave_back():
+    def evidence(x):
+        total = scipy.special.logsumexp(scipy.stats.norm(x[0], 1).logpdf(np.ones(3)) + 1)
+        for _ in range(5):
+            x = x + np.column_stack([scipy.stats.multivariate_normal(x).logpdf(np.eye(3))]).mean()
+            if x[0] < -5:
+                break
+        return total, x
+
+    check(evidence, (np.array([0.5, 0.25, 0]),))

@@ -102,3 +102,42 @@ def test_an_attribute_shrinks_in_a_loop_that_may_raise():
         return [(outcome(advect, *args), args[0].places) for args in every]
 
     scenario(body)
+
+
+def test_what_where_leaves_out_may_be_a_negative_power():
+    def powers(a):
+        each = np.power(a, np.array([-1, 1, 2]), out=np.zeros(3, int), where=a > 0)
+        return each, np.power(a, -1, out=np.zeros(3, int), where=a > 10)
+
+    check(powers, (np.arange(3),))
+
+
+def test_times_in_nanoseconds_are_subtracted_as_integers():
+    def area(offsets):
+        return np.trapezoid(DEPTHS, np.array(offsets, np.int64) + 1_700_000_000_000_000_001)
+
+    check(area, (jnp.array([0, 1000, 3000]),))
+
+
+@pytest.mark.parametrize("right", [False, True])
+def test_a_python_float_is_not_rounded_to_the_type_of_its_bins(right):
+    bins = np.array([0.1, 0.7, 0.9], np.float32)
+    check(lambda x: np.digitize(float(x) / 10, bins, right), (jnp.int32(1),), (jnp.int32(7),))
+
+
+@pytest.mark.parametrize(
+    "summary",
+    [
+        lambda x, past: np.mean([v for v in x if v > 0]),
+        lambda x, past: np.median([v for v in x if v > 0]),
+        lambda x, past: np.mean(past[-5:]) if x[0] > 10 else np.float64(0),
+    ],
+)
+def test_a_path_that_is_not_taken_gives_no_warning(summary):
+    def body(jit):
+        with warnings.catch_warnings(record=True) as heard:
+            warnings.simplefilter("always")
+            found = [jit(summary)(jnp.arange(4.0) + k, []) for k in range(2)]
+        return found, [str(x.message) for x in heard if x.category is RuntimeWarning]
+
+    scenario(body)

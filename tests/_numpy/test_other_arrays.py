@@ -117,3 +117,12 @@ def test_weak_integers_of_jax_keep_their_width_in_a_list():
 def test_a_vectorized_function_runs_once_for_each_changing_number():
     shown = np.vectorize(lambda t: print(t) or t, otypes=[float])
     check(lambda values: shown(values), ([1.0, 2.0],), ([3.0, 5.0],), ([4.0, 7.0],))
+
+
+def test_a_long_array_of_dates_takes_a_traced_index():
+    days = np.arange("2020-01-01", "2020-06-01", dtype="M8[D]")
+
+    def span(x):
+        return str(days[x.argmax()] - days[x.argmin()])
+
+    check(span, (jnp.sin(jnp.arange(float(len(days)))),), (jnp.cos(jnp.arange(float(len(days)))),))

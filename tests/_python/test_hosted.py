@@ -1,9 +1,11 @@
 """Containers that the device cannot hold stay on the host, and act as in Python."""
 
 import collections
+import csv
 import dataclasses
 import functools
 import heapq
+import io
 import itertools
 import math
 import queue
@@ -15,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from behaviour import outcome, same_as_python
-from oracle import check, refused, scenario
+from oracle import assert_same, check, refused, scenario
 
 from autojit import autojit
 
@@ -480,3 +482,15 @@ def test_a_container_moves_to_the_host_after_another_refusal():
         return frames
 
     scenario(body)
+
+
+def test_a_loss_is_written_to_a_table_under_its_own_gradient():
+    table = csv.writer(text := io.StringIO())
+
+    @autojit
+    def loss(x):
+        table.writerow(["loss", total := (x * x).sum()])
+        return total
+
+    assert_same(jax.grad(loss)(jnp.ones(2)), jnp.full(2, 2, jnp.float32))
+    assert text.getvalue().split() == ["loss,2.0"]

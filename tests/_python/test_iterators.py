@@ -287,3 +287,16 @@ def test_the_host_groups_traced_keys():
         return [(key, len(list(group))) for key, group in itertools.groupby(x.tolist())]
 
     check(runs, (jnp.array([1, 1, 0, 2, 2]),), (jnp.array([0, 1, 1, 1, 1]),))
+
+
+def test_accumulate_goes_on_after_its_function_raised():
+    def quotients(x):
+        running, found = itertools.accumulate((v for v in [1, 0, 2, 4]), operator.truediv), []
+        for _ in range(4):
+            try:
+                found.append(next(running))
+            except ZeroDivisionError:
+                found.append(None)
+        return found, isinstance(running, itertools.accumulate), x
+
+    check(quotients, *SIGNS)

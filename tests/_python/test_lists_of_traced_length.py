@@ -278,3 +278,54 @@ def test_inserting_at_the_front_shares_a_program_among_lengths():
         return jnp.array(found)
 
     assert check(returns, *((jnp.ones(n),) for n in range(17, 26))).cache_info().misses == 5
+
+
+def test_a_loop_takes_unlike_items_that_traced_tests_added():
+    def listed(x):
+        parts = []
+        if x > 5:
+            parts.append(("pair", jnp.ones(2)))
+        parts.append(("start", [x]))
+        if x > 50:
+            parts.append(("triple", [1, 2, 3]))
+        for name, part in parts:
+            print(name, len(part))
+        return [name for name, _ in reversed(parts)], sum(len(part) for _, part in parts)
+
+    assert check(listed, *CALLS).cache_info().misses == 1
+
+
+def test_a_bounded_deque_is_zipped_with_a_list_that_a_loop_over_it_filled():
+    def descend(x):
+        steps, x = collections.deque(maxlen=3), x * jnp.array([1.0, -0.5])
+        for _ in range(15):
+            q, weights = x, []
+            for step in reversed(steps):
+                weights.append(step @ q / 1000)
+            for step, weight in zip(steps, reversed(weights)):
+                q = q + 0.01 * step * weight
+            if x[0] < 0.5:
+                break
+            if x[0] > 0.7:
+                steps.append(q)
+            x = x - 0.1 * q
+        return x
+
+    check(descend, *CALLS)
+
+
+def test_a_summary_of_a_history_raises_where_it_is_called():
+    def body(jit):
+        history = []
+
+        @jit
+        def record(x):
+            history.append(x.item())
+            try:
+                return np.quantile(history, 95)
+            except ValueError:
+                return np.float64(-1)
+
+        return [record(jnp.float32(k)) for k in range(4)], history
+
+    scenario(body)

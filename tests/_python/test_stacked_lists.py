@@ -10,7 +10,7 @@ import pytest
 from behaviour import outcome
 from oracle import check, refused, scenario
 
-from autojit import autojit
+from autojit import AutojitError, autojit
 
 X = jnp.sin(jnp.arange(40.0) * 1.7)
 
@@ -153,3 +153,29 @@ def test_an_item_of_an_earlier_iteration_leaves_as_itself():
         return [row is each for each in table]
 
     scenario(body)
+
+
+@pytest.mark.parametrize("least", [0, -2])
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda rows: np.array(rows, dtype=[("at", int), ("value", float)]),
+        lambda rows: np.array(rows, object),
+        lambda rows: np.asarray(rows, "U4"),
+        lambda rows: np.rec.fromrecords(rows, names="at,value"),
+    ],
+)
+def test_rows_become_records_objects_and_text_item_by_item(convert, least):
+    def table(x):
+        return convert([(at, float(v)) for at, v in enumerate(x) if least < 0 or v > 0]).tolist()
+
+    check(table, (X,))
+
+
+def test_an_int_that_floats_beside_it_would_round_is_refused():
+    def row(x, start):
+        return np.array([int(x[0]) + start, float(x[1])], dtype=int)
+
+    check(row, (X, 2**40))
+    with pytest.raises(AutojitError, match="more than 53 bits"):
+        autojit(row)(X, 2**60 + 1)

@@ -77,7 +77,7 @@ class Recipe(NamedTuple):
         subject, (args, kwargs), held = (builder(leaves, memo) for builder in self.builders)
         fn, new = self.around(subject), {*map(id, memo.values())}
         # A later trace that knows these types would make no effect, so none may be on the tape.
-        is_plain = self.may_be_pure and _only_reads(subject, (*args, *kwargs.values()))
+        is_plain = self.may_be_pure and _only_reads(subject, (*args, *kwargs.values()), new)
         lent = [
             (terms, [*_real_objects(form, leaves, memo), *(memo[x] for x in around if x in memo)])
             for (form, terms), around in zip(self.lent, self.holders, strict=True)
@@ -322,8 +322,12 @@ class Delivery:
         )
 
 
-def _only_reads(fn: object, values: Sequence[object]) -> bool:
-    """Whether a function that does nothing but use its arguments can change none of these."""
+def _only_reads(fn: object, values: Sequence[Any], new: Container[int]) -> bool:
+    """Whether a function that does nothing but use its arguments can change none of these.
+
+    The `new` lists are copies that were made for this call.
+    """
+    values = [tuple(x) if type(x) is list and id(x) in new else x for x in values]
     if fn is operator.getitem and type(values[0]) in (list, dict):
         values = values[1:]
     return fn not in (operator.setitem, operator.delitem) and all(map(_is_data, values))

@@ -201,20 +201,27 @@ def _may_come_back(
     """Whether the program may get the call's arrays back, as from a queue, or what they make."""
     trace, stores = current(), delivery.stores
     if delivery.arrays:
-        trace.exposure.sent[request.site] = stores
-    is_held = Held in map(type, request.args)
-    senders = {
-        site for site, ids in trace.exposure.sent.items() if gives and (is_held or ids & stores)
-    }
-    if senders - {request.site} - trace.notes.returning:
-        if gives == "value" and any(map(results.may_hold_jax_floats, options)):
-            trace.notes.returning |= senders
-            trace.restart()
-        if gives == "handle" and not (request.is_marked or trace.is_eager() or trace.is_staged()):
-            Untyped(request.site).ask(on_device=True)  # The caller may be taking its derivative.
+        trace.exposure.sent[request.site] = stores | ({reachability.RESULT} if gives else set())
+    is_held = Held in map(type, graph.walk([*request.args, *request.kwargs.values()], _items))
     has_floats = gives == "value" and not (options and all(map(results.is_discrete, options)))
+    earlier = {site: ids for site, ids in trace.exposure.sent.items() if site != request.site}
+    senders = {site for site, ids in earlier.items() if gives and (is_held or ids & stores)}
+    # Any float may be worked out from a result. Only a JAX array comes out of a store unchanged.
+    sources = {site for site in senders if is_held and reachability.RESULT in earlier[site]}
+    if gives == "value" and any(map(results.may_hold_jax_floats, options)):
+        sources = senders
+    if has_floats and sources - trace.notes.returning:
+        trace.notes.returning |= sources
+        trace.restart()
+    if senders - trace.notes.returning and gives == "handle":
+        if not (request.is_marked or trace.is_eager() or trace.is_staged()):
+            Untyped(request.site).ask(on_device=True)  # The caller may be taking its derivative.
     is_kept = request.uses_container or request.site in trace.notes.returning
     return has_floats or is_kept or request.kind is Kind.UNTRACEABLE
+
+
+def _items(value: object) -> Iterable[object]:
+    return lending.data_in(value) if type(value) in (list, tuple, dict) else ()
 
 
 def _kept_for_the_caller(request: Request) -> Iterable[object]:

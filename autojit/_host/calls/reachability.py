@@ -35,6 +35,7 @@ _PER_FUNCTION = 25  # of those objects, which reading an installed package's fun
 # Among the ids of what was reached: files, the environment and foreign objects; and every object.
 WORLD, ANYTHING = 0, 1
 LOGS = 2  # among the ids of what was changed: the files that loggers write, and no other
+RESULT = 3  # among the ids of where a call may have kept its arguments: its own result
 
 Use = tuple[Any, Chain]
 _PLAIN = {type(None), bool, int, float, complex, str, bytes}

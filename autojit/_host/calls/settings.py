@@ -14,8 +14,10 @@ import numpy as np
 from autojit._context.ownership import here
 from autojit._host import convert
 from autojit._report.errors import AutojitError, Place, refusal
+from autojit._trace import parts
 from autojit._trace.context import current
 from autojit._values import failures, overloads
+from autojit._values.numbers import Number
 
 Function = Callable[..., object]
 _PRINTING, _ERRORS = "NumPy's print options", "np.geterr()"
@@ -65,6 +67,24 @@ def for_line(is_unhandled: bool) -> Callable[[Function], Function]:
         failures.catchable() if is_unhandled else (),
         here(),
     ).around
+
+
+def ahead_of_tests(fn: Function) -> Function:
+    """`fn`, for the host to call before it knows whether the traced tests around this line hold.
+
+    It then shows no warning, since Python may never get here.
+    """
+    trace = current()
+    is_sure = all(type(test) is not Number for test, _ in trace.scope.conditions)
+    if is_sure or parts.outputs().warnings != trace.host.streams.warnings:
+        return fn
+    return functools.update_wrapper(functools.partial(unheard, fn), fn, updated=())
+
+
+def unheard(fn: Function, /, *args: object, **kwargs: object) -> object:
+    """Make a call, and show none of its warnings. A filter may still make an error of one."""
+    with warnings.catch_warnings(record=True):
+        return fn(*args, **kwargs)
 
 
 def _if_changed(read: Callable[[], Any], first: object, label: str) -> dict[str, Any]:

@@ -174,7 +174,7 @@ def _is_the_devices(value: object) -> bool:
 
 
 def _is_code(value: object) -> bool:
-    if not callable(value) or isinstance(value, type):
+    if type(value) is Held or not callable(value) or isinstance(value, type):
         return False
     return adapter_lookup.adapter_of(value) is not None or policy.is_host_call(value)
 
@@ -241,7 +241,7 @@ def request(
     if type(fn) is types.BuiltinMethodType and owner is not None:
         fn, args = _method_of, (owner, name, *args)
     reads = is_trusted and name not in NUMPY_MUTATORS and "out" not in kwargs
-    may_be_pure = reads and not all(map(is_typed, args))
+    may_be_pure = reads and not all(map(is_typed, _parts(values)))
     return Request(fn, args, kwargs, kind, name, makes_private=is_private, may_be_pure=may_be_pure)
 
 

@@ -134,7 +134,7 @@ def _applier() -> Callable[..., object]:
     """The past is read before the call, so it must hold no array that the call may have changed."""
     records = current().objects.records.values()
     is_stale = any(x.kind is memory.BUFFER and snapshots.is_written(x) for x in records)
-    return _without_arrays if is_stale else _applied
+    return settings.ahead_of_tests(_without_arrays if is_stale else _applied)
 
 
 def _is_numeric(item: Any) -> bool:

@@ -6,7 +6,7 @@ import collections
 import functools
 import itertools
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -113,7 +113,7 @@ def _sequence_by_index(items: Any, stack: bool) -> Indexed | None:
     run = ListView(items).as_run() if stack or ListView(items).has_runs else None
     if run is None:  # An empty list may be one that a loop around is going to fill.
         is_empty = stack and not ListView(items).entries()
-        return Indexed(0, items.__getitem__, None, (items,)) if is_empty else None
+        return Indexed(0, items.__getitem__, None, (items,)) if is_empty else _one_by_one(items)
 
     def at(k: object) -> Any:
         if type(k) is int and run.mask is None:
@@ -123,6 +123,19 @@ def _sequence_by_index(items: Any, stack: bool) -> Indexed | None:
     return Indexed(
         run.length, at, None if run.mask is None else lambda k: lists.at(run, k)[1], (items,)
     )
+
+
+def _one_by_one(items: Sequence[object]) -> Indexed | None:
+    """A list of unlike items, some of which a traced test has added. Its loop runs as Python."""
+    entries = [*map(lists.Entry, ListView(items).entries())] if ListView(items).has_runs else []
+    if any(entry.stacked for entry in entries) or not any(entry.flags for entry in entries):
+        return None
+
+    def there(index: int) -> object:
+        both = functools.partial(protocol.operate, "BitAnd")
+        return functools.reduce(both, entries[index].flags, True)
+
+    return Indexed(len(entries), lambda index: shadows.read(entries[index].item), there, (items,))
 
 
 def _row(array: VaryingArray, index: Any) -> Any:

@@ -223,7 +223,7 @@ def _dense(items: object, stack: bool) -> Indexed | None:
     if found is None or found.there is None:
         return found
     items, step = (found.lists[0], -1) if items.__class__ is reversed else (items, 1)
-    run = ListView(items).as_run() if type(items) is list else None
+    run = ListView(items).as_run() if type(items) in (list, collections.deque) else None
     if run is None or leaf_types.is_on_host(run.mask):
         return None
     mask = leaf_types.on_device(run.mask)[::step]
