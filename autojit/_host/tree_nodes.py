@@ -6,6 +6,7 @@ were written, on the real globals.
 
 from __future__ import annotations
 
+import functools
 import types
 
 from jax.tree_util import is_tree_node
@@ -26,12 +27,21 @@ class _UntracedReach(Reach):
         return [] if isinstance(owner, type) and not chain else super()._of_namespace(owner, chain)
 
 
-def _users_functions(cls: type) -> list[types.FunctionType]:
-    """The user's own functions among those of a class, which JAX may have wrapped."""
-    every = [fn for fn in _private.tree_functions(cls) if type(fn) is types.FunctionType]
-    cells = [cell for fn in every if not current().is_users(fn) for cell in fn.__closure__ or ()]
-    every += [x for x in map(snapshots.held, cells) if type(x) is types.FunctionType]
-    return [x for x in every if current().is_users(x) and not _rewrite.is_rewritten(x.__code__)]
+def _function_of(fn: object) -> types.FunctionType | None:
+    """The function that a callable runs first, if that is written in Python."""
+    if isinstance(fn, functools.partial):
+        return _function_of(fn.func)
+    every = (fn, getattr(fn, "__func__", None), type(fn).__call__) if callable(fn) else ()
+    return next((x for x in every if type(x) is types.FunctionType), None)
+
+
+def _users_functions(cls: type) -> list[object]:
+    """The user's own callables among those of a class, which JAX may have wrapped."""
+    is_users, every = current().is_users, [*_private.tree_functions(cls)]
+    wrappers = [fn for fn in every if type(fn) is types.FunctionType and not is_users(fn)]
+    every += [snapshots.held(cell) for fn in wrappers for cell in fn.__closure__ or ()]
+    pairs = [(fn, _function_of(fn)) for fn in every]
+    return [fn for fn, x in pairs if x and is_users(x) and not _rewrite.is_rewritten(x.__code__)]
 
 
 def guard(cls: type) -> None:

@@ -18,7 +18,7 @@ import numpy as np
 
 from autojit._context import ownership, tapes
 from autojit._host import callables, library, policy, replay
-from autojit._host.calls import schedule, settings, uses
+from autojit._host.calls import print_and_log, schedule, settings, uses
 from autojit._host.calls.request import Request
 from autojit._host.policy import Kind
 from autojit._numpy import (
@@ -123,10 +123,10 @@ def call(fn: Any, args: Sequence[object], kwargs: dict[str, Any]) -> Any:
     if not _is_pure(fn) or operands.has_dict(args):
         return UNBOUND
     args = [protocol.as_list(x) if _is_listed(x) else x for x in args]
-    if list_conversions.keeps_items_apart(fn, args, kwargs):
+    if (converted := list_conversions.for_call(fn, args, kwargs)) is None:
         name = callables.name_of(fn)
         return uses.needed(schedule.call(Request(fn, args, kwargs, Kind.PURE, name)))
-    list_conversions.refuse_rounded_ints(fn, args, kwargs)
+    args, kwargs = converted
     if args and (rows := operands.of_ragged(args[0])) is not None:
         return _of_ragged(fn, rows, args[1:], kwargs)
     args, kwargs = operands.readied((tuple(args), kwargs))
@@ -258,7 +258,12 @@ def _placed(fn: Any, args: Any, kwargs: dict[str, Any], ufunc: Any, values: list
                 array.needs_value()  # Fixing the size is better than a callback.
     has_arrays = NDArray in map(type, values)
     if place is Place.CONSTANT:
-        settings.ahead_of_tests((trial := Trial(fn, args, kwargs, by_data=row is None)).run)()
+        trial = Trial(fn, args, kwargs, by_data=row is None)
+        if settings.is_unsure():
+            for each in settings.warnings_of(trial.run):
+                print_and_log.warn(str(each.message), each.category)
+        else:
+            trial.run()
         if type(trial.result) is str:
             settings.guard_printing()
         if not _CLOCKS.isdisjoint(x for x in values if type(x) is str):
@@ -318,11 +323,12 @@ def _on_host(fn: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         current().refuse("numpy-in-place", what)
     # No expression holds an array of another class, and one that raises fixes its operands.
     is_expression = not (trial.gives_subclass or trial.has_raised and Place.INDEXED not in places)
-    if places.isdisjoint((Place.KNOWN, Place.DEVICE)) and is_expression:
+    is_hosts = places.isdisjoint((Place.KNOWN, Place.DEVICE))
+    if is_hosts and is_expression and not settings.warns_too_soon(Trial(fn, args, kwargs).run):
         args, kwargs = operands.mapped(contents.on_host, (args, kwargs))
-        fn = settings.ahead_of_tests(settings.for_line(is_unhandled=False)(fn))
+        fn = settings.for_line(is_unhandled=False)(fn)
         return trial.linked(protocol.adopted(replay.call(fn, args, kwargs), values))
     if not trial.shares_memory:  # The host is then sent no more than the views.
         args, kwargs = operands.mapped(contents.compact, (args, kwargs))
     request = Request(fn, args, kwargs, Kind.PURE, callables.name_of(fn))
-    return trial.linked(uses.needed(schedule.call(request)))
+    return trial.linked(trial.in_its_layout(uses.needed(schedule.call(request))))

@@ -220,7 +220,14 @@ add("asarray asanyarray", "a! -dtype -order * -copy", copied, **_MOVES)
 add("require", "a! -dtype -requirements", copied, **_MOVES)
 add("ascontiguousarray asfortranarray", "a! -dtype", copied, **_MOVES)
 add("astype", "x! -dtype * -copy", copied, **_MOVES)
-add("astype", "a! -dtype -order -casting * -copy", copied, np.ndarray, **_MOVES)
+add(
+    "astype",
+    "a! -dtype -order -casting * -copy",
+    copied,
+    np.ndarray,
+    applies=lambda arguments: arguments.get("-casting") != "same_value",  # That checks the data.
+    **_MOVES,
+)
 add("copy", "a! -order", copied, **_MOVES)
 add("copy", "a! -order", copied, np.ndarray, **_MOVES)
 TABLE |= {np.dtype(code).type: Row("x!", copied, only_moves=True) for code in "?bhilqBHILQefdFD"}

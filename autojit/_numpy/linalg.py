@@ -13,6 +13,7 @@ from jax import lax
 
 from autojit._context.ownership import here
 from autojit._ir.autodiff import linear
+from autojit._numpy import casting
 from autojit._numpy.functions import add
 from autojit._numpy.rows import Cast, Outcome, Unsupported
 from autojit._report.errors import refusal
@@ -36,13 +37,35 @@ def _inverse(outcome: Outcome, a: Array) -> Any:
     return jnp.linalg.inv(a)
 
 
-def _determinant(_: Outcome, a: Array) -> Array:
+def _plain_determinant(a: Array) -> Array:
     """Zero wherever elimination finds it so, which JAX's formula for small matrices may miss."""
     found: Array = jnp.linalg.det(a)
     if a.shape[-1] not in (2, 3):
         return found
     pivots = jnp.diagonal(lax.linalg.lu(lax.stop_gradient(a))[0], axis1=-2, axis2=-1)
     return jnp.where((pivots == 0).any(-1), found - lax.stop_gradient(found), found)
+
+
+_determinant = jax.custom_jvp(_plain_determinant)
+
+
+@_determinant.defjvp
+def _determinant_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """JAX's own rule, but for a singular matrix, where that may give zero and be wrong."""
+    with casting.numpys_rules():
+        found, change = jax.jvp(_plain_determinant, primals, tangents)
+        if primals[0].shape[-1] < 2:
+            return found, change
+        singular = jnp.where((found == 0)[..., None, None], primals[0], 0)
+        cofactors = lax.cond((found == 0).any(), _cofactors, jnp.zeros_like, singular)
+        return found, jnp.where(found == 0, (cofactors * tangents[0]).sum((-2, -1)), change)
+
+
+def _cofactors(a: Array) -> Array:
+    u, values, vh = jnp.linalg.svd(a, full_matrices=False)
+    others = jnp.where(np.eye(a.shape[-1], dtype=bool), 1, values[..., None, :]).prod(-1)
+    sign = jnp.linalg.det(u @ vh)[..., None, None]
+    return sign * ((u * others[..., None, :]) @ vh).conj()  # type: ignore[no-any-return]
 
 
 def _cholesky(outcome: Outcome, a: Array) -> Array:
@@ -96,7 +119,7 @@ _DOUBLE = {"home": np.linalg, "cast": Cast.DOUBLE}
 add("solve", "a! b!", _solve, **_DOUBLE)
 add("inv", "a!", _inverse, **_DOUBLE)
 add("cholesky", "a!", _cholesky, **_DOUBLE)
-add("det", "a!", _determinant, **_DOUBLE)
+add("det", "a!", lambda _, a: _determinant(a), **_DOUBLE)
 add("slogdet", "a!", **_DOUBLE)
 add("qr", "a!", **_DOUBLE)
 add("eigh", "a! UPLO", _eigh, **_DOUBLE)

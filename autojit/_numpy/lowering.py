@@ -49,18 +49,12 @@ def _cast(value: Any, dtype: np.dtype[Any], use: Callable[[Any], object]) -> Any
     array = operands.staged(value)
     if not array.ndim and type(contents.sample(value)) is not np.ndarray:
         casting.check_range(value, array, dtype, use)
-    check_cast(value, array, dtype, use)
+    warn_of_cast(array, dtype)
     return casting.converted(array, dtype)
 
 
-def check_cast(
-    value: object, array: jax.Array, dtype: np.dtype[Any], use: Callable[[Any], object]
-) -> None:
-    """Raise for a list's Python numbers that `dtype` cannot hold, or warn as NumPy does."""
-    if type(value) in (list, tuple) and dtype.kind in "iu" and not np.can_cast(array.dtype, dtype):
-        for number in filter(numbers.is_number, operands.leaves(value)):
-            if type(number) not in host.NUMBERS:
-                casting.check_range(number, operands.staged(number), dtype, use)
+def warn_of_cast(array: jax.Array, dtype: np.dtype[Any]) -> None:
+    """Warn as NumPy does where a cast drops an imaginary part."""
     if array.dtype.kind == "c" and dtype.kind not in "bc":
         what = "Casting complex values to real discards the imaginary part"
         print_and_log.warn(what, np.exceptions.ComplexWarning)

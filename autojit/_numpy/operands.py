@@ -38,7 +38,8 @@ from autojit._values.stacked import Column, Run
 from autojit._values.unions import Union, is_mixed
 
 
-def _is_sequence(value: object) -> bool:
+def is_sequence(value: object) -> bool:
+    """Whether NumPy takes `value` item by item."""
     return type(value) is list or issubclass(type(value), tuple)
 
 
@@ -48,7 +49,7 @@ def mapped(fn: Callable[[Any], object], value: Any) -> Any:
         return {key: mapped(fn, part) for key, part in value.items()}
     if type(value) is slice:
         return slice(*mapped(fn, (value.start, value.stop, value.step)))
-    if _is_sequence(value):
+    if is_sequence(value):
         return (list if type(value) is list else tuple)(mapped(fn, part) for part in value)
     return fn(value)
 
@@ -62,7 +63,7 @@ def leaves(value: object) -> list[Any]:
 
 def has_dict(values: Sequence[Any]) -> bool:
     """Whether there is a dict in one of these lists, which NumPy would keep as an object."""
-    return any(dict in map(type, x) or has_dict(x) for x in values if _is_sequence(x))
+    return any(dict in map(type, x) or has_dict(x) for x in values if is_sequence(x))
 
 
 def readied(value: object) -> Any:
@@ -75,7 +76,7 @@ def readied(value: object) -> Any:
         return {key: readied(part) for key, part in value.items()}
     if protocol.is_stand_in(value) and value.__class__ is np.flatiter:
         return protocol.item(value, slice(None))
-    if not _is_sequence(value):
+    if not is_sequence(value):
         return mapped(snapshots.settled, value)
     if type(value) is list:
         if (array := of_ragged(value)) is not None:
@@ -106,7 +107,7 @@ def place_of(value: object) -> contents.Place:
 
 def staged(value: object) -> Any:
     """`np.asarray(value)` on the device."""
-    if not _is_sequence(value) and type(value) is not range:
+    if not is_sequence(value) and type(value) is not range:
         return contents.staged(value)
     if place_of(value) <= contents.Place.HOST:
         given = mapped(contents.on_host, value)
@@ -157,10 +158,10 @@ def item_array(item: Any, lead: tuple[int, ...], there: jax.Array | None = None)
     """An item of runs with the lengths `lead` as one array, or None if it is no array."""
     if type(item) is Column:
         return _firm(leaf_types.on_device(item), item)
-    if lead and lists.is_shared(item) and _is_sequence(item):
+    if lead and lists.is_shared(item) and is_sequence(item):
         array = item_array(item, ())
         return None if array is None else lax.broadcast(array, lead)
-    if _is_sequence(item):
+    if is_sequence(item):
         return _stacked(ListView(item).entries() if type(item) is list else item, lead, there)
     if type(item) is Union:
         return _chosen_array(item, lead)
@@ -270,7 +271,7 @@ def unless_empty(
         return branches.branch(test, empty, usual, shown=False)
     try:
         if may_try:
-            settings.unheard(empty)
+            settings.warnings_of(empty)
     except Exception as error:
         exceptions.screen(error)
         failures.fail_if(test.tracer, error.with_traceback(None))

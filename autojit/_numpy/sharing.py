@@ -155,6 +155,18 @@ class Trial:
         remake = functools.partial(_part_of, self._fn, at)
         return Later(remake, (*self._given, source, now), is_text=False)
 
+    def in_its_layout(self, result: Any) -> Any:
+        """A callback's `result`, with each new array laid out as NumPy's own is."""
+        if type(result) is type(self.result) is tuple and len(result) == len(self.result):
+            return tuple(map(self._like, result, self.result))
+        return self._like(result, self.result)
+
+    def _like(self, made: Any, part: Any) -> Any:
+        if type(made) is not NDArray or type(part) is not np.ndarray or part.flags.c_contiguous:
+            return made
+        is_new = made.view.shape == part.shape and self._source(part) is None
+        return contents.copied(made, part.copy("K")) if is_new else made
+
     def linked(self, result: Any) -> Any:
         """`result`, in which each copy of what NumPy would have shared knows its source."""
         if type(result) is Union:  # The host has given results of several shapes.

@@ -19,7 +19,14 @@ from autojit._host.policy import Kind
 from autojit._ir import casts, costs, scopes
 from autojit._ir.padding import dims
 from autojit._ir.strided import Move, View
-from autojit._numpy import casting, contents, lowering, operands, varying_subscripts
+from autojit._numpy import (
+    casting,
+    contents,
+    list_conversions,
+    lowering,
+    operands,
+    varying_subscripts,
+)
 from autojit._numpy.contents import Place
 from autojit._numpy.index_errors import out_of_bounds
 from autojit._trace import index_tables, intervals
@@ -339,7 +346,7 @@ def assigned(value: object, like: Any, dtype: np.dtype[Any]) -> Staged:
         number = leaf_types.leaf(array, leaf_types.widest_kind(array.dtype))
         store(contents.sample(number))
         casting.check_range(number, array, dtype, store)
-    lowering.check_cast(value, array, dtype, store)
+    lowering.warn_of_cast(array, dtype)
     is_known = operands.place_of(value) <= Place.KNOWN
     return Staged(contents.fitted(array, np.shape(like), dtype), is_known)
 
@@ -350,7 +357,7 @@ def set_item(array: Any, key: object, value: Any) -> None:
     if value is UNBOUND:
         raise ValueError("cannot delete array elements")
     dtype = contents.buffer_of(array).dtype
-    parts, value = _parts(key), operands.stored(value, dtype)
+    parts, value = _parts(key), operands.stored(list_conversions.converted(value, dtype), dtype)
     if (
         union := next((x for x in operands.leaves((parts, value)) if type(x) is Union), None)
     ) is not None:

@@ -89,13 +89,25 @@ def _running(fn: Callable[..., object], *args: object, **kwargs: object) -> Any:
     if fn is itertools.accumulate and args:
         is_rows = is_rows or type(args[0]) is iterables.Stream or ragged.is_ragged_list(args[0])
     if not is_rows or kwargs or len(args) > (2 if fn is itertools.accumulate else 1):
+        if fn is itertools.accumulate and args[1:] and type(args[0]) in (list, tuple):
+            args = args[0], _stepping(args[1]), *args[2:]
         return _calling(fn, *args, **kwargs)
     stream = preludes.load(fn.__name__)(*args)
     stream.stands_for = fn
     if fn is itertools.accumulate:  # Unlike a generator, it goes on after an exception.
-        step = functools.partial(_called, operator.add if args[1:] in ((), (None,)) else args[1])
+        step = _stepping(*args[1:])
         stream.make = lambda: itertools.accumulate(iterables.for_loop_iterator(args[0]), step)
     return stream
+
+
+def _stepping(fn: object = None) -> Callable[..., object]:
+    return callables.Method(_step, operator.add if fn is None else fn)
+
+
+def _step(fn: object, /, *args: object) -> object:
+    """A step of `accumulate`, which would keep its result even on a path where it has raised."""
+    with failures.Opaque(failures.catchable()):
+        return _called(fn, *args)
 
 
 @overload(iter)

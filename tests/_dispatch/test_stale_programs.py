@@ -2,6 +2,7 @@
 
 import builtins
 import dataclasses
+import functools
 import graphlib
 import json
 import operator
@@ -259,6 +260,30 @@ def test_a_flatten_function_with_keys_sees_the_current_settings():
         leaves = jit(lambda x: jax.tree.leaves(Box(x)))
         for scale in 1.0, 2.0, 3.0:
             settings["scale"] = scale
+            results.append(leaves(X))
+        return results
+
+    scenario(body)
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda codec: codec, lambda codec: codec.__call__, functools.partial]
+)
+def test_any_callable_that_flattens_sees_its_current_state(wrap):
+    def body(jit):
+        class Box:
+            def __init__(self, value):
+                self.value = value
+
+        class Codec:
+            def __call__(self, box):
+                return [box.value * self.scale], None
+
+        codec, results = Codec(), []
+        jax.tree_util.register_pytree_node(Box, wrap(codec), lambda _, leaves: Box(*leaves))
+        leaves = jit(lambda x: jax.tree.leaves(Box(x)))
+        for scale in 1.0, 2.0, 3.0:
+            codec.scale = scale
             results.append(leaves(X))
         return results
 

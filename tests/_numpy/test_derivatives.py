@@ -78,3 +78,15 @@ def test_scipy_works_on_what_the_host_gave_back():
         return total, x
 
     check(evidence, (np.array([0.5, 0.25, 0]),))
+
+
+@pytest.mark.parametrize("size", [2, 3, 4])
+def test_a_singular_matrix_has_the_true_derivative_of_its_determinant(size):
+    start, change = np.random.default_rng(size).integers(-3, 4, (2, size, size)).astype(float)
+    start[:, 0] = 0
+
+    def volume(t):
+        return np.linalg.det(start + np.array(t, float) * change)
+
+    slope = jax.grad(autojit(lambda t: jnp.float32(volume(t))))(0.0)
+    assert slope == pytest.approx((volume(1e-6) - volume(-1e-6)) / 2e-6, 1e-5) != 0

@@ -156,3 +156,20 @@ def test_a_view_that_the_host_makes_of_a_selection_is_read_and_not_written(part)
     check(total, (x, None))
     with refused("numpy-in-place"):
         autojit(total)(x, 10)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda m: np.add(m, m, order="F"),
+        lambda m: np.insert(m.T * 1, 1, 0, axis=1),
+        lambda m: np.linspace(m[0], m[1], 4, axis=1),
+    ],
+)
+def test_what_a_callback_makes_is_laid_out_as_numpy_has_it(make):
+    def written(x):
+        made = make(np.outer(x, [1.0, 10]))
+        made.reshape(-1)[1] = 99
+        return made, made.ravel("K")
+
+    check(written, (jnp.arange(1.0, 4),))

@@ -141,3 +141,27 @@ def test_a_path_that_is_not_taken_gives_no_warning(summary):
         return found, [str(x.message) for x in heard if x.category is RuntimeWarning]
 
     scenario(body)
+
+
+def test_a_path_that_is_taken_gives_its_warning():
+    def level(x, past):
+        if x > 100:
+            return np.float64(0)
+        return np.mean(past[-5:])
+
+    def body(jit):
+        with warnings.catch_warnings(record=True) as heard:
+            warnings.simplefilter("always")
+            found = [jit(level)(jnp.float32(x), []) for x in (1, 200, 2)]
+        return found, [str(x.message) for x in heard if x.category is RuntimeWarning]
+
+    scenario(body)
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.4.0", reason="It has no such cast.")
+def test_a_cast_to_the_same_value_checks_the_data():
+    def body(jit):
+        whole = jit(lambda x: np.asarray(x, float).astype(int, casting="same_value"))
+        return [outcome(whole, jnp.array(x)) for x in ([1.0, 2], [1.5, 2])]
+
+    scenario(body)

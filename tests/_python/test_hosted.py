@@ -1,6 +1,7 @@
 """Containers that the device cannot hold stay on the host, and act as in Python."""
 
 import collections
+import concurrent.futures
 import csv
 import dataclasses
 import functools
@@ -494,3 +495,22 @@ def test_a_loss_is_written_to_a_table_under_its_own_gradient():
 
     assert_same(jax.grad(loss)(jnp.ones(2)), jnp.full(2, 2, jnp.float32))
     assert text.getvalue().split() == ["loss,2.0"]
+
+
+def test_an_array_that_the_caller_takes_from_a_future_has_no_derivative():
+    future = concurrent.futures.Future()
+    finish = autojit(lambda x: future.set_result(2 * x))
+    with refused("needs-a-value"):
+        jax.grad(lambda x: finish(x) or future.result())(1.0)
+
+
+def test_a_nan_is_refused_as_a_key():
+    def shared(x):
+        first, second = set(), set()
+        for value in x.tolist():
+            first.add(value)
+            second.add(value)
+        return len(first & second)
+
+    with refused("needs-a-value"):
+        check(shared, (jnp.array([1.0, 1, 2]),))(jnp.array([1.0, jnp.nan, 2]))

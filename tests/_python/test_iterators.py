@@ -289,14 +289,22 @@ def test_the_host_groups_traced_keys():
     check(runs, (jnp.array([1, 1, 0, 2, 2]),), (jnp.array([0, 1, 1, 1, 1]),))
 
 
-def test_accumulate_goes_on_after_its_function_raised():
-    def quotients(x):
-        running, found = itertools.accumulate((v for v in [1, 0, 2, 4]), operator.truediv), []
-        for _ in range(4):
-            try:
-                found.append(next(running))
-            except ZeroDivisionError:
-                found.append(None)
-        return found, isinstance(running, itertools.accumulate), x
+def quotients(items):
+    running, found = itertools.accumulate(items, operator.truediv), []
+    for _ in range(4):
+        try:
+            found.append(next(running))
+        except ZeroDivisionError:
+            found.append(None)
+    return found, isinstance(running, itertools.accumulate)
 
-    check(quotients, *SIGNS)
+
+def test_accumulate_goes_on_after_its_function_raised():
+    check(lambda x: (quotients(v for v in [1, 0, 2, 4]), x), *SIGNS)
+
+
+@pytest.mark.parametrize("listed", [list, iter])
+def test_accumulate_is_refused_a_traced_error_that_the_call_catches(listed):
+    compiled = check(lambda x: quotients(listed(float(v) for v in x)), (jnp.arange(1.0, 5),))
+    with refused("caught-exception"):
+        compiled(jnp.array([1.0, 0, 2, 4]))

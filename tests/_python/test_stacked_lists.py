@@ -4,15 +4,17 @@ import collections
 import math
 import statistics
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from behaviour import outcome
 from oracle import check, refused, scenario
 
-from autojit import AutojitError, autojit
+from autojit import autojit
 
 X = jnp.sin(jnp.arange(40.0) * 1.7)
+BYTES = np.arange(256)
 
 
 def zipped_with_a_selection(x):
@@ -160,7 +162,9 @@ def test_an_item_of_an_earlier_iteration_leaves_as_itself():
     "convert",
     [
         lambda rows: np.array(rows, dtype=[("at", int), ("value", float)]),
-        lambda rows: np.array(rows, object),
+        lambda rows: np.array(object=rows, dtype=object),
+        lambda rows: np.require(rows, object),
+        lambda rows: np.array(rows, str),
         lambda rows: np.asarray(rows, "U4"),
         lambda rows: np.rec.fromrecords(rows, names="at,value"),
     ],
@@ -172,10 +176,36 @@ def test_rows_become_records_objects_and_text_item_by_item(convert, least):
     check(table, (X,))
 
 
-def test_an_int_that_floats_beside_it_would_round_is_refused():
-    def row(x, start):
-        return np.array([int(x[0]) + start, float(x[1])], dtype=int)
+def stored(items):
+    table = np.zeros(len(X), np.uint8)
+    table[: len(items)] = items
+    return table
 
-    check(row, (X, 2**40))
-    with pytest.raises(AutojitError, match="more than 53 bits"):
-        autojit(row)(X, 2**60 + 1)
+
+@pytest.mark.parametrize("item", [int, float, np.float64])
+@pytest.mark.parametrize(
+    "convert",
+    [lambda items: np.array(items, np.uint8), np.uint8, stored, lambda at: np.take(BYTES, at)],
+)
+def test_an_item_that_does_not_fit_raises(convert, item):
+    def kinds(jit):
+        pack = jit(lambda x: convert([item(v) for v in x if v >= 0]))
+        found = [outcome(pack, X.at[3].set(value)) for value in (255, -300, 256, jnp.inf, 7)]
+        return [each[0] if type(each) is tuple else each for each in found]
+
+    scenario(kinds)
+
+
+def test_an_item_that_does_not_fit_is_refused_in_a_call_that_cannot_run_again():
+    total = jax.jit(autojit(lambda x: np.array([int(v) for v in x if v >= 0], np.uint8).sum()))
+    assert total(X.at[3].set(-300).at[4].set(255)) == 255
+    with pytest.raises(Exception, match="raised an exception at one of these lines"):
+        total(X.at[3].set(300)).block_until_ready()
+
+
+def test_floats_beside_an_int_do_not_round_it():
+    def row(x, start):
+        (filled := np.zeros(2, int))[:] = [int(x[0]) + start, float(x[1])]
+        return filled, np.array([np.int64(x[0]) + start, float(x[1])], dtype=int)
+
+    check(row, (X, 2**40), (X, 2**60 + 1))

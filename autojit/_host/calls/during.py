@@ -229,9 +229,8 @@ def _kept_for_the_caller(request: Request) -> Iterable[object]:
     owner = next(iter(request.args), None)
     if type(owner) is not Known or request.is_marked or not request.kind.may_do_anything:
         return ()
-    cls = owner.python_type()
-    gives_back = hasattr(cls, "get") or hasattr(cls, "__getitem__")
-    if not gives_back or package(cls.__module__) not in sys.stdlib_module_names:
+    is_standard = package(owner.python_type().__module__) in sys.stdlib_module_names
+    if not is_standard or request.name.startswith(("write", "pprint")):  # These keep only text.
         return ()
     return graph.walk([*request.args, *request.kwargs.values()], lending.data_in)
 

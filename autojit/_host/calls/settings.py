@@ -69,22 +69,25 @@ def for_line(is_unhandled: bool) -> Callable[[Function], Function]:
     ).around
 
 
-def ahead_of_tests(fn: Function) -> Function:
-    """`fn`, for the host to call before it knows whether the traced tests around this line hold.
-
-    It then shows no warning, since Python may never get here.
-    """
+def is_unsure() -> bool:
+    """Whether a warning that the trace gave here might reach the caller from a path not taken."""
     trace = current()
-    is_sure = all(type(test) is not Number for test, _ in trace.scope.conditions)
-    if is_sure or parts.outputs().warnings != trace.host.streams.warnings:
-        return fn
-    return functools.update_wrapper(functools.partial(unheard, fn), fn, updated=())
+    is_under_a_test = any(type(test) is Number for test, _ in trace.scope.conditions)
+    return is_under_a_test and parts.outputs().warnings == trace.host.streams.warnings
 
 
-def unheard(fn: Function, /, *args: object, **kwargs: object) -> object:
-    """Make a call, and show none of its warnings. A filter may still make an error of one."""
-    with warnings.catch_warnings(record=True):
-        return fn(*args, **kwargs)
+def warnings_of(fn: Callable[[], object]) -> list[warnings.WarningMessage]:
+    """Call `fn`, and return its warnings unshown. A filter may still make an error of one."""
+    with warnings.catch_warnings(record=True) as heard:
+        fn()
+    return heard
+
+
+def warns_too_soon(fn: Callable[[], object]) -> bool:
+    """Whether `fn` gives a warning, which has to wait for the traced tests around this line."""
+    with contextlib.suppress(Exception):  # The real call raises it.
+        return is_unsure() and bool(warnings_of(fn))
+    return False
 
 
 def _if_changed(read: Callable[[], Any], first: object, label: str) -> dict[str, Any]:

@@ -82,18 +82,28 @@ def _is_traced_float(value: object) -> bool:
 
 
 def _has_nan(key: object) -> bool:
-    return any(map(_has_nan, key)) if type(key) is tuple else type(key) is float and key != key
+    if isinstance(key, tuple | list):
+        return any(map(_has_nan, key))
+    return type(key) is float and key != key
 
 
 def _by_float(
     owner: Any, name: str, place: Place | None, /, *args: object, **kwargs: object
 ) -> object:
     """`_method_of` a container. That finds a NaN by its identity, which no callback keeps."""
-    searches = type(owner) in adapters.KEYED or name in ("__contains__", "index", "count", "remove")
-    if searches and _has_nan(args[0]) and any(map(_has_nan, owner)):
-        what = "A NaN is looked up in a container that holds one. Skip it with `math.isnan`."
-        raise refusal("needs-a-value", what, place)
-    return _method_of(owner, name, *args, **kwargs)
+
+    def screen() -> None:
+        if _has_nan(args[0]) and any(map(_has_nan, owner)):
+            what = "A NaN is a key, or is sought in a list with one. Skip it with `math.isnan`."
+            raise refusal("needs-a-value", what, place)
+
+    is_keyed = type(owner) in adapters.KEYED
+    if is_keyed or name in ("__contains__", "index", "count", "remove"):
+        screen()
+    found = _method_of(owner, name, *args, **kwargs)
+    if is_keyed:  # Any later use may compare the new key with itself, as `a & b` does.
+        screen()
+    return found
 
 
 def function(fn: Callable[..., object], /, *args: Any, **kwargs: object) -> Any:

@@ -134,7 +134,7 @@ def _applier() -> Callable[..., object]:
     """The past is read before the call, so it must hold no array that the call may have changed."""
     records = current().objects.records.values()
     is_stale = any(x.kind is memory.BUFFER and snapshots.is_written(x) for x in records)
-    return settings.ahead_of_tests(_without_arrays if is_stale else _applied)
+    return _without_arrays if is_stale else _applied
 
 
 def _is_numeric(item: Any) -> bool:
@@ -148,8 +148,11 @@ def _result(fn: Callable[..., object], history: History, *args: object) -> Any:
     parts = Expr("[{0}, {1}]", (history.past(), host.argument(history.recent)), None)
     parts.value = [*map(value_of, parts.args)]
     label = f"{fn.__name__}({history.record.path.label})"
+    applied, rest = _applier(), [*map(host.argument, args)]
+    if settings.warns_too_soon(lambda: applied(fn, parts.value, *map(value_of, rest))):
+        return None
     try:
-        path = _step(_applier(), fn, parts, *map(host.argument, args), label=label)
+        path = _step(applied, fn, parts, *rest, label=label)
     except Exception:  # The ordinary way raises it too.
         return None
     path.key = f"{history.record.path.key}/{fn.__name__}"
