@@ -17,6 +17,7 @@ from jax import lax
 from autojit._ir import casts, wide
 from autojit._values import device, failures, numbers
 from autojit._values.deferred import Later
+from autojit._values.stacked import Column
 
 
 @contextlib.contextmanager
@@ -74,17 +75,21 @@ def error_of(attempt: Callable[[], object]) -> Exception | None:
 
 
 def check_range(
-    value: object, array: jax.Array, dtype: np.dtype[Any], use: Callable[[Any], object]
+    value: object,
+    array: jax.Array,
+    dtype: np.dtype[Any],
+    use: Callable[[Any], object],
+    kind: Any = None,
 ) -> None:
     """Raise what NumPy does where `use` puts a scalar in an integer type that cannot hold it.
 
-    `array` is the scalar on the device.
+    `array` is the scalar on the device, or a column of them. `kind` is the class it is taken for.
     """
-    kind: Any = value.__class__
+    kind = kind or value.__class__
     source = array.dtype
     if dtype.kind not in "iu" or source.kind not in "iuf" or np.can_cast(source, dtype):
         return
-    if kind is int and device.fits(numbers.bounds_of(value), dtype):
+    if value.__class__ is int and device.fits(numbers.bounds_of(value), dtype):
         return
     low, high = device.int_range(dtype)
     with wide.enabled():
@@ -100,12 +105,12 @@ def check_range(
         if error := error_of(lambda example=example: use(kind(example))):  # type: ignore[misc]
             if source.kind != "f" or math.isfinite(example):
                 error = _out_of_bounds(value, dtype)
-            failures.fail_if(test, error)
+            failures.fail_if(test.any() if test.ndim else test, error)
 
 
 def _out_of_bounds(value: object, dtype: np.dtype[Any]) -> OverflowError:
     """NumPy's error for a number that does not fit. It has the number only for a handler."""
-    if issubclass(OverflowError, failures.catchable()):
+    if type(value) is not Column and issubclass(OverflowError, failures.catchable()):
         return OverflowError(
             Later(operator.mod, (f"Python integer %d out of bounds for {dtype}", value))
         )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from autojit._host import changes
-from autojit._numpy import calls, contents
+from autojit._numpy import calls, contents, list_conversions
 from autojit._objects import adapters
 from autojit._trace.context import current
 from autojit._trace.parts import Drained
@@ -56,6 +56,7 @@ def _item(flat: Flat, key: object) -> Any:
 def _set_item(flat: Flat, key: object, value: object) -> None:
     row = calls.apply(np.reshape, (flat.array, -1), {})
     shape = np.shape(contents.sample(protocol.item(row, key)))
+    value = list_conversions.converted(value, contents.sample(row).dtype)
     if value.__class__ in (np.ndarray, list, tuple):
         if not calls.apply(np.size, (value,), {}):
             return

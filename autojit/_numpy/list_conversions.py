@@ -1,34 +1,30 @@
-"""Lists that NumPy converts to a given dtype item by item, where the device casts a whole array.
-
-The two agree while every item fits that dtype. For any other list, NumPy converts on the host.
-"""
+"""Lists that NumPy converts to a given dtype item by item, checking each as it would no array."""
 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
+from jax import lax
 
-from autojit._context import ownership
-from autojit._host import replay
-from autojit._host.calls import schedule, uses
-from autojit._host.calls.request import Request
-from autojit._host.policy import Kind
-from autojit._numpy import casting, contents, operands
+from autojit._context import tapes
+from autojit._host import library, replay
+from autojit._ir import scopes
+from autojit._numpy import casting, contents, lowering, operands
 from autojit._numpy.contents import Place
 from autojit._objects import constants, graph
-from autojit._report.errors import refusal
-from autojit._values import device, leaf_types, numbers, rooms
+from autojit._values import failures, leaf_types, varying
+from autojit._values.ndarrays import NDArray
 from autojit._values.stacked import Maybe, Run
 from autojit._values.unions import Union
 
 Dtype = np.dtype[np.generic]
 Arguments = tuple[list[Any], dict[str, Any]]
 _Given = dict[int | str, object]  # a call's arguments, by position or keyword
-_EXACT = 2**53  # A float holds every int below this.
 
 
 class _Probe(list[int]):
@@ -53,6 +49,10 @@ def _inside(value: Any) -> Iterable[object]:
 
 def _is_stacked(value: object) -> bool:
     return not {Run, Maybe}.isdisjoint(map(type, graph.walk([value], _inside)))
+
+
+def _is_the_hosts(items: object) -> bool:
+    return not _is_stacked(items) and operands.place_of(operands.readied(items)) <= Place.HOST
 
 
 def _sample(value: object) -> object:
@@ -93,37 +93,52 @@ def for_call(
             continue
         if dtype.kind not in "biufc" and _is_stacked(items):
             return None
-        if _is_stacked(items) or operands.place_of(operands.readied(items)) > Place.HOST:
+        if not _is_the_hosts(items):
             given[at] = converted(items, dtype)
     return _unpacked(given)
 
 
-def _may_not_fit(item: object, dtype: Dtype) -> bool:
-    """Whether an item is a scalar that NumPy may not take as a `dtype`. It casts any array."""
+def _scalar_class(item: Any) -> type | None:
+    """The class of scalar that NumPy takes an item for, if any. It merely casts an array."""
     cls = leaf_types.python_type(item)
-    if cls is None or cls is np.ndarray or np.can_cast(cls, dtype):
-        return False
-    if numbers.is_number(item) and cls is int and dtype.kind in "iu":
-        return not device.fits(numbers.bounds_of(item), dtype)
-    return dtype.kind in "iu" or dtype.kind == "f" and cls is complex
+    if cls is None and leaf_types.is_leaf(item):
+        aval, _, depth = leaf_types.type_of(item)
+        is_scalar = aval.ndim == depth and isinstance(aval.dtype, np.dtype)
+        return type(np.zeros((), aval.dtype).item()) if is_scalar else None
+    return None if cls is np.ndarray else cls
 
 
-def _as_array(items: object) -> jax.Array | None:
-    if (rows := operands.of_ragged(items)) is None:
-        rows = operands.readied(items)
-    is_data = all(map(contents.is_array_like, operands.leaves(rows)))
-    return operands.staged(rows) if is_data or operands.is_one_array(rows) else None
+@dataclasses.dataclass
+class _Conversion:
+    dtype: np.dtype[Any]
+
+    def _convert(self, number: object) -> object:
+        return np.array([number], self.dtype)
+
+    def check(self, item: object, array: jax.Array, there: jax.Array | None) -> None:
+        if (cls := _scalar_class(item)) is complex:
+            error = tapes.outcome(self._convert, (1j,), {}).error
+            assert error
+            return failures.fail_if(True if there is None else there.any(), error)
+        lowering.warn_of_cast(array, self.dtype)
+        if cls is not None:
+            if there is not None:
+                rows = lax.broadcast_in_dim(there, array.shape, [0])
+                array = scopes.select(rows, array, lax.full_like(array, 0))
+            casting.check_range(item, array, self.dtype, self._convert, cls)
 
 
-def _is_outside(array: jax.Array, dtype: Dtype) -> jax.Array:
-    """Whether an element does not fit an integer dtype, or may be an int that a float rounded."""
-    low, high = device.int_range(dtype)
-    with casting.numpys_rules():
-        if array.dtype.kind == "f":
-            x = jax.lax.stop_gradient(array).astype(float)
-            return ~((x > max(low - 1, -_EXACT)) & (x < min(high + 1, _EXACT))).all()
-        least, most = device.int_range(array.dtype)
-        return ((array < max(low, least)) | (array > min(high, most))).any()
+def _is_cast_alike(parts: Iterable[object], dtype: Dtype) -> bool:
+    """Whether a list with these parts may be made an array first, and be cast to `dtype` then."""
+    parts = [x for x in parts if type(x) is NDArray or leaf_types.is_leaf(x)]
+    if dtype.kind == "f":
+        return complex not in map(_scalar_class, parts)
+    kinds = {
+        getattr(x.buffer if type(x) is NDArray else leaf_types.type_of(x).aval, "dtype", dtype)
+        for x in parts
+    }
+    fits = all(np.can_cast(kind, dtype) for kind in kinds)
+    return fits or len(kinds) == 1 and not any(map(_scalar_class, parts))
 
 
 def converted(items: object, dtype: Dtype) -> object:
@@ -131,14 +146,11 @@ def converted(items: object, dtype: Dtype) -> object:
     if not operands.is_sequence(items) or dtype.kind not in "iuf":
         return items
     ready = items if _is_stacked(items) else operands.readied(items)
-    if not any(_may_not_fit(part, dtype) for part in graph.walk([ready], _inside)):
+    if _is_cast_alike(graph.walk([ready], _inside), dtype):
         return items
-    if (array := _as_array(items)) is None or array.dtype.kind not in "iufc":
+    if _is_the_hosts(ready):
+        return library.call(np.array, (ready, dtype), {})
+    if (array := operands.as_array(ready, _Conversion(dtype))) is None:
         return items
-    if array.dtype.kind == "c" or rooms.has_overflowed(site := (ownership.site(), dtype)):
-        return uses.needed(schedule.call(Request(np.array, (items, dtype), {}, Kind.PURE, "array")))
-    what = f"A number in this list does not fit {dtype}, or has more than 53 bits."
-    rooms.rule_out(_is_outside(array, dtype), site, refusal("limit", what, ownership.here()))
-    if array.dtype.kind == "f" and array.ndim == 1:  # Only a list's floats may be indices.
-        return contents.holding(casting.converted(array, dtype), is_known=False)
-    return items
+    is_sure = not varying.is_varying(array) or array.ndim == 1
+    return array if is_sure else operands.unless_empty(array, lambda: array, list)

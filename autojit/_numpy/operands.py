@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -118,8 +118,29 @@ def staged(value: object) -> Any:
     return array
 
 
+class Conversion(Protocol):
+    """How the items of a list are given a dtype that is not their own."""
+
+    dtype: np.dtype[Any]
+
+    def check(self, item: object, array: jax.Array, there: jax.Array | None) -> None:
+        """Raise what NumPy does for an item, of whose `array` the rows flagged `there` count."""
+
+
+def as_array(items: Any, to: Conversion) -> Any:
+    """`np.array(items, to.dtype)`, as if the list were not empty. None if it makes no array."""
+    if type(items) is list and piles.is_ragged(items):
+        return of_ragged(items, to)
+    if (array := item_array(items, (), None, to)) is None:
+        return None
+    is_plain = all(map(contents.is_array_like, parts := leaves(items)))
+    return contents.holding(array, is_plain and contents.computes(*parts))
+
+
 @wide.allowed()
-def _stacked(items: Any, lead: tuple[int, ...], there: jax.Array | None = None) -> Any:
+def _stacked(
+    items: Any, lead: tuple[int, ...], there: jax.Array | None = None, to: Conversion | None = None
+) -> Any:
     """A list as one array, or None. `lead` are the lengths of the runs that it is an item of.
 
     `there` flags the rows of the outermost run that are items.
@@ -127,7 +148,7 @@ def _stacked(items: Any, lead: tuple[int, ...], there: jax.Array | None = None) 
     entries = stacked.flat(map(shadows.read, items))
     if not entries or any(map(stacked.is_ragged, entries)):
         return None
-    parts = [_entry(entry, lead, there) for entry in entries]
+    parts = [_entry(entry, lead, there, to) for entry in entries]
     if (
         any(part is None for part in parts)
         or len({part.shape[len(lead) + 1 :] for part in parts}) > 1
@@ -138,31 +159,38 @@ def _stacked(items: Any, lead: tuple[int, ...], there: jax.Array | None = None) 
     firm = [dtype for (item, _), dtype in zip(own, dtypes, strict=True) if type(item) is not Union]
     mixed = {at: mixed_items.Mixed(*x, there) for at, x in enumerate(own) if is_mixed(x[0])}
     dtype = mixed_items.dtype_of([*mixed.values()], firm, np.result_type(*dtypes))
-    parts = [casting.converted(part, dtype) for part in parts]
+    parts = [casting.converted(part, to.dtype if to and not mixed else dtype) for part in parts]
     for at, each in mixed.items():
         parts[at] = each.with_numbers(parts[at], item_array)
-    return lax.concatenate(parts, len(lead))
+    array = lax.concatenate(parts, len(lead))
+    return casting.converted(array, to.dtype) if to else array
 
 
-def _entry(entry: Any, lead: tuple[int, ...], there: jax.Array | None) -> Any:
+def _entry(
+    entry: Any, lead: tuple[int, ...], there: jax.Array | None, to: Conversion | None = None
+) -> Any:
     """One entry of a list as an array, with an axis for the items that it stands for."""
     if lead and lists.is_shared(entry):
-        array = _entry(entry, (), None)
+        array = _entry(entry, (), None, to)
         return None if array is None else lax.broadcast(array, lead)
     item, own = (entry.item, (*lead, entry.length)) if type(entry) is Run else (entry, lead)
-    array = item_array(of_host(covers.cover(item)), own, there)
+    array = item_array(item := of_host(covers.cover(item)), own, there, to)
+    if to and array is not None and not is_sequence(item):
+        to.check(item, array, there if own else None)
     return array if array is None or type(entry) is Run else lax.expand_dims(array, [len(lead)])
 
 
-def item_array(item: Any, lead: tuple[int, ...], there: jax.Array | None = None) -> Any:
+def item_array(
+    item: Any, lead: tuple[int, ...], there: jax.Array | None = None, to: Conversion | None = None
+) -> Any:
     """An item of runs with the lengths `lead` as one array, or None if it is no array."""
     if type(item) is Column:
         return _firm(leaf_types.on_device(item), item)
     if lead and lists.is_shared(item) and is_sequence(item):
-        array = item_array(item, ())
+        array = item_array(item, (), None, to)
         return None if array is None else lax.broadcast(array, lead)
     if is_sequence(item):
-        return _stacked(ListView(item).entries() if type(item) is list else item, lead, there)
+        return _stacked(ListView(item).entries() if type(item) is list else item, lead, there, to)
     if type(item) is Union:
         return _chosen_array(item, lead)
     if type(item) is NDArray and Column in map(type, (item.buffer.value, *item.indices)):
@@ -281,7 +309,7 @@ def unless_empty(
     return usual()
 
 
-def of_ragged(items: object) -> Any:
+def of_ragged(items: object, to: Conversion | None = None) -> Any:
     """`np.array(items)` for a list of traced length, as if it were not empty, or else None."""
     if not (type(items) is list and piles.is_ragged(items)):
         return None
@@ -290,7 +318,7 @@ def of_ragged(items: object) -> Any:
         return _of_unlike(ListView(items).entries())
     if leaf_types.is_on_host(run.mask):
         return None
-    rows = _stacked([Run(run.item, run.length)], (), leaf_types.on_device(run.mask))
+    rows = _stacked([Run(run.item, run.length)], (), leaf_types.on_device(run.mask), to)
     return None if rows is None else contents.holding(rows_there(run, rows), is_known=False)
 
 

@@ -357,7 +357,10 @@ def set_item(array: Any, key: object, value: Any) -> None:
     if value is UNBOUND:
         raise ValueError("cannot delete array elements")
     dtype = contents.buffer_of(array).dtype
-    parts, value = _parts(key), operands.stored(list_conversions.converted(value, dtype), dtype)
+    parts = _parts(key)
+    if operands.is_sequence(value) and not _picks_one(array, parts):
+        value = list_conversions.converted(value, dtype)
+    value = operands.stored(value, dtype)
     if (
         union := next((x for x in operands.leaves((parts, value)) if type(x) is Union), None)
     ) is not None:
@@ -387,6 +390,11 @@ def set_item(array: Any, key: object, value: Any) -> None:
         is_known = operands.place_of(rest) <= Place.KNOWN
         kept = tuple(Staged(x, is_known) if is_array(x) else x for x in indices)
         contents.write(view, values, kept, lambda old: _scattered(old, indices, values.tracer))
+
+
+def _picks_one(array: Any, parts: tuple[Any, ...]) -> bool:
+    scalars = [x for x in parts if contents.is_array_like(x) and not np.ndim(contents.sample(x))]
+    return len(scalars) == len(parts) == np.ndim(contents.sample(array))
 
 
 def _scalar(dtype: np.dtype[Any]) -> Callable[[Any], Staged]:

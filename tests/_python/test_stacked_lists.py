@@ -182,10 +182,15 @@ def stored(items):
     return table
 
 
-@pytest.mark.parametrize("item", [int, float, np.float64])
+@pytest.mark.parametrize("item", [int, float, np.float64, jnp.asarray])
 @pytest.mark.parametrize(
     "convert",
-    [lambda items: np.array(items, np.uint8), np.uint8, stored, lambda at: np.take(BYTES, at)],
+    [
+        lambda items: np.array(items, np.uint8),
+        np.uint8,
+        stored,
+        lambda at: np.take(BYTES, at),
+    ],
 )
 def test_an_item_that_does_not_fit_raises(convert, item):
     def kinds(jit):
@@ -196,11 +201,43 @@ def test_an_item_that_does_not_fit_raises(convert, item):
     scenario(kinds)
 
 
-def test_an_item_that_does_not_fit_is_refused_in_a_call_that_cannot_run_again():
+def test_an_item_that_is_filtered_out_need_not_fit_under_an_outer_jit():
     total = jax.jit(autojit(lambda x: np.array([int(v) for v in x if v >= 0], np.uint8).sum()))
     assert total(X.at[3].set(-300).at[4].set(255)) == 255
     with pytest.raises(Exception, match="raised an exception at one of these lines"):
         total(X.at[3].set(300)).block_until_ready()
+
+
+def test_an_item_that_does_not_fit_is_caught_in_a_call_that_cannot_run_again():
+    def packed(x):
+        try:
+            return np.array([int(x[1] * 300), 1], np.uint8)
+        except OverflowError:
+            return np.zeros(2, np.uint8)
+
+    for x in X, X / 2:
+        assert jax.jit(autojit(packed))(x).tolist() == packed(x).tolist()
+
+
+def test_an_item_that_does_not_fit_raises_through_flat():
+    def filled(x):
+        (table := np.zeros((2, 2), np.uint8)).flat[:] = [int(x[1] * 300), 1]
+        return table
+
+    with pytest.raises(OverflowError):
+        check(filled, (X / 2,))(X)
+
+
+def test_constants_that_are_converted_stay_constants():
+    def blank(x):
+        (shape := np.zeros(2, int))[:] = [2.0, 3.0]
+        return jnp.zeros(tuple(shape)) + x[0]
+
+    check(blank, (X,))
+
+
+def test_a_large_unsigned_item_is_not_rounded_beside_an_int():
+    check(lambda x: np.array([np.uint64(x[1] * 7) + np.uint64(2**63), 1], np.uint64), (X,))
 
 
 def test_floats_beside_an_int_do_not_round_it():
