@@ -50,7 +50,7 @@ def guard(cls: type) -> None:
     is_first = trace.reads.is_first(guard, cls)
     if is_first and not is_tree_node(cls):
         trace.guard("not {1}({0})", Expr("{0}", (cls,), cls, cls.__name__), is_tree_node)
-    for fn in _users_functions(cls):
+    for fn in _users_functions(cls) if is_tree_node(cls) else ():
         reach = _UntracedReach([fn], guarded=False)
         if reach.changes:
             what = f"The pytree functions of `{cls.__name__}` read what the call has changed."

@@ -289,9 +289,14 @@ def is_generated(method: Any) -> bool:
 
 
 def tree_functions(cls: type) -> tuple[Callable[..., object], ...]:
-    """The flatten and unflatten functions that are registered for a class. Nothing gives them."""
-    entry = tree_util._registry.get(cls)
-    return (entry.to_iter, entry.from_iter) if entry else ()
+    """The flatten and unflatten functions that are registered for a class.
+
+    Only the garbage collector is told of them: each class twice, and then any functions of its own.
+    """
+    held = gc.get_referents(tree_util.default_registry)
+    ends = [at for at in range(1, len(held)) if held[at] is cls and held[at - 1] is cls]
+    found = held[ends[-1] + 1 :][:2] if ends else []
+    return tuple(x for x in found if callable(x) and not isinstance(x, type))
 
 
 def is_spent_state(cls: type) -> bool:
