@@ -124,8 +124,7 @@ def call(fn: Any, args: Sequence[object], kwargs: dict[str, Any]) -> Any:
         return UNBOUND
     args = [protocol.as_list(x) if _is_listed(x) else x for x in args]
     if (converted := list_conversions.for_call(fn, args, kwargs)) is None:
-        name = callables.name_of(fn)
-        return uses.needed(schedule.call(Request(fn, args, kwargs, Kind.PURE, name)))
+        return _by_callback(fn, args, kwargs)
     args, kwargs = converted
     if args and (rows := operands.of_ragged(args[0])) is not None:
         return _of_ragged(fn, rows, args[1:], kwargs)
@@ -139,9 +138,7 @@ def call(fn: Any, args: Sequence[object], kwargs: dict[str, Any]) -> Any:
         return library.call(fn, args, kwargs, package="jax")
     keeps_jax = any(x is object for x in values) and any(map(varying.is_jax, values))
     if keeps_jax or (args and is_array(args[0]) and _gives_jax(fn, args, kwargs)):
-        return uses.needed(
-            schedule.call(Request(fn, args, kwargs, Kind.PURE, callables.name_of(fn)))
-        )
+        return _by_callback(fn, args, kwargs)
     if (written := mutators.call(apply, fn, args, kwargs)) is not NotImplemented:
         return written
     return apply(fn, args, kwargs)
@@ -323,12 +320,16 @@ def _on_host(fn: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         current().refuse("numpy-in-place", what)
     # No expression holds an array of another class, and one that raises fixes its operands.
     is_expression = not (trial.gives_subclass or trial.has_raised and Place.INDEXED not in places)
-    is_hosts = places.isdisjoint((Place.KNOWN, Place.DEVICE))
-    if is_hosts and is_expression and not settings.warns_too_soon(Trial(fn, args, kwargs).run):
+    is_expression = is_expression and places.isdisjoint((Place.KNOWN, Place.DEVICE))
+    if is_expression and not settings.warns_too_soon(lambda: Trial(fn, args, kwargs).run()):
         args, kwargs = operands.mapped(contents.on_host, (args, kwargs))
         fn = settings.for_line(is_unhandled=False)(fn)
         return trial.linked(protocol.adopted(replay.call(fn, args, kwargs), values))
     if not trial.shares_memory:  # The host is then sent no more than the views.
         args, kwargs = operands.mapped(contents.compact, (args, kwargs))
-    request = Request(fn, args, kwargs, Kind.PURE, callables.name_of(fn))
-    return trial.linked(trial.in_its_layout(uses.needed(schedule.call(request))))
+    return trial.linked(trial.in_its_layout(_by_callback(fn, args, kwargs)))
+
+
+def _by_callback(fn: Any, args: Sequence[object], kwargs: dict[str, Any]) -> Any:
+    """The result of a pure function that the host calls as the program runs."""
+    return uses.needed(schedule.call(Request(fn, args, kwargs, Kind.PURE, callables.name_of(fn))))
