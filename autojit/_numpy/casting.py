@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import operator
 import warnings
@@ -17,7 +18,7 @@ from jax import lax
 from autojit._ir import casts, wide
 from autojit._values import device, failures, numbers
 from autojit._values.deferred import Later
-from autojit._values.stacked import Column
+from autojit._values.ndarrays import Staged
 
 
 @contextlib.contextmanager
@@ -104,14 +105,17 @@ def check_range(
     for example, test in cases:
         if error := error_of(lambda example=example: use(kind(example))):  # type: ignore[misc]
             if source.kind != "f" or math.isfinite(example):
-                error = _out_of_bounds(value, dtype)
+                error = _out_of_bounds(array, [test for _, test in cases[-2:]], dtype)
             failures.fail_if(test.any() if test.ndim else test, error)
 
 
-def _out_of_bounds(value: object, dtype: np.dtype[Any]) -> OverflowError:
-    """NumPy's error for a number that does not fit. It has the number only for a handler."""
-    if type(value) is not Column and issubclass(OverflowError, failures.catchable()):
-        return OverflowError(
-            Later(operator.mod, (f"Python integer %d out of bounds for {dtype}", value))
-        )
-    return OverflowError(f"Python integer out of bounds for {dtype}")
+def _out_of_bounds(array: jax.Array, tests: list[jax.Array], dtype: np.dtype[Any]) -> OverflowError:
+    """NumPy's error for the first number that fails a test. In a loop, it may lack the number."""
+    if not failures.may_show_values(OverflowError):
+        return OverflowError(f"Python integer out of bounds for {dtype}")
+    with wide.enabled():
+        number = lax.stop_gradient(array)
+        if number.ndim:
+            number = number.ravel()[functools.reduce(operator.or_, tests).argmax()]
+    text = f"Python integer %d out of bounds for {dtype}"
+    return OverflowError(Later(operator.mod, (text, Staged(number))))

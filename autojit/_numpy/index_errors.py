@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 
 from autojit._numpy import contents, operands
 from autojit._trace.arrays import is_tracer
-from autojit._trace.context import current
 from autojit._values import failures, sizes
 from autojit._values.deferred import Later
 
@@ -21,16 +20,10 @@ def _text(indices: ArrayLike, axis: int, size: int) -> str:
 
 
 def out_of_bounds(indices: Any, axis: int, size: sizes.Count) -> IndexError:
-    """The error for an index or an array of them.
-
-    The text has a traced index if a handler may read it, or if that costs nothing. In a loop,
-    saving the index would slow every iteration.
-    """
+    """The error for an index or an array of them. In a loop, its text may lack a traced one."""
     if type(indices) is int and type(size) is int:
         return IndexError(_text(indices, axis, size))
-    scope, is_one = current().scope, not np.ndim(operands.mapped(contents.sample, indices))
-    costs_nothing = is_one and scope.loop is None and not (scope.indices or scope.nested)
-    if costs_nothing or issubclass(IndexError, failures.catchable()):
+    if failures.may_show_values(IndexError, not np.ndim(operands.mapped(contents.sample, indices))):
         if is_tracer(indices):
             indices = contents.holding(indices, is_known=False)
         return IndexError(Later(_text, (indices, axis, size)))

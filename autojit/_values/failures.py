@@ -70,6 +70,16 @@ def catchable() -> tuple[Kinds, ...]:
     return tuple(each.kinds for each in current().faults.scopes if each.may_swallow and each.kinds)
 
 
+def may_show_values(kind: type[Exception], is_one: bool = True) -> bool:
+    """Whether the text of an error that is raised here is to have traced values in it.
+
+    It has them if a handler may read it, or if that costs nothing: for one value, outside loops.
+    """
+    scope = current().scope
+    costs_nothing = is_one and scope.loop is None and not (scope.indices or scope.nested)
+    return costs_nothing or issubclass(kind, catchable())
+
+
 def unclosed() -> list[Handler]:
     """The `try` and `with` statements that dropping a generator would end."""
     return [scope for scope in current().faults.scopes if scope.awaits_closing]

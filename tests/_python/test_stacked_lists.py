@@ -228,6 +228,16 @@ def test_an_item_that_does_not_fit_raises_through_flat():
         check(filled, (X / 2,))(X)
 
 
+@pytest.mark.parametrize("item", [int, float, jnp.asarray])
+@pytest.mark.parametrize("length", [3, 40])
+def test_the_error_names_the_first_item_that_does_not_fit(item, length):
+    def body(jit):
+        pack = jit(lambda x: np.array([item(v) for v in x if v != 0], np.uint8))
+        return outcome(pack, jnp.zeros(length).at[1].set(-7.5).at[2].set(300))
+
+    scenario(body)
+
+
 def test_constants_that_are_converted_stay_constants():
     def blank(x):
         (shape := np.zeros(2, int))[:] = [2.0, 3.0]
